@@ -1,0 +1,1 @@
+"""One file per experiment. Each defines `config`, and `--config=NAME` finds it."""

@@ -1,0 +1,169 @@
+"""Convolution gradients for XLA's CPU back end, built from matmuls and forward convolutions.
+
+A convolution is linear in its input and in its kernel, and has three faces: `native` gives the
+output, `_backward` the input's gradient and `_kernel_gradient` the kernel's. A transposed
+convolution has the same three with the first two exchanged. Each picks its form by shape.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+Images = Float[Array, "batch height width channels"]
+Kernel = Float[Array, "rows columns inputs outputs"]
+
+_PATCH_BYTES = 4 * 2**20
+"""The size of one band of patches, which bounds the kernel gradient's temporaries."""
+
+_static_geometry = functools.partial(jax.jit, static_argnums=0)
+
+
+class Geometry(NamedTuple):
+    size: tuple[int, ...]
+    """Height and width of the convolution's input, before padding."""
+    taps: tuple[int, ...]
+    stride: int
+    padding: int
+
+    @property
+    def output_size(self) -> tuple[int, ...]:
+        return tuple(
+            (side + 2 * self.padding - taps) // self.stride + 1
+            for side, taps in zip(self.size, self.taps, strict=True)
+        )
+
+
+def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    """XLA's own convolution."""
+    return _convolve(images, kernel, geometry.stride, [(geometry.padding,) * 2] * 2)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    return native(geometry, images, kernel)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    return _backward(geometry, images, kernel)
+
+
+conv.defvjp(
+    lambda geometry, x, kernel: (native(geometry, x, kernel), (x, kernel)),
+    lambda geometry, saved, dy: (
+        _backward(geometry, dy, saved[1]),
+        _kernel_gradient(geometry, saved[0], dy),
+    ),
+)
+conv_transpose.defvjp(
+    lambda geometry, y, kernel: (_backward(geometry, y, kernel), (y, kernel)),
+    lambda geometry, saved, dx: (
+        native(geometry, dx, saved[1]),
+        _kernel_gradient(geometry, dx, saved[0]),
+    ),
+)
+
+
+@_static_geometry
+def _backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
+    """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
+    many_pixels = math.prod(dy.shape[:3]) > kernel.shape[-1]
+    return (_backward_by_phases if many_pixels else _backward_by_patches)(geometry, dy, kernel)
+
+
+def _backward_by_phases(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
+    """One stride-1 convolution of `dy`, with a set of channels for each phase.
+
+    A phase is the input pixels that agree modulo the stride; it meets its own share of the taps.
+    """
+    stride, outputs = geometry.stride, kernel.shape[-1]
+    rows, columns = (math.ceil(taps / stride) for taps in geometry.taps)
+    taps = jnp.pad(kernel, [*((0, -taps % stride) for taps in geometry.taps), (0, 0), (0, 0)])
+    taps = taps.reshape(rows, stride, columns, stride, -1, outputs)[::-1, :, ::-1]
+    taps = taps.transpose(0, 2, 5, 1, 3, 4).reshape(rows, columns, outputs, -1)
+    phases = _convolve(dy, taps, 1, [(rows - 1,) * 2, (columns - 1,) * 2])
+    batch, height, width, _ = phases.shape
+    padded = phases.reshape(batch, height, width, stride, -1).transpose(0, 1, 3, 2, 4)
+    padded = padded.reshape(batch, height * stride, width * stride, -1)
+    # Cut the padding off, and add zeros for trailing pixels that no patch reached.
+    edges = [
+        (-geometry.padding, side + geometry.padding - reached, 0)
+        for side, reached in zip(geometry.size, padded.shape[1:3], strict=True)
+    ]
+    return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+
+
+def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
+    """One matmul for the gradients of the patches, which are then added back where they lay."""
+    inputs, outputs = kernel.shape[2:]
+    patches = _transposed(kernel.reshape(-1, outputs) @ _transposed(dy.reshape(-1, outputs)))
+    (dx,) = jax.linear_transpose(
+        lambda x: _patches(geometry, _pad(geometry, x), jnp.arange(len(patches))),
+        jax.ShapeDtypeStruct((len(dy), *geometry.size, inputs), dy.dtype),
+    )(patches)
+    return jnp.asarray(dx)
+
+
+@_static_geometry
+def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
+    """Patches of `x`, transposed, times `dy`, summed over bands of output pixels."""
+    inputs, outputs = x.shape[-1], dy.shape[-1]
+    (rows, columns), padding = geometry.taps, geometry.padding
+    if geometry.stride == 1 and 4 * outputs <= inputs and padding < rows == columns:
+        # At stride 1 the two sides are symmetric, so cut patches from the narrow one.
+        mirrored = Geometry(geometry.output_size, geometry.taps, 1, rows - 1 - padding)
+        return _kernel_gradient(mirrored, dy, x)[::-1, ::-1].swapaxes(2, 3)
+
+    padded, flat = _pad(geometry, x), dy.reshape(-1, outputs)
+    # The matmul is up to twice as fast with its result's long side last.
+    narrow = outputs <= 256 and outputs < len(flat)
+
+    def band(start: int | Int[Array, ""], length: int) -> Float[Array, "m n"]:
+        patches = _patches(geometry, padded, start + jnp.arange(length))
+        slopes = lax.dynamic_slice_in_dim(flat, start, length)
+        return jnp.einsum("pm,pn->mn", *((slopes, patches) if narrow else (patches, slopes)))
+
+    # Each band passes over the whole gradient, so bands are never smaller than the kernel.
+    length = max(2 * outputs, _PATCH_BYTES // (rows * columns * inputs * x.dtype.itemsize))
+    more = (len(flat) - 1) // length
+    first = len(flat) - more * length
+    total = band(0, first)
+    if more:
+        total = lax.fori_loop(0, more, lambda i, t: t + band(first + i * length, length), total)
+    return (_transposed(total) if narrow else total).reshape(rows, columns, inputs, outputs)
+
+
+def _convolve(x: Images, kernel: Kernel, stride: int, padding: list[tuple[int, int]]) -> Images:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+
+
+def _transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
+    """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
+    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+
+
+def _pad(geometry: Geometry, x: Images) -> Images:
+    return jnp.pad(x, [(0, 0), *[(geometry.padding,) * 2] * 2, (0, 0)])
+
+
+def _patches(
+    geometry: Geometry, padded: Images, pixels: Int[Array, " pixels"]
+) -> Float[Array, "pixels patch"]:
+    """What the kernel sees at the given output pixels, in the kernel's own order."""
+    height, width = geometry.output_size
+    row, column = lax.div(pixels, width), lax.rem(pixels, width)
+    image, row = lax.div(row, height), lax.rem(row, height)
+    patches = lax.gather(
+        padded,
+        jnp.stack([image, row * geometry.stride, column * geometry.stride], axis=1),
+        lax.GatherDimensionNumbers((1, 2, 3), (0,), (0, 1, 2)),
+        (1, *geometry.taps, padded.shape[-1]),
+        mode="promise_in_bounds",
+    )
+    return patches.reshape(len(pixels), -1)

@@ -1,0 +1,116 @@
+"""The one convolution, and its transpose, for every model. Images are NHWC.
+
+Accelerators run XLA's own convolution and gradients. On CPU, where XLA's gradients are several
+times slower than its forward pass, they come from `_cpu_convolution`.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from models import _cpu_convolution as cpu
+from models._cpu_convolution import Geometry, Images, Kernel
+
+__all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
+
+
+def conv(images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0) -> Images:
+    """Cross-correlates zero-padded images with a kernel of shape (rows, columns, in, out)."""
+    geometry = Geometry(images.shape[1:3], kernel.shape[:2], stride, padding)
+    return _by_platform(cpu.conv, cpu.native, geometry)(images, kernel)
+
+
+def conv_transpose(
+    images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0, output_padding: int = 0
+) -> Images:
+    """The transpose of `conv` with the same kernel, whose shape is (rows, columns, out, in).
+
+    A side of n becomes (n - 1) * stride - 2 * padding + kernel size + output_padding.
+    """
+    if not 0 <= output_padding < stride:
+        raise ValueError(f"output_padding must be from 0 to {stride - 1}, got {output_padding}")
+    size = tuple(
+        (side - 1) * stride - 2 * padding + taps + output_padding
+        for side, taps in zip(images.shape[1:3], kernel.shape[:2], strict=True)
+    )
+    geometry = Geometry(size, kernel.shape[:2], stride, padding)
+    return _by_platform(cpu.conv_transpose, _native_transpose, geometry)(images, kernel)
+
+
+class Conv(nnx.Module):
+    """`conv` with a square kernel and an optional bias."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        use_bias: bool = True,
+        kernel_init: nnx.Initializer = nnx.initializers.lecun_normal(),
+        bias_init: nnx.Initializer = nnx.initializers.zeros,
+        rngs: nnx.Rngs,
+    ) -> None:
+        shape = (kernel_size, kernel_size, in_features, out_features)
+        self.kernel = nnx.Param(kernel_init(rngs.params(), shape))
+        self.bias = nnx.Param(bias_init(rngs.params(), (out_features,))) if use_bias else None
+        self.stride, self.padding = stride, padding
+
+    def __call__(self, images: Images) -> Images:
+        result = conv(images, self.kernel[...], stride=self.stride, padding=self.padding)
+        return _add_bias(result, self.bias)
+
+
+class ConvTranspose(nnx.Module):
+    """`conv_transpose` with a square kernel and an optional bias."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        kernel_size: int,
+        *,
+        stride: int = 1,
+        padding: int = 0,
+        output_padding: int = 0,
+        use_bias: bool = True,
+        kernel_init: nnx.Initializer = nnx.initializers.lecun_normal(in_axis=-1, out_axis=-2),
+        bias_init: nnx.Initializer = nnx.initializers.zeros,
+        rngs: nnx.Rngs,
+    ) -> None:
+        shape = (kernel_size, kernel_size, out_features, in_features)
+        self.kernel = nnx.Param(kernel_init(rngs.params(), shape))
+        self.bias = nnx.Param(bias_init(rngs.params(), (out_features,))) if use_bias else None
+        self.stride, self.padding, self.output_padding = stride, padding, output_padding
+
+    def __call__(self, images: Images) -> Images:
+        result = conv_transpose(
+            images,
+            self.kernel[...],
+            stride=self.stride,
+            padding=self.padding,
+            output_padding=self.output_padding,
+        )
+        return _add_bias(result, self.bias)
+
+
+def _add_bias(images: Images, bias: nnx.Param[Float[Array, " channels"]] | None) -> Images:
+    return images if bias is None else images + jnp.broadcast_to(bias[...], images.shape)
+
+
+def _native_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    result = jax.ShapeDtypeStruct((len(images), *geometry.size, kernel.shape[2]), images.dtype)
+    transpose = jax.linear_transpose(lambda x: cpu.native(geometry, x, kernel), result)
+    return jnp.asarray(transpose(images)[0])
+
+
+def _by_platform(
+    on_cpu: Callable[..., Images], elsewhere: Callable[..., Images], geometry: Geometry
+) -> Callable[[Images, Kernel], Images]:
+    return functools.partial(on_cpu if jax.default_backend() == "cpu" else elsewhere, geometry)

@@ -1,0 +1,144 @@
+"""Finds the image pairs in a user's folder. docs/pix2pix.md lists the layouts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from train import InputError
+from train.data import find_images, read_image, subfolders, survey_images
+
+_TRAIN = ("train", "training")
+_VALIDATION = ("val", "valid", "validation", "test")
+_SIDES = (("a", "b"), ("input", "target"), ("inputs", "targets"))
+_LAYOUTS = (
+    "Use side-by-side images, or folders A and B, either of them optionally in train and val."
+)
+
+Files = tuple[Path, ...]
+"""One file, or the files of A and of B."""
+
+
+class Pair(NamedTuple):
+    name: str
+    a: np.ndarray
+    b: np.ndarray
+
+
+@dataclass(frozen=True)
+class PairFiles:
+    """Pairs that are read from disk when they are asked for."""
+
+    files: Sequence[Files]
+    side_by_side: bool
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> Pair:
+        files = self.files[index]
+        images = [read_image(path) for path in files]
+        if self.side_by_side and len(files) == 1:
+            half = max(1, images[0].shape[1] // 2)
+            images = [images[0][:, :half], images[0][:, -half:]]
+        return Pair(files[0].name, images[0], images[-1])
+
+
+class Splits(NamedTuple):
+    train: PairFiles
+    validation: PairFiles
+    reader_bytes: int
+    notes: list[str]
+
+
+def find_pairs(root: Path, *, paired: bool, skip_bad: bool) -> Splits:
+    """Without `paired`, as for colourisation, each image is both sides of its pair."""
+    notes: list[str] = []
+    splits = [_files(folders, paired, notes) for folders in _split_folders(root, paired)]
+    survey = survey_images(
+        (path for split in splits for files in split for path in files), skip_bad=skip_bad
+    )
+    train, validation = (
+        PairFiles([files for files in split if all(p in survey.sizes for p in files)], paired)
+        for split in splits
+    )
+    if not len(train) + len(validation):
+        raise InputError(f"{root} holds no readable images. {_LAYOUTS}")
+    singles = [files[0] for files in train.files if paired and len(files) == 1]
+    if narrow := [path for path in singles if survey.sizes[path][1] < 1.5 * survey.sizes[path][0]]:
+        notes.append(
+            f"Are these pairs? Each image is cut into a left and a right half, but {len(narrow)} "
+            f"are not much wider than high, such as {narrow[0]}."
+        )
+    return Splits(train, validation, survey.reader_bytes, [*notes, *survey.notes])
+
+
+def by_stem(folder: Path, paths: Sequence[Path]) -> dict[str, Path]:
+    """`paths` by their place below `folder`, without the suffix and in lower case."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        other = found.setdefault(str(path.relative_to(folder).with_suffix("")).lower(), path)
+        if other != path:
+            raise InputError(f"{other} and {path} share a name. Rename or remove one of them.")
+    return found
+
+
+def _split_folders(root: Path, paired: bool) -> list[Files]:
+    """For training and for validation: no folder, one folder, or the folders of A and B."""
+
+    def sides(folder: Path) -> Files:
+        return (_two_sides(subfolders(folder)) if paired else ()) or (folder,)
+
+    def split(names: Sequence[str]) -> Files:
+        for name in names:
+            if name in inside:
+                return sides(inside[name])
+            for prefix in (name, f"{name}_"):
+                if paired and (both := _two_sides(inside, prefix)):
+                    return both
+            if len(top) == 2 and all(name in subfolders(side) for side in top):
+                return tuple(subfolders(side)[name] for side in top)
+        return ()
+
+    inside, top = subfolders(root), sides(root)
+    train, validation = split(_TRAIN), split(_VALIDATION)
+    return [train, validation] if train or validation else [top, ()]
+
+
+def _two_sides(folders: Mapping[str, Path], prefix: str = "") -> Files:
+    for a, b in _SIDES:
+        if prefix + a in folders and prefix + b in folders:
+            return folders[prefix + a], folders[prefix + b]
+    return ()
+
+
+def _files(folders: Files, paired: bool, notes: list[str]) -> list[Files]:
+    if not folders:
+        return []
+    if len(folders) == 2:
+        return _match(*folders, notes=notes)
+    paths = find_images(folders[0])
+    if paired and (nested := [path for path in paths if path.parent != folders[0]]):
+        # These may well be the two sides under other names, and must not be cut in half.
+        if len(nested) == len(paths):
+            names = ", ".join(path.name for path in subfolders(folders[0]).values())
+            raise InputError(f"{folders[0]} has images only in folders ({names}). {_LAYOUTS}")
+        notes.append(f"Left out {len(nested)} images in folders below {folders[0]}.")
+        paths = [path for path in paths if path.parent == folders[0]]
+    return [(path,) for path in paths]
+
+
+def _match(*folders: Path, notes: list[str]) -> list[Files]:
+    a, b = (by_stem(folder, find_images(folder)) for folder in folders)
+    pairs: list[Files] = [(path, b[stem]) for stem, path in a.items() if stem in b]
+    if not pairs and (a or b):
+        raise InputError(
+            f"None of the {len(a)} images in {folders[0]} has the name of one of the {len(b)} in "
+            f"{folders[1]}. Give both sides of a pair one name; the suffix may differ."
+        )
+    if orphans := sorted((a | b)[stem] for stem in a.keys() ^ b.keys()):
+        listed = [f"  {path}" for path in orphans]
+        notes.append("\n".join([f"Left out {len(orphans)} without a partner:", *listed]))
+    return pairs

@@ -1,0 +1,45 @@
+"""Between pixels on disk and the network's arrays, which lie in [-1, 1]."""
+
+import numpy as np
+
+from models.pix2pix._colour import Picture, lab_to_rgb, rgb_to_lab
+from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._pairs import Pair
+from train.data import resize_image
+
+
+def prepare(config: Pix2PixConfig, pair: Pair, side: int) -> dict[str, Picture]:
+    """A pair's input and target at `side` pixels. Each half is resized on its own."""
+    if config.colorize:
+        lab = rgb_to_lab(resize_image(pair.b, side, side))
+        return {"input": lab[..., :1], "target": lab[..., 1:]}
+    source, target = (pair.a, pair.b) if config.direction == "AtoB" else (pair.b, pair.a)
+    return {
+        "input": as_input(config, source, side, side),
+        "target": as_input(config, target, side, side),
+    }
+
+
+def jitter(config: Pix2PixConfig, pair: Pair, rng: np.random.Generator) -> dict[str, Picture]:
+    """Enlarges the pair, and gives both halves the same random crop and flip."""
+    side = config.image_size
+    enlarged = round(side * config.jitter)
+    top, left = rng.integers(enlarged - side + 1, size=2)
+    order = -1 if config.flip and rng.random() < 0.5 else 1
+    return {
+        name: picture[top : top + side, left : left + side][:, ::order].copy()
+        for name, picture in prepare(config, pair, enlarged).items()
+    }
+
+
+def as_input(config: Pix2PixConfig, pixels: np.ndarray, height: int, width: int) -> Picture:
+    picture = resize_image(pixels, height, width)
+    return rgb_to_lab(picture)[..., :1].copy() if config.colorize else picture * 2 - 1
+
+
+def as_rgb(config: Pix2PixConfig, source: Picture, result: Picture | None = None) -> Picture:
+    """What to show for an output or target that belongs to `source`, or for `source` itself."""
+    if not config.colorize:
+        return ((source if result is None else result) + 1) / 2
+    colour = np.zeros((*source.shape[:2], 2), np.float32) if result is None else result
+    return lab_to_rgb(np.concatenate([source, colour], axis=-1))

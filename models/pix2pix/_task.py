@@ -1,0 +1,93 @@
+"""pix2pix as the engine sees it."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._network import Pix2Pix
+from models.pix2pix._objective import training_stage
+from models.pix2pix._pairs import find_pairs
+from models.pix2pix._pictures import as_rgb, jitter, prepare
+from models.pix2pix._prediction import generator_program, prediction
+from models.pix2pix._sample import SyntheticFacades
+from train import Data, Evaluation, Prediction, Program, Run, Stage, Task
+from train.data import write_image
+
+_GALLERY_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Pix2PixTask(Task):
+    config: Pix2PixConfig
+
+    def model(self, rngs: nnx.Rngs) -> Pix2Pix:
+        return Pix2Pix(self.config, rngs)
+
+    def batch_shapes(self) -> list[dict[str, Any]]:
+        size = (self.config.batch_size, self.config.image_size, self.config.image_size)
+        source, target = (
+            jax.ShapeDtypeStruct((*size, n), np.float32) for n in self.config.channels
+        )
+        return [{"input": source, "target": target}]
+
+    def stages(self) -> list[Stage]:
+        return [training_stage(self.config)]
+
+    def data(self, source: str | None, *, skip_bad: bool) -> Data:
+        config = self.config
+        augment = functools.partial(jitter, config)
+        if source is None:
+            return Data(
+                train=SyntheticFacades(range(400)),
+                validation=SyntheticFacades(range(400, 400 + _GALLERY_ROWS)),
+                steps=config.sample_steps,
+                augment=augment,
+                notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
+            )
+        found = find_pairs(Path(source).expanduser(), paired=not config.colorize, skip_bad=skip_bad)
+        epochs = config.constant_epochs + config.decay_epochs
+        counts = (
+            f"{source}: {len(found.train)} to train on, {len(found.validation)} in val or test."
+        )
+        return Data(
+            train=found.train,
+            validation=found.validation,
+            steps=math.ceil(epochs * len(found.train) / config.batch_size),
+            augment=augment,
+            reader_bytes=found.reader_bytes,
+            notes=[counts, *found.notes],
+        )
+
+    def evaluation_programs(self) -> list[Program]:
+        return [generator_program(self.config, self.config.image_size, self.config.image_size)]
+
+    def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
+        """Mean absolute error on the [-1, 1] scale. Without a split, of a few training pairs."""
+        config, (program,) = self.config, self.evaluation_programs()
+        held_out = len(data.validation) > 0
+        pairs = data.validation if held_out else data.train
+        count = len(pairs) if held_out else min(len(pairs), _GALLERY_ROWS)
+        total, rows = 0.0, []
+        for index in range(count):
+            pair = pairs[index]
+            example = prepare(config, pair, config.image_size)
+            output = run(program.name, {"input": example["input"][None]})[0]
+            total += float(np.abs(output - example["target"]).mean())
+            if index < _GALLERY_ROWS:
+                row: dict[str, str | Path] = {"name": pair.name}
+                columns = {"input": None, "output": output, "target": example["target"]}
+                for title, picture in columns.items():
+                    row[title] = path = folder / f"{index}_{title}.png"
+                    write_image(path, as_rgb(config, example["input"], picture))
+                rows.append(row)
+        return Evaluation({"val_l1" if held_out else "train_l1": total / count}, rows)
+
+    def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+        return prediction(self.config, source, output, skip_bad=skip_bad)

@@ -1,0 +1,131 @@
+"""Atomic Orbax checkpoints, saved and restored a few arrays at a time. See docs/workdir.md."""
+
+import dataclasses
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+from orbax.checkpoint import v1 as ocp
+
+from train._blueprint import Variables, by_path
+from train._errors import InputError
+from train._planning import CHECKPOINT_BUFFER_BYTES
+from train._step import State
+from train.memory import _host
+from train.memory._analysis import size_bytes
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Position:
+    """With the seed, this fixes the schedule, the random state and the place in the data."""
+
+    step: int = 0
+    examples_seen: int = 0
+
+
+class Checkpoints:
+    """The checkpoints of one workdir. Only `save` changes the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        # Orbax logs advice about clusters as warnings; its failures arrive as exceptions.
+        logging.getLogger("absl").setLevel(logging.ERROR)
+
+    def latest_step(self) -> int | None:
+        # Orbax writes under another name, and renames the folder to its step when it is whole.
+        steps = [int(path.name) for path in self._folder.glob("*") if path.name.isdigit()]
+        return max(steps, default=None)
+
+    def save(self, state: State, position: Position, seed: int, keep: int) -> None:
+        parts = {
+            "position": {"format_version": _FORMAT_VERSION, "seed": seed}
+            | dataclasses.asdict(position),
+            "variables": state.variables,
+            "optimizers": by_path(state.optimizers),
+        }
+        policy: Any = ocp.training.preservation_policies.LatestN(keep)
+        with (
+            _context(state),
+            ocp.training.Checkpointer(
+                self._folder, preservation_policy=policy, cleanup_tmp_directories=True
+            ) as checkpointer,
+        ):
+            parts = {name: part for name, part in parts.items() if part}
+            checkpointer.save_checkpointables(position.step, parts, force=True)
+        _host.trim()
+
+    def position(self, step: int) -> Position:
+        stored = self._load(step, "position", None)
+        if stored["format_version"] != _FORMAT_VERSION:
+            raise InputError(
+                f"{self._folder / str(step)} has format version {stored['format_version']}. "
+                "Upgrade snugfit to open it."
+            )
+        return Position(stored["step"], stored["examples_seen"])
+
+    def check(self, step: int, shapes: State) -> None:
+        """Refuses a checkpoint that lacks one of these arrays, without loading any."""
+        path = self._folder / str(step)
+        try:
+            stored = ocp.checkpointables_metadata(path).metadata
+        except Exception as error:
+            raise _damaged(path, error) from error
+        wanted = {"variables": shapes.variables, "optimizers": by_path(shapes.optimizers)}
+        for part, arrays in wanted.items():
+            for name, array in arrays.items():
+                found = (stored.get(part) or {}).get(name)
+                # A random key is stored as its bits, on one more axis.
+                if found is None or tuple(found.shape[: array.ndim]) != array.shape:
+                    raise InputError(
+                        f"The checkpoint {path} is of another model: {name} should have the shape "
+                        f"{array.shape}, but {'is missing' if found is None else f'has {found.shape}'}. "
+                        "Use the config that it was trained with."
+                    )
+
+    def restore_variables(self, step: int, shapes: Variables) -> Variables:
+        return self._load_arrays(step, "variables", shapes)
+
+    def restore(self, step: int, shapes: State) -> State:
+        variables = self.restore_variables(step, shapes.variables)
+        wanted = by_path(shapes.optimizers)
+        arrays = self._load_arrays(step, "optimizers", wanted) if wanted else {}
+        structure = jax.tree.structure(shapes.optimizers)
+        return State(variables, structure.unflatten(arrays[name] for name in wanted))
+
+    def _load_arrays(self, step: int, part: str, shapes: Variables) -> Variables:
+        here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        placed = {
+            n: jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=here) for n, s in shapes.items()
+        }
+        arrays = dict(self._load(step, part, placed))
+        _host.trim()
+        return arrays
+
+    def _load(self, step: int, part: str, shapes: Variables | None) -> Any:
+        path = self._folder / str(step)
+        try:
+            with _context(shapes):
+                return ocp.load_checkpointables(path, {part: shapes})[part]
+        except Exception as error:  # Orbax and TensorStore raise many kinds for a bad file.
+            raise _damaged(path, error) from error
+
+
+def _context(arrays: Any) -> ocp.Context:
+    # Orbax refuses a budget that is not above its largest array.
+    budget = max([CHECKPOINT_BUFFER_BYTES, *map(size_bytes, jax.tree.leaves(arrays))]) + 1
+    context = ocp.Context()
+    context.array.saving.use_compression = False  # Compressing holds a second copy of the state.
+    context.memory.read_concurrent_bytes = context.memory.write_concurrent_bytes = budget
+    context.pytree.loading.partial_load = True
+    return context
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    reason = str(error).partition("\n")[0][:200]
+    return InputError(
+        f"Cannot read the checkpoint {path} ({reason}). Move it away to use the one before it."
+    )

@@ -1,0 +1,71 @@
+"""Finds a config by its name or its file. This is the only way from the engine to a model."""
+
+import importlib
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from train._config import Config, suggest, with_values
+from train._errors import InputError
+
+
+def load_config(source: Config | str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    if isinstance(source, Config):
+        return with_values(source, overrides or {})
+    module = _import_file(Path(source)) if _is_file(source) else _import_built_in(str(source))
+    config = getattr(module, "config", None)
+    if not isinstance(config, Config):
+        raise InputError(f"{source} must define `config`, an instance of train.Config.")
+    return with_values(config, overrides or {})
+
+
+def lasting_source(source: Config | str | Path) -> str | None:
+    """What a workdir records to find this config again from any folder."""
+    if isinstance(source, Config):
+        return None
+    return str(Path(source).expanduser().resolve()) if _is_file(source) else str(source).lower()
+
+
+def _is_file(source: str | Path) -> bool:
+    return str(source).endswith(".py")
+
+
+def _import_built_in(name: str) -> ModuleType:
+    folder = Path(__file__).parent.with_name("configs")
+    names = [module.name for module in pkgutil.iter_modules([str(folder)])]
+    if name.lower() not in names:
+        raise InputError(
+            f"Unknown config {name!r}. {suggest(name, names)} Your own is given as FILE.py."
+        )
+    return importlib.import_module(f"configs.{name.lower()}")
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Runs the file as Python runs a script: it can import its neighbours."""
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"The config file {path} does not exist. Check --config.")
+    spec = importlib.util.spec_from_file_location(
+        f"_snugfit_config_{path.stem.replace('.', '_')}", path
+    )
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except InputError:
+        raise
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        place = f"{path}, line {lines[-1]}," if lines else path
+        raise InputError(f"{place} failed with {type(error).__name__}: {error}") from error
+    return module

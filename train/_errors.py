@@ -1,0 +1,24 @@
+"""The failures that a user can act on. The command line prints them without a traceback."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from train.reports._report import Report
+
+
+class InputError(Exception):
+    """Bad input. The message names the file or key, and the remedy (exit 2)."""
+
+
+class DoesNotFitError(Exception):
+    """No plan fits the limit (exit 3). `report.min_bytes` is the smallest limit that would."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(f"needs {report.min_bytes} bytes, but the limit is {report.limit_bytes}")
+        self.report = report
+
+
+class DivergedError(Exception):
+    """A loss or gradient stopped being finite. The last checkpoint is untouched (exit 1)."""

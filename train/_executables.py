@@ -1,0 +1,46 @@
+"""The compiled programs of a run that fits, and how the loop calls them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from train._blueprint import Variables
+from train._computations import INITIALISE, Computations, groups_of
+from train._step import Clock, State
+from train._task import Batch, Run, Stage
+
+
+@dataclass(frozen=True)
+class Executables:
+    computations: Computations
+    compiled: Mapping[str, jax.stages.Compiled]
+
+    def initialise(self, seed: int) -> Variables:
+        return dict(self._call(INITIALISE, Clock.at(seed)))
+
+    def enter(self, stage: Stage, state: State) -> None:
+        """Gives `state` the optimisers of `stage`: first frees those that ended, then adds."""
+        wanted = {group.name for group in groups_of(stage)}
+        for name in state.optimizers.keys() - wanted:
+            del state.optimizers[name]
+        if wanted - state.optimizers.keys():
+            started = self._call(self.computations.start_name(stage), state.variables)
+            state.optimizers.update(started)
+
+    def step(
+        self, stage: Stage, state: State, batch: Batch, clock: Clock
+    ) -> tuple[State, dict[str, float]]:
+        """One step, which consumes `state`."""
+        state, metrics = self._call(self.computations.step_name(stage, batch), state, batch, clock)
+        return state, {name: float(value) for name, value in metrics.items()}
+
+    def runner(self, variables: Variables, seed: int) -> Run:
+        return lambda name, batch: jax.device_get(
+            self._call(name, variables, batch, Clock.at(seed))
+        )
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        # Waiting keeps one program's temporaries from overlapping with the next one's.
+        return jax.block_until_ready(self.compiled[name](*arguments))

@@ -1,0 +1,31 @@
+"""Small files, written so that a reader never sees half of one."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from train._errors import InputError
+
+
+def write_text(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
+    """A JSON object that this program wrote, with the `format_version` that it understands."""
+    try:
+        value = json.loads(path.read_bytes())
+        found = value["format_version"]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or not snugfit's ({error}). Restore it.") from None
+    if found != version:
+        raise InputError(f"{path} has format version {found}. Upgrade snugfit to open it.")
+    return dict(value)

@@ -1,0 +1,87 @@
+"""`eval` and `predict`: runs that load the weights alone, planned under a limit like any other."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from train._config import default_values
+from train._config_files import load_config
+from train._errors import InputError
+from train._planning import Planning
+from train._step import State
+from train._task import Program, Run
+from train._workdir import Workdir
+from train.reports._console import format_metrics, say, status
+from train.reports._page import write_gallery_page
+from train.reports._report import Report, observations, observed
+from train.reports._terminal import describe_observed
+
+T = TypeVar("T")
+
+
+class TrainedRun:
+    """The newest checkpoint of a workdir, with the config that made it."""
+
+    def __init__(
+        self, workdir: Path, source: str | None, overrides: Mapping[str, Any], limit: str | None
+    ) -> None:
+        self._workdir = Workdir(workdir)
+        self._origin, self._step = self._workdir.trained()
+        source = source or self._origin.source
+        if source is None:
+            raise InputError(f"{workdir} was trained from Python. Name its --config=FILE.py.")
+        config = load_config(source)
+        values = default_values(config) | self._origin.config | dict(overrides)
+        self._planning = Planning(load_config(config, values), limit)
+        self._task = self._planning.computations.task
+        self._shapes = self._planning.computations.blueprint.shapes
+        self._workdir.checkpoints.check(self._step, State(self._shapes, {}))
+
+    def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
+        """Scores the run's own validation data, or `source`, and writes a gallery."""
+        data = self._task.data(source or self._origin.data, skip_bad=skip_bad)
+        if source and not len(data.validation):
+            data = dataclasses.replace(data, validation=data.train)
+        folder = self._workdir.path / "eval"
+        evaluation, report = self._run(
+            self._task.evaluation_programs(),
+            data.reader_bytes,
+            data.notes,
+            lambda run: self._task.evaluate(data, run, folder),
+        )
+        metrics = {name: float(value) for name, value in evaluation.metrics.items()}
+        write_gallery_page(folder, self._step, evaluation)
+        say(f"Step {self._step}: {format_metrics(metrics)}")
+        say(f"Samples: {folder / 'index.html'}")
+        return {
+            "format_version": 1,
+            "step": self._step,
+            "examples": len(data.validation),
+            "peak_bytes": report.peak_bytes,
+            **observations(report),
+            **metrics,
+        }
+
+    def predict(self, source: Path, output: Path, *, skip_bad: bool) -> None:
+        job = self._task.prediction(source, output, skip_bad=skip_bad)
+        count, _ = self._run(job.programs, job.reader_bytes, job.notes, job.write)
+        say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
+
+    def _run(
+        self,
+        programs: Sequence[Program],
+        reader_bytes: int,
+        notes: Sequence[str],
+        work: Callable[[Run], T],
+    ) -> tuple[T, Report]:
+        for note in notes:
+            say(note)
+        report, executables = self._planning.inference(programs, reader_bytes)
+        with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
+            variables = self._workdir.checkpoints.restore_variables(self._step, self._shapes)
+            result = work(executables.runner(variables, self._planning.config.seed))
+            report = observed(report, watch)
+        say(describe_observed(report))
+        return result, report

@@ -1,0 +1,114 @@
+"""The training loop: steps, checkpoints and evaluations, until the last step or a signal."""
+
+import contextlib
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from train._checkpoints import Position
+from train._config import Config
+from train._errors import DivergedError
+from train._executables import Executables
+from train._history import History
+from train._signals import StopRequest, deferred_signals
+from train._step import Clock, State
+from train._task import Batch, Data, Evaluation
+from train._workdir import Workdir
+from train.data._pipeline import batches
+from train.memory import _host
+from train.memory._device import Watch
+from train.reports._console import format_metrics, say
+from train.reports._page import write_run_page
+from train.reports._progress import ProgressBar
+from train.reports._report import Report
+
+
+@dataclass
+class Loop:
+    config: Config
+    data: Data
+    workdir: Workdir
+    report: Report
+    executables: Executables
+    watch: Watch
+    history: History
+    state: State
+    position: Position
+    evaluation: Evaluation = field(default_factory=Evaluation)
+
+    def run(self, last_step: int) -> None:
+        with deferred_signals() as stop:
+            try:
+                self._train(last_step, stop)
+                self._save()
+                self._evaluate(stop)
+            except (KeyboardInterrupt, SystemExit):
+                if stop.signal is not None:
+                    self._save()
+                    self._write_page()
+                    say(
+                        f"Saved step {self.position.step}. Resume with --workdir={self.workdir.path}"
+                    )
+                raise
+
+    def _train(self, last_step: int, stop: StopRequest) -> None:
+        config = self.config
+        stream = batches(self.data, config.batch_size, config.seed, self.position.examples_seen)
+        bar = ProgressBar(self.position.step, last_step, self.report.limit_bytes)
+        with contextlib.closing(stream), bar:
+            while self.position.step < last_step:
+                stop.raise_if_set()
+                metrics = self._step(next(stream))
+                step = self.position.step
+                self.history.add_step(step, metrics)
+                bar.update(step, metrics["loss"], self.watch.peak_bytes())
+                if config.checkpoint_every and step % config.checkpoint_every == 0:
+                    self._save()
+                if config.eval_every and step % config.eval_every == 0 and step < last_step:
+                    self._evaluate(stop)
+
+    def _step(self, batch: Batch) -> dict[str, float]:
+        done, seen = self.position.step, self.position.examples_seen
+        stage = self.executables.computations.stage_at(done)
+        self.executables.enter(stage, self.state)
+        clock = Clock.at(self.config.seed, done, seen / len(self.data.train))
+        self.state, metrics = self.executables.step(stage, self.state, batch, clock)
+        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            raise DivergedError(
+                f"Step {done + 1} gave a value that is not finite for {', '.join(broken)}, and "
+                "was not saved. Check the data, or lower learning_rate."
+            )
+        self.position = Position(done + 1, seen + self.config.batch_size)
+        return metrics
+
+    def _save(self) -> None:
+        checkpoints, config = self.workdir.checkpoints, self.config
+        if checkpoints.latest_step() != self.position.step:
+            checkpoints.save(self.state, self.position, config.seed, config.keep_checkpoints)
+
+    def _evaluate(self, stop: StopRequest) -> None:
+        runner = self.executables.runner(self.state.variables, self.config.seed)
+
+        def run(name: str, batch: Batch) -> Any:
+            stop.raise_if_set()
+            return runner(name, batch)
+
+        task = self.executables.computations.task
+        self.evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
+        if metrics := {name: float(value) for name, value in self.evaluation.metrics.items()}:
+            self.history.add_evaluation(self.position.step, metrics)
+            say(f"Step {self.position.step}: {format_metrics(metrics)}")
+        self._write_page()
+
+    def _write_page(self) -> None:
+        write_run_page(
+            self.workdir.path,
+            step=self.position.step,
+            config=self.config,
+            report=self.report,
+            observed_peak_bytes=self.watch.peak_bytes(),
+            history=self.history,
+            evaluation=self.evaluation,
+            notes=self.data.notes,
+        )
+        _host.trim()

@@ -1,0 +1,220 @@
+"""One training step, as a pure function of the state, for any levers."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, ArrayLike
+
+from train._blueprint import Blueprint, Variables
+from train._task import Batch, Context, Group, Phase, Stage, Term
+from train.memory._chunks import leading_size, sum_chunks
+from train.memory._sites import Sites
+
+Metrics = dict[str, Array]
+_RESERVED_NAMES = ("step", "loss", "grad_norm")
+
+
+class State(NamedTuple):
+    variables: Variables
+    optimizers: dict[str, optax.OptState]
+    """By the name of the group."""
+
+
+class Clock(NamedTuple):
+    """Where a run stands. These are arguments, so that one executable serves every run."""
+
+    seed: Any
+    step: Any
+    epoch: Any
+
+    @staticmethod
+    def at(seed: int, step: int = 0, epoch: float = 0.0) -> "Clock":
+        return Clock(np.uint32(seed), np.uint32(step), np.float32(epoch))
+
+    def keys(self, batch: Batch) -> Array:
+        """One key per example, which depends on the seed, the step and its place in the batch."""
+        # Stream 0 of the seed initialises the weights, and stream 2 serves inference.
+        stream = jax.random.fold_in(jax.random.key(self.seed), 1)
+        return jax.random.split(jax.random.fold_in(stream, self.step), leading_size(batch))
+
+
+class _SharedPass(NamedTuple):
+    result: Any
+    pull_back: Callable[[Any], tuple[Variables]]
+    changes: Variables
+
+
+class _Gradient(NamedTuple):
+    gradients: Variables
+    loss: Array
+    terms: Metrics
+    changes: Variables
+
+
+@dataclass(frozen=True)
+class Step:
+    blueprint: Blueprint
+    stage: Stage
+    sites: Sites
+    microbatch_size: int | None = None
+
+    def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
+        keys = clock.keys(batch)
+        initial = state.variables
+        shared = self._shared_pass(initial, batch, keys)
+        variables, optimizers = initial | shared.changes, dict(state.optimizers)
+        metrics: Metrics = {}
+        loss = squared_norm = jnp.zeros(())
+        for index, phase in enumerate(self.stage.phases):
+            if self.microbatch_size is None:
+                found = self._gradient(index, variables, shared, batch, keys)
+            else:
+                found = self._accumulate(index, initial, variables, shared, batch, keys)
+            variables |= found.changes
+            for group in phase.groups:
+                updated, optimizers[group.name], squares = self._update(
+                    group, variables, found.gradients, optimizers[group.name], clock
+                )
+                variables |= updated
+                squared_norm += sum(squares.values())
+            if taken := found.terms.keys() & {*metrics, *_RESERVED_NAMES}:
+                raise ValueError(f"the loss terms {sorted(taken)} need names of their own")
+            metrics |= found.terms
+            loss += found.loss
+        metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm)}
+        return State(variables, optimizers), metrics
+
+    def forward(self, state: State, batch: Batch, clock: Clock) -> tuple[Any, Variables]:
+        """Every loss without gradients, and what they overwrite: the trace that lists sites."""
+        keys, variables = clock.keys(batch), state.variables
+        shared, changes = self._shared(variables, batch, keys)
+        totals = []
+        for index in range(len(self.stage.phases)):
+            terms, changed = self._terms(index, variables, shared, batch, keys)
+            totals += [term.total for term in terms.values()]
+            changes |= changed
+        return totals, changes
+
+    def _shared(self, variables: Variables, batch: Batch, keys: Array) -> tuple[Any, Variables]:
+        if self.stage.shared is None:
+            return None, {}
+        return self._call(self.stage.shared, variables, batch, Context(self.sites, _fold(keys, 0)))
+
+    def _terms(
+        self, index: int, variables: Variables, shared: Any, batch: Batch, keys: Array
+    ) -> tuple[Mapping[str, Term], Variables]:
+        context = Context(self.sites, _fold(keys, index + 1), shared)
+        return self._call(self.stage.phases[index].loss, variables, batch, context)
+
+    def _call(
+        self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
+    ) -> tuple[Any, Variables]:
+        model = self.blueprint.build(variables)
+        return function(model, batch, context), self.blueprint.changes(model, variables)
+
+    def _trained(self, variables: Variables, *phases: Phase) -> Variables:
+        groups = [group for phase in phases for group in phase.groups]
+        return {p: variables[p] for g in groups for p in self.blueprint.select(g.parameters)}
+
+    def _shared_pass(self, variables: Variables, batch: Batch, keys: Array) -> _SharedPass:
+        return _SharedPass(
+            *jax.vjp(
+                lambda trained: self._shared(variables | trained, batch, keys),
+                self._trained(variables, *self.stage.phases),
+                has_aux=True,
+            )
+        )
+
+    def _gradient(
+        self,
+        index: int,
+        variables: Variables,
+        shared: _SharedPass,
+        batch: Batch,
+        keys: Array,
+        counts: Mapping[str, ArrayLike] | None = None,
+    ) -> _Gradient:
+        """One phase's gradient. `counts` are the whole batch's, where `batch` is part of it."""
+
+        def objective(trained: Variables, result: Any) -> tuple[Array, tuple[Metrics, Variables]]:
+            terms, changes = self._terms(index, variables | trained, result, batch, keys)
+            means = {}
+            for name, term in terms.items():
+                count = jnp.asarray(term.count if counts is None else counts[name], jnp.float32)
+                means[name] = term.total / jnp.where(count > 0, count, 1)
+            loss = sum((terms[name].weight * mean for name, mean in means.items()), jnp.zeros(()))
+            return loss, (means, changes)
+
+        trained = self._trained(variables, self.stage.phases[index])
+        (loss, (terms, changes)), (direct, cotangent) = jax.value_and_grad(
+            objective, argnums=(0, 1), has_aux=True, allow_int=True
+        )(trained, shared.result)
+        # Where the shared pass reads none of this phase's weights, this is dead code.
+        (indirect,) = shared.pull_back(cotangent)
+        gradients = {path: direct[path] + indirect[path] for path in trained}
+        return _Gradient(gradients, loss, terms, changes)
+
+    def _accumulate(
+        self,
+        index: int,
+        initial: Variables,
+        variables: Variables,
+        shared: _SharedPass,
+        batch: Batch,
+        keys: Array,
+    ) -> _Gradient:
+        """One phase's gradient, summed over microbatches that each repeat the shared pass."""
+        assert self.microbatch_size is not None
+        # Only the counts of the whole-batch pass are used, so the compiler drops the rest.
+        whole, _ = self._terms(index, variables, shared.result, batch, keys)
+        counts = {name: term.count for name, term in whole.items()}
+
+        def part(examples: tuple[Batch, Array]) -> _Gradient:
+            shared = self._shared_pass(initial, *examples)
+            return self._gradient(index, variables, shared, *examples, counts)._replace(changes={})
+
+        total: _Gradient = sum_chunks(part, (batch, keys), self.microbatch_size)
+        return total
+
+    def _update(
+        self,
+        group: Group,
+        variables: Variables,
+        gradients: Variables,
+        optimizer: optax.OptState,
+        clock: Clock,
+    ) -> tuple[Variables, optax.OptState, Variables]:
+        """A group's new weights and optimiser state, and each gradient's sum of squares."""
+        weights = {path: variables[path] for path in self.blueprint.select(group.parameters)}
+        updates, optimizer = group.optimizer.update(
+            {path: gradients[path] for path in weights}, optimizer, weights
+        )
+        if group.epoch_schedule is not None:
+            updates = optax.tree.scale(group.epoch_schedule(clock.epoch), updates)
+        squares = {path: jnp.square(gradients[path]).sum() for path in weights}
+        return _tie_by_parameter((optax.apply_updates(weights, updates), optimizer, squares))
+
+
+def _tie_by_parameter(results: Any) -> Any:
+    """Joins everything that is computed from one gradient, so that it is scheduled together.
+
+    XLA would otherwise finish all first moments, then all second moments and so on, and keep
+    every gradient alive meanwhile. The values do not change.
+    """
+    entries, structure = jax.tree.flatten_with_path(results)
+    by_parameter: dict[Any, dict[int, Array]] = {}
+    for index, (path, leaf) in enumerate(entries):
+        by_parameter.setdefault(path[-1], {})[index] = leaf
+    tied: dict[int, Array] = {}
+    for leaves in by_parameter.values():
+        tied |= jax.lax.optimization_barrier(leaves)
+    return structure.unflatten(tied[index] for index in range(len(entries)))
+
+
+def _fold(keys: Array, stream: int) -> Array:
+    return jax.vmap(lambda key: jax.random.fold_in(key, stream))(keys)

@@ -1,0 +1,173 @@
+"""The contract between a model and the engine. docs/tasks.md explains it with an example."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, Key
+
+from train._errors import InputError
+from train.memory._sites import Sites
+
+Batch = Any
+"""A pytree of arrays whose first axis is the examples, or of their `jax.ShapeDtypeStruct`s."""
+
+Run = Callable[[str, Batch], Any]
+"""Runs the `Program` of that name on a batch of its shape, and returns NumPy arrays."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a model's functions receive beside the model and the batch."""
+
+    sites: Sites
+    keys: Key[Array, " batch"]
+    """One key per example, and the only source of randomness."""
+    shared: Any = None
+    """In a loss, the result of the stage's shared forward pass."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """One named part of a loss, worth `weight * total / count`.
+
+    `total` is a sum over the examples that the loss was given. `count` must follow from the
+    batch alone: the engine takes it from the whole batch, so every split gives one gradient.
+    """
+
+    total: Float[Array, ""]
+    count: ArrayLike = 1
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Group:
+    """The parameters that an NNX filter selects, and their optimiser.
+
+    The optimiser sees a flat dict from path (`"decoder/0/kernel"`) to array. A group keeps its
+    state through consecutive stages that use its name. `epoch_schedule` turns the epochs done
+    so far, a fraction, into a factor on the update.
+    """
+
+    name: str
+    parameters: nnx.filterlib.Filter
+    optimizer: optax.GradientTransformation
+    epoch_schedule: Callable[[Float[Array, ""]], ArrayLike] | None = None
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One loss and the groups that it updates. It sees the updates of the phases before it."""
+
+    loss: Callable[[Any, Batch, Context], Mapping[str, Term]]
+    groups: Sequence[Group]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What one step does, once `start` steps are done.
+
+    `shared` runs on the weights as they were before the step. Every phase receives its result,
+    and gradients flow back through it. Declaring `independent_examples`, that no example's loss
+    depends on its neighbours in the batch, allows microbatches.
+    """
+
+    name: str
+    phases: Sequence[Phase]
+    shared: Callable[[Any, Batch, Context], Any] | None = None
+    start: int = 0
+    independent_examples: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    """A computation without gradients, for evaluation or prediction, and its batch's shapes."""
+
+    name: str
+    function: Callable[[Any, Batch, Context], Any]
+    batch: Batch
+
+
+class Examples(Protocol):
+    """Anything with a length that reads one example by its index."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data:
+    """An opened data set. The engine shuffles, repeats, augments and batches `train`."""
+
+    train: Examples
+    validation: Examples = ()
+    steps: int
+    """Where a run stops when the user does not say."""
+    augment: Callable[[Any, np.random.Generator], Any] | None = None
+    collate: Callable[[Sequence[Any]], Batch] | None = None
+    """Joins examples into one of `Task.batch_shapes()`. The default stacks them."""
+    reader_bytes: int = 0
+    """The host memory that reading the largest example takes."""
+    notes: Sequence[str] = ()
+    """Sentences for the user, such as what was skipped."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores, and rows for the gallery that map a column's title to text or an image file."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    samples: Sequence[Mapping[str, str | Path]] = ()
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Work on a user's files: the programs to plan first, and then the work itself.
+
+    `write` returns how many results it wrote.
+    """
+
+    programs: Sequence[Program]
+    write: Callable[[Run], int]
+    reader_bytes: int = 0
+    notes: Sequence[str] = ()
+
+
+class Task(abc.ABC):
+    """Everything that the engine knows about a model."""
+
+    @abc.abstractmethod
+    def model(self, rngs: nnx.Rngs) -> nnx.Module:
+        """Builds every network. It is traced, so it must not read its arrays' values."""
+
+    @abc.abstractmethod
+    def batch_shapes(self) -> Sequence[Batch]:
+        """Every shape that a training batch can have. Each is planned before step 1."""
+
+    @abc.abstractmethod
+    def stages(self) -> Sequence[Stage]:
+        """The stages in order. The first starts at 0."""
+
+    @abc.abstractmethod
+    def data(self, source: str | None, *, skip_bad: bool) -> Data:
+        """Opens and checks the user's data, or the built-in sample if `source` is None."""
+
+    def evaluation_programs(self) -> Sequence[Program]:
+        """The programs that `evaluate` runs."""
+        return ()
+
+    def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
+        """Scores the model. Pictures for the gallery go into `folder`."""
+        return Evaluation()
+
+    def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+        """Opens and checks the files to predict from. Results will go into `output`."""
+        raise InputError(f"{type(self).__name__} cannot predict: it defines no prediction().")

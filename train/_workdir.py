@@ -1,0 +1,112 @@
+"""The folder of a run: what it was started with, and whether a command may continue it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+from pydantic import TypeAdapter, ValidationError
+
+from train._checkpoints import Checkpoints
+from train._errors import InputError
+from train._files import read_versioned_json, write_json
+from train.memory._plan import Plan
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The content of `config.json`."""
+
+    source: str | None
+    """A built-in config's name or a file's path. None for a Config made in Python."""
+    data: str | None
+    examples: int
+    config: dict[str, Any]
+
+
+class Workdir:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def origin(self) -> Origin | None:
+        """What the run here was started with, or None if the folder is free for a new run."""
+        file = self.path / "config.json"
+        if file.exists():
+            try:
+                stored = read_versioned_json(file, _FORMAT_VERSION)
+                return TypeAdapter(Origin).validate_python(stored)
+            except ValidationError:
+                raise InputError(f"{file} is damaged or not snugfit's. Restore it.") from None
+        if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
+            raise InputError(
+                f"{self.path} holds something other than a snugfit run. Choose another folder."
+            )
+        return None
+
+    def trained(self) -> tuple[Origin, int]:
+        """The origin and the newest checkpoint's step, for commands that need weights."""
+        origin, step = self.origin(), self.checkpoints.latest_step()
+        if origin is None or step is None:
+            raise InputError(f"{self.path} holds no checkpoint. Name the workdir of a trained run.")
+        return origin, step
+
+    def refuse_changes(self, now: Origin, defaults: dict[str, Any]) -> None:
+        """Lists how `now` differs from the run here. Keys that it lacks count as `defaults`."""
+        if (stored := self.origin()) is None:
+            return
+        before = defaults | stored.config | {"--data": stored.data, "examples": stored.examples}
+        after = now.config | {"--data": now.data, "examples": now.examples}
+        changes = [
+            f"  {key}: {before.get(key)!r} -> {after.get(key)!r}"
+            for key in {**before, **after}
+            if before.get(key) != after.get(key)
+        ]
+        if changes:
+            advice = "Use another --workdir, or pass --allow_changes to go on with the new values."
+            raise InputError("\n".join([f"The run in {self.path} differs:", *changes, advice]))
+
+    def plan(self) -> Plan | None:
+        file = self.path / "plan.json"
+        if not file.exists():
+            return None
+        try:
+            return Plan.from_json(read_versioned_json(file, _FORMAT_VERSION))
+        except ValueError:
+            raise InputError(
+                f"{file} is damaged. Delete it, and the run is planned anew."
+            ) from None
+
+    def summary(self) -> dict[str, Any] | None:
+        file = self.path / "summary.json"
+        return read_versioned_json(file, _FORMAT_VERSION) if file.exists() else None
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Holds the folder for one writer."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self.path / ".lock", blocking=False):
+                yield
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is using {self.path}. Stop it, or choose another --workdir."
+            ) from None
+
+    def begin(self, origin: Origin, plan: Plan) -> None:
+        self._write("config.json", dataclasses.asdict(origin))
+        write_json(self.path / "plan.json", plan.to_json())
+        (self.path / "summary.json").unlink(missing_ok=True)
+
+    def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
+        return self._write("summary.json", summary)
+
+    def _write(self, name: str, value: dict[str, Any]) -> dict[str, Any]:
+        value = {"format_version": _FORMAT_VERSION, **value}
+        write_json(self.path / name, value)
+        return value

@@ -1,0 +1,35 @@
+"""The command line. Each command's module has `add_flags` and `run`, and imports JAX late."""
+
+import sys
+from collections.abc import Sequence
+
+from train._errors import DivergedError, DoesNotFitError, InputError
+from train.cli import _eval, _predict, _report, _train
+from train.cli._flags import parse
+
+_COMMANDS = {"train": _train, "report": _report, "eval": _eval, "predict": _predict}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns the exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        name = words.pop(0) if words and not words[0].startswith("-") else "train"
+        if name not in _COMMANDS:
+            raise InputError(f"Unknown command {name!r}. Choose from: {', '.join(_COMMANDS)}.")
+        command = _COMMANDS[name]
+        command.run(parse(name, command.__doc__, command.add_flags, words))
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except DoesNotFitError as error:
+        from train.reports._terminal import print_report
+
+        print_report(error.report)
+        return 3
+    except DivergedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

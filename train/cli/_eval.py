@@ -1,0 +1,21 @@
+"""Scores the newest checkpoint of a run, and writes a gallery into its eval/ folder."""
+
+import argparse
+
+from train._files import write_json
+from train.cli._flags import add_shared, add_trained_run, path
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_trained_run(parser)
+    add_shared(parser, "data", help="the data to score (default: the run's validation data)")
+    parser.add_argument("--json", type=path, metavar="FILE", help="also write the scores here")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from train._inference import TrainedRun
+
+    trained = TrainedRun(flags.workdir, flags.config, flags.overrides, flags.memory_limit)
+    scores = trained.evaluate(flags.data, skip_bad=flags.skip_bad)
+    if flags.json:
+        write_json(flags.json, scores)

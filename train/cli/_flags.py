@@ -1,0 +1,74 @@
+"""Flags that several commands share, and `--config.KEY=VALUE`."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from train._errors import InputError
+
+_OVERRIDE = "--config."
+_SHARED: dict[str, dict[str, Any]] = {
+    "config": {
+        "metavar": "NAME|FILE.py",
+        "help": "a built-in config, such as pix2pix, or your own",
+    },
+    "data": {"metavar": "PATH", "help": "the data set"},
+    "memory_limit": {
+        "metavar": "SIZE",
+        "help": "such as 900MiB, 1.4GB, 4g or 80%% (default: what the device has free)",
+    },
+    "skip_bad": {"action": "store_true", "help": "go on without unreadable files, and count them"},
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def parse(
+    command: str,
+    description: str | None,
+    add_flags: Callable[[argparse.ArgumentParser], None],
+    words: Sequence[str],
+) -> argparse.Namespace:
+    """The flags, with the config keys as `overrides`."""
+    parser = _Parser(
+        prog="python -m train" if command == "train" else f"python -m train {command}",
+        description=description,
+        epilog="Change any config key with --config.KEY=VALUE.",
+        allow_abbrev=False,
+    )
+    add_flags(parser)
+    overrides, others, remaining = {}, [], list(words)
+    while remaining:
+        word = remaining.pop(0)
+        if not word.startswith(_OVERRIDE):
+            others.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            if not remaining or remaining[0].startswith("--"):
+                raise InputError(f"{word} needs a value, as in {word}=VALUE.")
+            value = remaining.pop(0)
+        overrides[key] = value
+    return parser.parse_args(others, argparse.Namespace(overrides=overrides))
+
+
+def add_shared(parser: argparse.ArgumentParser, name: str, **changes: Any) -> None:
+    parser.add_argument(f"--{name}", **(_SHARED[name] | changes))
+
+
+def add_trained_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--workdir", type=path, required=True, metavar="DIR", help="a trained run")
+    add_shared(parser, "config", help="needed only if the run's config file has moved")
+    add_shared(parser, "memory_limit")
+    add_shared(parser, "skip_bad")
+
+
+def path(text: str) -> Path:
+    """A shell leaves the tilde of `--flag=~/x` as it is."""
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()

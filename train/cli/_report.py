@@ -1,0 +1,35 @@
+"""Says whether a config fits a memory limit, and how. It needs no data and allocates no model."""
+
+import argparse
+
+import train
+from train._errors import DoesNotFitError
+from train._files import write_json
+from train.cli._flags import add_shared, path
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_shared(parser, "config", required=True)
+    add_shared(parser, "memory_limit")
+    add_shared(parser, "data", help="also make room for reading this data set's largest example")
+    parser.add_argument(
+        "--measure", action="store_true", help="also run a few steps, for observed memory and time"
+    )
+    parser.add_argument("--json", type=path, metavar="FILE", help="also write the report here")
+
+
+def run(flags: argparse.Namespace) -> None:
+    from train.reports._terminal import print_report
+
+    report = train.plan(
+        flags.config,
+        overrides=flags.overrides,
+        memory_limit=flags.memory_limit,
+        data=flags.data,
+        measure=flags.measure,
+    )
+    if flags.json:
+        write_json(flags.json, report.to_json())
+    if not report.fits:
+        raise DoesNotFitError(report)
+    print_report(report)

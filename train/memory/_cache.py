@@ -1,0 +1,88 @@
+"""What planning keeps on disk: executables, and the memory analysis of every plan it tried."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import os
+import site
+import sys
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+
+from train._config import Config, config_values
+from train._files import write_text
+from train._sizes import GIB
+from train.memory._device import Device
+
+_FORMAT_VERSION = 1
+_NOT_COMPILED_IN = ("seed", "checkpoint_every", "eval_every", "keep_checkpoints")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SNUGFIT_CACHE") or platformdirs.user_cache_dir("snugfit"))
+
+
+def cache_executables() -> None:
+    """Turns JAX's own cache on, unless the user has placed it elsewhere."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "executables"))
+        jax.config.update("jax_compilation_cache_max_size", 2 * GIB)
+
+
+class AnalysisCache:
+    """Remembers analyses by config, source code, library versions and device.
+
+    It only saves compilations during the search: what runs is always analysed afresh. Code that
+    has no file, as in a notebook, cannot be recognised again and is remembered in memory only.
+    """
+
+    def __init__(self, config: Config, task: object, device: Device) -> None:
+        self._known: dict[str, int] = {}
+        self._folder = None
+        if sources := _sources([AnalysisCache, type(config), type(task)]):
+            values = {k: v for k, v in config_values(config).items() if k not in _NOT_COMPILED_IN}
+            versions = [importlib.metadata.version(n) for n in ("jaxlib", "flax", "optax")]
+            machine = (device.name, os.cpu_count(), os.environ.get("XLA_FLAGS"))
+            code = sorted(_digest(path.read_bytes()) for path in sources)
+            key = _digest((type(config).__qualname__, values, versions, machine, code))
+            self._folder = cache_folder() / f"analyses-{_FORMAT_VERSION}" / key
+
+    def get(self, key: Any) -> int | None:
+        name = _digest(key)
+        if name not in self._known and self._folder is not None:
+            with contextlib.suppress(OSError, ValueError):
+                self._known[name] = int((self._folder / name).read_text())
+        return self._known.get(name)
+
+    def put(self, key: Any, size_bytes: int) -> None:
+        name = _digest(key)
+        self._known[name] = size_bytes
+        if self._folder is not None:
+            with contextlib.suppress(OSError):  # Without a cache, planning is only slower.
+                write_text(self._folder / name, str(size_bytes))
+
+
+def _sources(classes: list[type]) -> set[Path]:
+    """The files of these classes' packages, and of every loaded module that is not a library."""
+    files: set[Path] = set()
+    for cls in classes:
+        top = sys.modules.get(cls.__module__.partition(".")[0])
+        if "<locals>" in cls.__qualname__ or not getattr(top, "__file__", None):
+            return set()
+        files.update(
+            p for folder in getattr(top, "__path__", ()) for p in Path(folder).rglob("*.py")
+        )
+        files.add(Path(getattr(top, "__file__", "")))
+    libraries = (sys.prefix + os.sep, sys.base_prefix + os.sep, site.getusersitepackages())
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if file and file.endswith(".py") and not file.startswith(libraries):
+            files.add(Path(file))
+    return {path.resolve() for path in files if path.is_file()}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

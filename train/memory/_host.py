@@ -1,0 +1,85 @@
+"""The memory of this process: keeping it close to what is live, and watching its peak."""
+
+import ctypes
+import gc
+import platform
+import resource
+import sys
+import threading
+from pathlib import Path
+
+import psutil
+
+from train._sizes import MIB
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_SAMPLE_SECONDS = 0.004
+
+
+def tune_allocator() -> None:
+    """Stops glibc from hoarding freed blocks, which XLA's analysis cannot see.
+
+    Large blocks go back to the system at once. The scratch of a matmul, a few MiB, stays in the
+    heap, because faulting it in again for every call costs a tenth of a step.
+    """
+    if _GLIBC is not None:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 6 * MIB)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 12 * MIB)
+
+
+def trim() -> None:
+    """Hands everything that is no longer in use back to the system."""
+    gc.collect()
+    if _GLIBC is not None:
+        _GLIBC.malloc_trim(0)
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def high_water_bytes() -> int:
+    """The most that this process has ever had resident, as the kernel counted it."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def total_and_free_bytes() -> tuple[int, int]:
+    """Of the machine, or of the container where that is smaller."""
+    memory = psutil.virtual_memory()
+    quota = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
+    total = min(memory.total, int(quota)) if quota.isdigit() else memory.total
+    return total, min(memory.available, total - resident_bytes())
+
+
+class ResidentWatch:
+    """Follows the growth of resident memory over its level when the watch began.
+
+    The kernel's high-water mark is exact, but only once it passes what compiling reached.
+    Below that, a thread samples.
+    """
+
+    def __init__(self) -> None:
+        trim()
+        self.runtime_bytes = self._sampled = resident_bytes()
+        self._earlier_mark = high_water_bytes()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._thread.start()
+
+    def peak_bytes(self) -> int:
+        mark = high_water_bytes()
+        exact = mark if mark > self._earlier_mark else 0
+        return max(exact, self._sampled, resident_bytes()) - self.runtime_bytes
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _sample(self) -> None:
+        process = psutil.Process()
+        while not self._closed.wait(_SAMPLE_SECONDS):
+            self._sampled = max(self._sampled, process.memory_info().rss)

@@ -1,0 +1,113 @@
+"""Chooses each program's levers under the limit, and keeps the executables that it measured."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+
+from train.memory._analysis import Computation, compile_program
+from train.memory._cache import AnalysisCache
+from train.memory._device import Device
+from train.memory._ladder import ladder
+from train.memory._plan import Levers
+from train.memory._search import search
+from train.memory._survey import survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramPlan:
+    """One program under its levers. The four parts add up to its peak."""
+
+    name: str
+    levers: Levers
+    state_bytes: int
+    batch_bytes: int
+    temporary_bytes: int
+    allowance_bytes: int
+    unplanned_peak_bytes: int
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.state_bytes + self.batch_bytes + self.temporary_bytes + self.allowance_bytes
+
+
+class Planner:
+    def __init__(
+        self,
+        device: Device,
+        limit_bytes: int,
+        input_bytes: int,
+        cache: AnalysisCache,
+        on_compile: Callable[[str], None],
+    ) -> None:
+        self._device, self._limit_bytes, self._input_bytes = device, limit_bytes, input_bytes
+        self._cache, self._on_compile = cache, on_compile
+        self._compiled: dict[str, tuple[Levers, jax.stages.Compiled]] = {}
+
+    def choose(self, computation: Computation, earlier: Levers | None = None) -> ProgramPlan:
+        """The `earlier` levers while they fit; else the fastest that fit; else the smallest."""
+
+        def peak_bytes(levers: Levers) -> int:
+            return self._peak_bytes(computation, levers)
+
+        unplanned_bytes = peak_bytes(Levers())
+        fixed = ProgramPlan(
+            name=computation.name,
+            levers=Levers(),
+            state_bytes=computation.state_bytes,
+            batch_bytes=computation.batch_bytes + self._input_bytes,
+            temporary_bytes=0,
+            allowance_bytes=self._device.allowance_bytes(),
+            unplanned_peak_bytes=unplanned_bytes,
+        )
+        if _allows(computation, earlier) and earlier and peak_bytes(earlier) <= self._limit_bytes:
+            levers = earlier
+        elif unplanned_bytes <= self._limit_bytes or computation.forward is None:
+            levers = Levers()
+        else:
+            rungs = ladder(computation, survey(computation))
+            levers = search(rungs, peak_bytes, fixed.peak_bytes, self._limit_bytes)
+        temporary_bytes = peak_bytes(levers) - fixed.peak_bytes
+        return dataclasses.replace(fixed, levers=levers, temporary_bytes=temporary_bytes)
+
+    def choose_and_compile(
+        self, computation: Computation, earlier: Levers | None = None
+    ) -> tuple[ProgramPlan, jax.stages.Compiled | None]:
+        """`choose`, with the very executable whose analysis it gives, or None if nothing fits."""
+        while (chosen := self.choose(computation, earlier)).peak_bytes <= self._limit_bytes:
+            levers, executable = self._compiled.get(computation.name, (None, None))
+            if levers == chosen.levers:
+                return chosen, executable
+            # The figure came from the cache. Should this correct it, the choice is made again.
+            self._compile(computation, chosen.levers)
+        return chosen, None
+
+    def _peak_bytes(self, computation: Computation, levers: Levers) -> int:
+        analysed = self._cache.get(_key(computation, levers))
+        if analysed is None:
+            analysed = self._compile(computation, levers)
+        return analysed + self._uncounted_bytes(computation)
+
+    def _uncounted_bytes(self, computation: Computation) -> int:
+        return computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
+
+    def _compile(self, computation: Computation, levers: Levers) -> int:
+        self._on_compile(computation.name)
+        executable, analysed = compile_program(computation, levers, self._device)
+        self._cache.put(_key(computation, levers), analysed)
+        if analysed + self._uncounted_bytes(computation) <= self._limit_bytes:
+            self._compiled[computation.name] = (levers, executable)
+        return analysed
+
+
+def _allows(computation: Computation, levers: Levers | None) -> bool:
+    """Whether levers from an earlier run are still exact, now that its config may have changed."""
+    size = levers.microbatch_size if levers else None
+    return size is None or (computation.independent_examples and size < computation.batch_size)
+
+
+def _key(computation: Computation, levers: Levers) -> tuple[object, ...]:
+    shapes = [(leaf.shape, str(leaf.dtype)) for leaf in jax.tree.leaves(computation.arguments)]
+    choices = (levers.recompute, sorted(levers.chunks.items()), levers.microbatch_size)
+    return computation.name, shapes, choices

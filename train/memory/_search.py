@@ -1,0 +1,51 @@
+"""Finds the fastest rung of a ladder that fits, with few compilations."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from train.memory._ladder import Rung
+from train.memory._plan import Levers
+
+_GUESSES = 3
+_SAME_SPEED = 1.03
+"""Plans whose estimated times are within this ratio are not worth a compilation to tell apart."""
+
+
+def search(
+    rungs: Sequence[Rung], peak_bytes: Callable[[Levers], int], fixed_bytes: int, limit_bytes: int
+) -> Levers:
+    """The fastest levers found that fit or, if none does, the smallest.
+
+    `peak_bytes` compiles. Its answers calibrate the ladder's estimates, which then say where to
+    look next. `fixed_bytes` is the part of the peak that no lever changes.
+    """
+    if peak_bytes(rungs[0].levers) <= limit_bytes:
+        return rungs[0].levers
+    too_big, fitting = 0, None
+    for _ in range(_GUESSES if fixed_bytes < limit_bytes else 0):
+        # Interpolate towards the rung that is known to fit, or else towards holding nothing.
+        floor_held, floor_peak = 0.0, fixed_bytes
+        if fitting is not None:
+            floor_held, floor_peak = rungs[fitting].held_bytes, peak_bytes(rungs[fitting].levers)
+        share = (limit_bytes - floor_peak) / (peak_bytes(rungs[too_big].levers) - floor_peak)
+        affordable = floor_held + share * (rungs[too_big].held_bytes - floor_held)
+        between = range(too_big + 1, len(rungs) if fitting is None else fitting)
+        guess = next((i for i in between if rungs[i].held_bytes <= affordable), None)
+        if guess is None:
+            break
+        same_speed = _SAME_SPEED * rungs[guess].work
+        if fitting is not None and rungs[fitting].work <= same_speed:
+            break
+        guess = max(i for i in between if rungs[i].work <= same_speed)
+        if peak_bytes(rungs[guess].levers) <= limit_bytes:
+            fitting = guess
+        else:
+            too_big = guess
+    if fitting is not None:
+        return rungs[fitting].levers
+    # These do not depend on the limit, so the smallest limit that they name will itself fit.
+    # Microbatches hold a whole gradient, which can be more than they save.
+    tightest = rungs[-1].levers
+    last_resorts = [rungs[0].levers, dataclasses.replace(tightest, microbatch_size=None), tightest]
+    fits = (levers for levers in last_resorts if peak_bytes(levers) <= limit_bytes)
+    return next(fits, None) or min(last_resorts, key=peak_bytes)

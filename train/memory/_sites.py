@@ -1,0 +1,71 @@
+"""Sites: the named places in a model where a plan may trade time for memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from flax import nnx
+
+from train.memory._chunks import leading_size, scan_chunks, sum_chunks
+from train.memory._plan import Levers
+
+
+class Sites:
+    """Runs the marked parts of a model as the plan says. `Sites()` runs them all plainly.
+
+    Calls that share a name share one choice. Only `block` may change a module's state, and only
+    that of modules that it is given.
+    """
+
+    def __init__(self, levers: Levers | None = None) -> None:
+        self._levers = levers or Levers()
+
+    def block(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, with its activations either kept or recomputed.
+
+        `function` may be a module. `args` are pytrees of arrays, or modules.
+        """
+        if name not in self._levers.recompute:
+            return function(*args)
+        return nnx.remat(call)(as_pytree(function), *args)
+
+    def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
+        """`function(items)`, for a function that treats each row of the first axis alone."""
+        size = self._chunk_size(name, items)
+        if size is None:
+            return function(items)
+        body = jax.checkpoint(lambda carry, chunk: (carry, function(chunk)))
+        return scan_chunks(body, None, items, size)[1]
+
+    def sum(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
+        """`function(items)`, for a function whose results are sums over the first axis."""
+        size = self._chunk_size(name, items)
+        if size is None:
+            return function(items)
+        return sum_chunks(jax.checkpoint(lambda chunk: function(chunk)), items, size)
+
+    def scan(
+        self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any
+    ) -> tuple[Any, Any]:
+        """`jax.lax.scan(function, carry, items)`, keeping every step or one carry per chunk."""
+
+        def steps(carry: Any, chunk: Any) -> tuple[Any, Any]:
+            return jax.lax.scan(lambda carry, item: function(carry, item), carry, chunk)
+
+        size = self._chunk_size(name, items)
+        if size is None:
+            return steps(carry, items)
+        return scan_chunks(jax.checkpoint(steps), carry, items, size)
+
+    def _chunk_size(self, name: str, items: Any) -> int | None:
+        size = self._levers.chunks.get(name)
+        return size if size is not None and size < leading_size(items) else None
+
+
+def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` in a form that a transformation accepts as an argument."""
+    return function if isinstance(function, nnx.Module) else jax.tree_util.Partial(function)
+
+
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)

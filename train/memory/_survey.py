@@ -1,0 +1,133 @@
+"""One abstract trace that lists a program's sites, with rough sizes and costs.
+
+The figures only rank the levers. Whether a plan fits is always decided by compiling it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from train.memory._analysis import Computation, size_bytes
+from train.memory._chunks import leading_size
+from train.memory._sites import Sites, as_pytree, call
+
+FLOPS_PER_BYTE = 10
+"""Roughly the arithmetic that a processor does while one byte comes from memory."""
+
+Kind = Literal["block", "split", "scan"]
+
+
+@dataclass
+class Site:
+    """One call of a site. Its figures include those of the sites inside it."""
+
+    name: str
+    kind: Kind
+    length: int = 1
+    carry_bytes: int = 0
+    held_bytes: int = 0
+    """What it keeps for the backward pass or, if that is more, its largest temporary."""
+    constant_bytes: int = 0
+    """What it closes over, and so reads again for every chunk."""
+    work: float = 0.0
+    """Of the forward pass, in floating-point operations, with memory traffic converted."""
+    recompute_work: float = 0.0
+    inner: list["Site"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Site"]:
+        for site in self.inner:
+            yield site
+            yield from site.walk()
+
+
+def survey(computation: Computation) -> Site:
+    """The whole program as one block, with its sites inside."""
+    assert computation.forward is not None
+    sites = _Surveyor()
+    forward = computation.forward(sites)
+    jax.eval_shape(lambda *args: sites.block("", forward, *args), *computation.arguments)
+    return sites.current.inner[0]
+
+
+class _Surveyor(Sites):
+    def __init__(self) -> None:
+        super().__init__()
+        self.current = Site("", "block")
+
+    def block(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        return self._measure(Site(name, "block"), call, as_pytree(function), *args)
+
+    def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
+        return self._measure(Site(name, "split", leading_size(items)), function, items)
+
+    sum = map
+
+    def scan(
+        self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any
+    ) -> tuple[Any, Any]:
+        site = Site(name, "scan", leading_size(items), size_bytes(jax.tree.map(jnp.asarray, carry)))
+        plain = Sites().scan
+        carry, outputs = self._measure(site, lambda *a: plain(name, function, *a), carry, items)
+        return carry, outputs
+
+    def _measure(self, site: Site, function: Callable[..., Any], *args: Any) -> Any:
+        outer, self.current = self.current, site
+        outer.inner.append(site)
+        # A new function object, because JAX would reuse a trace and skip the sites inside it.
+        traced, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
+        self.current = outer
+
+        def run(constants: list[Any], leaves: list[Any]) -> Any:
+            return jax.core.eval_jaxpr(traced.jaxpr, constants, *leaves)
+
+        operands = (list(traced.consts), jax.tree.leaves(args))
+        residuals = jax.make_jaxpr(lambda *a: jax.vjp(run, *a)[1])(*operands).jaxpr
+        kept = {v for v in residuals.outvars if isinstance(v, core.Var)} - {*residuals.invars}
+        site.held_bytes = size_bytes([v.aval for v in kept])
+        if site.kind != "block":
+            site.held_bytes = max(site.held_bytes, _largest_temporary(traced.jaxpr))
+        site.constant_bytes = size_bytes([jax.typeof(constant) for constant in traced.consts])
+        site.work, site.recompute_work = _work(traced.jaxpr), _work(residuals)
+        return jax.tree.structure(shapes).unflatten(run(*operands))
+
+
+def _largest_temporary(jaxpr: core.Jaxpr) -> int:
+    results = {v for v in jaxpr.outvars if isinstance(v, core.Var)}
+    sizes = [size_bytes(v.aval) for e in jaxpr.eqns for v in e.outvars if v not in results]
+    inner = [_largest_temporary(j) for e in jaxpr.eqns for j in core.jaxprs_in_params(e.params)]
+    return max([0, *sizes, *inner])
+
+
+def _work(jaxpr: core.Jaxpr) -> float:
+    """The cost of the equations that the results need. Unlike XLA's figure, it counts loops."""
+    needed = {v for v in jaxpr.outvars if isinstance(v, core.Var)}
+    total = 0.0
+    for equation in reversed(jaxpr.eqns):
+        if needed.isdisjoint(equation.outvars):
+            continue
+        needed.update(v for v in equation.invars if isinstance(v, core.Var))
+        if inner := list(core.jaxprs_in_params(equation.params)):
+            total += equation.params.get("length", 1) * sum(map(_work, inner))
+        else:
+            total += _equation_work(equation)
+    return total
+
+
+def _equation_work(equation: core.JaxprEqn) -> float:
+    results: list[Any] = [v.aval for v in equation.outvars]
+    operands: list[Any] = [v.aval for v in equation.invars]
+    if equation.primitive.name == "dot_general":
+        (contracted, _), _ = equation.params["dimension_numbers"]
+        depth = math.prod(operands[0].shape[axis] for axis in contracted)
+    elif equation.primitive.name == "conv_general_dilated":
+        features = equation.params["dimension_numbers"].rhs_spec[0]
+        depth = operands[1].size // operands[1].shape[features]
+    else:
+        # About three in four of these are fused into a neighbour, and touch no memory.
+        return FLOPS_PER_BYTE * size_bytes(results) / 4
+    return float(2 * results[0].size * depth + FLOPS_PER_BYTE * size_bytes(operands))

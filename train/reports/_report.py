@@ -1,0 +1,96 @@
+"""The result of planning, and its JSON form."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from train.memory import _host
+from train.memory._device import Watch
+from train.memory._plan import Plan
+from train.memory._planner import ProgramPlan
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What a run needs. Where it does not fit, the figures are those of the smallest plan."""
+
+    device: str
+    limit_bytes: int
+    programs: tuple[ProgramPlan, ...]
+    parameter_counts: Mapping[str, int]
+    planning_seconds: float
+    microbatched_min_bytes: int | None = None
+    observed_peak_bytes: int | None = None
+    runtime_bytes: int | None = None
+    process_peak_bytes: int | None = None
+    seconds_per_step: float | None = None
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(program.peak_bytes for program in self.programs)
+
+    @property
+    def unplanned_peak_bytes(self) -> int:
+        return max(program.unplanned_peak_bytes for program in self.programs)
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_bytes <= self.limit_bytes
+
+    @property
+    def min_bytes(self) -> int | None:
+        """The smallest limit found that fits, if this one does not."""
+        return None if self.fits else self.peak_bytes
+
+    @property
+    def parameters(self) -> int:
+        return sum(self.parameter_counts.values())
+
+    @property
+    def plan(self) -> Plan:
+        return Plan({program.name: program.levers for program in self.programs})
+
+    def to_json(self) -> dict[str, Any]:
+        programs = [
+            {"name": p.name, "peak_bytes": p.peak_bytes}
+            | {key: value for key, value in vars(p).items() if key.endswith("_bytes")}
+            for p in self.programs
+        ]
+        values = {
+            "format_version": _FORMAT_VERSION,
+            "fits": self.fits,
+            "device": self.device,
+            "limit_bytes": self.limit_bytes,
+            "peak_bytes": self.peak_bytes,
+            "unplanned_peak_bytes": self.unplanned_peak_bytes,
+            "min_bytes": self.min_bytes,
+            "microbatched_min_bytes": self.microbatched_min_bytes,
+            **observations(self),
+            "seconds_per_step": self.seconds_per_step,
+            "planning_seconds": self.planning_seconds,
+            "parameters": self.parameters,
+            "parameter_counts": dict(self.parameter_counts),
+            "programs": programs,
+            "plan": self.plan.to_json(),
+        }
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def observed(report: Report, watch: Watch) -> Report:
+    """`report` with what `watch` has seen so far."""
+    return dataclasses.replace(
+        report,
+        observed_peak_bytes=watch.peak_bytes(),
+        runtime_bytes=watch.runtime_bytes,
+        process_peak_bytes=_host.high_water_bytes(),
+    )
+
+
+def observations(report: Report) -> dict[str, int | None]:
+    keys = ("observed_peak_bytes", "runtime_bytes", "process_peak_bytes")
+    return {key: getattr(report, key) for key in keys}
