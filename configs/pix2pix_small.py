@@ -17,5 +17,6 @@ config = Pix2PixConfig(
     decay_epochs=6,
     sample_steps=400,
     eval_every=400,
+    score_size=256,
     predict_size="trained",
 )

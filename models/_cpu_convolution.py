@@ -43,32 +43,6 @@ def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     return _convolve(images, kernel, geometry.stride, [(geometry.padding,) * 2] * 2)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    return native(geometry, images, kernel)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    return _backward(geometry, images, kernel)
-
-
-conv.defvjp(
-    lambda geometry, x, kernel: (native(geometry, x, kernel), (x, kernel)),
-    lambda geometry, saved, dy: (
-        _backward(geometry, dy, saved[1]),
-        _kernel_gradient(geometry, saved[0], dy),
-    ),
-)
-conv_transpose.defvjp(
-    lambda geometry, y, kernel: (_backward(geometry, y, kernel), (y, kernel)),
-    lambda geometry, saved, dx: (
-        native(geometry, dx, saved[1]),
-        _kernel_gradient(geometry, dx, saved[0]),
-    ),
-)
-
-
 @_static_geometry
 def _backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
@@ -106,7 +80,7 @@ def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Imag
         lambda x: _patches(geometry, _pad(geometry, x), jnp.arange(len(patches))),
         jax.ShapeDtypeStruct((len(dy), *geometry.size, inputs), dy.dtype),
     )(patches)
-    return jnp.asarray(dx)
+    return dx
 
 
 @_static_geometry
@@ -167,3 +141,29 @@ def _patches(
         mode="promise_in_bounds",
     )
     return patches.reshape(len(pixels), -1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    return native(geometry, images, kernel)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    return _backward(geometry, images, kernel)
+
+
+conv.defvjp(
+    lambda geometry, x, kernel: (native(geometry, x, kernel), (x, kernel)),
+    lambda geometry, saved, dy: (
+        _backward(geometry, dy, saved[1]),
+        _kernel_gradient(geometry, saved[0], dy),
+    ),
+)
+conv_transpose.defvjp(
+    lambda geometry, y, kernel: (_backward(geometry, y, kernel), (y, kernel)),
+    lambda geometry, saved, dx: (
+        native(geometry, dx, saved[1]),
+        _kernel_gradient(geometry, dx, saved[0]),
+    ),
+)

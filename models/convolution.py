@@ -107,7 +107,7 @@ def _add_bias(images: Images, bias: nnx.Param[Float[Array, " channels"]] | None)
 def _native_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     result = jax.ShapeDtypeStruct((len(images), *geometry.size, kernel.shape[2]), images.dtype)
     transpose = jax.linear_transpose(lambda x: cpu.native(geometry, x, kernel), result)
-    return jnp.asarray(transpose(images)[0])
+    return transpose(images)[0]
 
 
 def _by_platform(

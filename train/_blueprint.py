@@ -27,7 +27,7 @@ class Blueprint:
 
     def build(self, variables: Variables) -> nnx.Module:
         leaves = [variables[path] for path in self.shapes]
-        return nnx.merge(self._graph, jax.tree.structure(self._state).unflatten(leaves))
+        return nnx.merge(self._graph, jax.tree.unflatten(jax.tree.structure(self._state), leaves))
 
     def changes(self, model: nnx.Module, before: Variables) -> Variables:
         """What running `model` overwrote, such as running statistics."""

@@ -80,10 +80,10 @@ class Checkpoints:
                 found = (stored.get(part) or {}).get(name)
                 # A random key is stored as its bits, on one more axis.
                 if found is None or tuple(found.shape[: array.ndim]) != array.shape:
+                    problem = "is missing" if found is None else f"has {found.shape}"
                     raise InputError(
                         f"The checkpoint {path} is of another model: {name} should have the shape "
-                        f"{array.shape}, but {'is missing' if found is None else f'has {found.shape}'}. "
-                        "Use the config that it was trained with."
+                        f"{array.shape}, but {problem}. Use the config that it was trained with."
                     )
 
     def restore_variables(self, step: int, shapes: Variables) -> Variables:
@@ -94,7 +94,7 @@ class Checkpoints:
         wanted = by_path(shapes.optimizers)
         arrays = self._load_arrays(step, "optimizers", wanted) if wanted else {}
         structure = jax.tree.structure(shapes.optimizers)
-        return State(variables, structure.unflatten(arrays[name] for name in wanted))
+        return State(variables, jax.tree.unflatten(structure, [arrays[name] for name in wanted]))
 
     def _load_arrays(self, step: int, part: str, shapes: Variables) -> Variables:
         here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])

@@ -1,7 +1,6 @@
 """Every program of a run, from initialisation to evaluation, described by shapes alone."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,7 +49,7 @@ class Computations:
     def training(self) -> list[Computation]:
         """Everything that a training run executes."""
         computations = [self._initialise()]
-        for before, stage in itertools.pairwise([None, *self.stages]):
+        for before, stage in zip([None, *self.stages], self.stages, strict=False):
             computations.append(self._stage_start(stage, before))
             computations += [self._step(stage, batch) for batch in self.batch_shapes]
         idle_bytes = max(size_bytes(self.state_shapes(s).optimizers) for s in self.stages)

@@ -46,9 +46,7 @@ class Loop:
                 if stop.signal is not None:
                     self._save()
                     self._write_page()
-                    say(
-                        f"Saved step {self.position.step}. Resume with --workdir={self.workdir.path}"
-                    )
+                    say(f"Saved step {self.position.step}. Resume: --workdir={self.workdir.path}")
                 raise
 
     def _train(self, last_step: int, stop: StopRequest) -> None:

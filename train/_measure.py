@@ -6,6 +6,7 @@ import statistics
 import time
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from train._executables import Executables
@@ -48,7 +49,7 @@ def random_batch(shapes: Batch, rng: np.random.Generator) -> Batch:
 
     def fill(shape: jax.ShapeDtypeStruct) -> np.ndarray:
         values = rng.random(shape.shape, np.float32)
-        inexact = jax.dtypes.issubdtype(shape.dtype, np.inexact)
+        inexact = jnp.issubdtype(shape.dtype, np.inexact)
         return (values if inexact else values.round()).astype(shape.dtype, copy=False)
 
     return jax.tree.map(fill, shapes)

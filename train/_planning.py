@@ -24,7 +24,7 @@ from train.memory._planner import Planner, ProgramPlan
 from train.reports._console import status
 from train.reports._report import Report
 
-CHECKPOINT_BUFFER_BYTES = 32 * MIB
+CHECKPOINT_BUFFER_BYTES = 8 * MIB
 """How much of a checkpoint is read or written at once, unless one array is larger."""
 
 

@@ -178,8 +178,7 @@ class Step:
             shared = self._shared_pass(initial, *examples)
             return self._gradient(index, variables, shared, *examples, counts)._replace(changes={})
 
-        total: _Gradient = sum_chunks(part, (batch, keys), self.microbatch_size)
-        return total
+        return sum_chunks(part, (batch, keys), self.microbatch_size)
 
     def _update(
         self,
@@ -213,7 +212,7 @@ def _tie_by_parameter(results: Any) -> Any:
     tied: dict[int, Array] = {}
     for leaves in by_parameter.values():
         tied |= jax.lax.optimization_barrier(leaves)
-    return structure.unflatten(tied[index] for index in range(len(entries)))
+    return jax.tree.unflatten(structure, [tied[index] for index in range(len(entries))])
 
 
 def _fold(keys: Array, stream: int) -> Array:

@@ -18,7 +18,7 @@ def rgb_to_lab(rgb: Picture) -> Picture:
     linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
     xyz = _times(linear, _RGB_TO_RELATIVE_XYZ)
     f = np.where(xyz > _KNEE**3, np.cbrt(xyz), xyz / (3 * _KNEE**2) + 4 / 29)
-    return np.asarray(_times(f, _F_TO_LAB) - _OFFSET)
+    return _times(f, _F_TO_LAB) - _OFFSET
 
 
 def lab_to_rgb(lab: Picture) -> Picture:
@@ -30,4 +30,4 @@ def lab_to_rgb(lab: Picture) -> Picture:
 
 def _times(picture: Picture, matrix: np.ndarray) -> Picture:
     # Not `@`: BLAS would start threads and keep their buffers.
-    return np.asarray(np.einsum("hwi,ij->hwj", picture, matrix.astype(np.float32)))
+    return np.einsum("hwi,ij->hwj", picture, matrix.astype(np.float32))

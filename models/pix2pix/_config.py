@@ -41,6 +41,7 @@ class Pix2PixConfig(Config):
     colorize: bool = False
     jitter: Annotated[float, Field(ge=1, le=4)] = 286 / 256
     flip: bool = True
+    score_size: _Side | None = None
     predict_size: Literal["native", "trained"] = "native"
 
     def __post_init__(self) -> None:

@@ -5,6 +5,7 @@ convolution's output, so recomputing such a block repeats only its cheap element
 """
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
@@ -42,7 +43,7 @@ class _Layers:
         *,
         norm: bool = True,
         bias: bool = False,
-        **geometry: int,
+        **geometry: Any,
     ) -> Layer:
         use_bias = bias or self._norm == "instance"
         conv = kind(
@@ -52,7 +53,7 @@ class _Layers:
             use_bias=use_bias,
             kernel_init=kernel_init,
             rngs=self._rngs,
-            **geometry,  # type: ignore[arg-type]
+            **geometry,
         )
         return Layer(conv, Norm(self._norm, outputs, self._rngs) if norm else None)
 
@@ -61,13 +62,13 @@ class UNet(nnx.Module):
     """An encoder and a decoder, with a skip from each level of one to the same of the other."""
 
     def __init__(self, config: Pix2PixConfig, rngs: nnx.Rngs) -> None:
-        layer, halve = _Layers(config.norm, rngs), {"stride": 2, "padding": 1}
+        layer = _Layers(config.norm, rngs)
         inputs, outputs = config.channels
         widths = [config.ngf * min(2**level, 8) for level in range(config.levels)]
         innermost = config.levels - 1
         # Both lists run from the outermost level to the innermost.
         self.down = nnx.List(
-            layer(Conv, [inputs, *widths][i], width, 4, norm=0 < i < innermost, **halve)
+            layer(Conv, [inputs, *widths][i], width, 4, norm=0 < i < innermost, stride=2, padding=1)
             for i, width in enumerate(widths)
         )
         self.up = nnx.List(
@@ -78,7 +79,8 @@ class UNet(nnx.Module):
                 4,
                 norm=i > 0,
                 bias=i == 0,
-                **halve,
+                stride=2,
+                padding=1,
             )
             for i, width in enumerate(widths)
         )
@@ -104,7 +106,7 @@ class UNet(nnx.Module):
         for level in range(1, innermost + 1):
             step = functools.partial(descend, level)
             skips.append(sites.block(f"generator/down{level + 1}", step, skips[-1]))
-        x = None
+        x: Any = None
         for level in reversed(range(innermost + 1)):
             step = functools.partial(ascend, level)
             x = sites.block(f"generator/up{level + 1}", step, skips[level], x)

@@ -36,11 +36,11 @@ class SyntheticFacades:
             ImageDraw.Draw(labels).rectangle(box, _LABELS[part])
             ImageDraw.Draw(house).rectangle(box, colour, outline=(240, 235, 225), width=rim)
 
-        roof, floors, bays = rng.uniform(10, 50), rng.integers(2, 5), rng.integers(3, 6)
+        roof, floors, bays = rng.uniform(10, 50), int(rng.integers(2, 5)), int(rng.integers(3, 6))
         wall = tuple(int(c) for c in rng.uniform((170, 130, 100), (225, 180, 140)))
         draw("wall", (0, roof, _SIDE, _SIDE), wall)
         width, height = _SIDE / bays, (_SIDE - roof) / floors
-        margin, door = rng.uniform(0.2, 0.32) * width, (floors - 1, rng.integers(bays))
+        margin, door = rng.uniform(0.2, 0.32) * width, (floors - 1, int(rng.integers(bays)))
         for floor, bay in itertools.product(range(floors), range(bays)):
             left, right = bay * width + margin, (bay + 1) * width - margin
             top, bottom = roof + (floor + 0.2) * height, roof + (floor + 0.75) * height

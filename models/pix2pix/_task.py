@@ -18,7 +18,7 @@ from models.pix2pix._pictures import as_rgb, jitter, prepare
 from models.pix2pix._prediction import generator_program, prediction
 from models.pix2pix._sample import SyntheticFacades
 from train import Data, Evaluation, Prediction, Program, Run, Stage, Task
-from train.data import write_image
+from train.data import resize_image, write_image
 
 _GALLERY_ROWS = 8
 
@@ -74,12 +74,14 @@ class Pix2PixTask(Task):
         held_out = len(data.validation) > 0
         pairs = data.validation if held_out else data.train
         count = len(pairs) if held_out else min(len(pairs), _GALLERY_ROWS)
+        side = config.score_size or config.image_size
         total, rows = 0.0, []
         for index in range(count):
             pair = pairs[index]
             example = prepare(config, pair, config.image_size)
             output = run(program.name, {"input": example["input"][None]})[0]
-            total += float(np.abs(output - example["target"]).mean())
+            target = prepare(config, pair, side)["target"]
+            total += float(np.abs(resize_image(output, side, side) - target).mean())
             if index < _GALLERY_ROWS:
                 row: dict[str, str | Path] = {"name": pair.name}
                 columns = {"input": None, "output": output, "target": example["target"]}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, UInt
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from train._errors import InputError
 
@@ -93,7 +93,7 @@ def read_image(path: Path) -> Pixels:
                 raise ValueError(f"over the limit of {_MAX_PIXELS:,} pixels")
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path}: not an image") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: {error}") from None
@@ -104,7 +104,7 @@ def resize_image(image: Pixels | Picture, height: int, width: int) -> Picture:
     result = np.empty((height, width, image.shape[2]), np.float32)
     for channel in range(image.shape[2]):
         plane = Image.fromarray(image[..., channel].astype(np.float32))
-        result[..., channel] = plane.resize((width, height), Image.Resampling.BICUBIC)
+        result[..., channel] = np.asarray(plane.resize((width, height), Image.Resampling.BICUBIC))
     if np.issubdtype(image.dtype, np.integer):
         result /= np.iinfo(image.dtype).max
         result.clip(0, 1, out=result)

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 def cache_executables() -> None:
     """Turns JAX's own cache on, unless the user has placed it elsewhere."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "executables"))
         jax.config.update("jax_compilation_cache_max_size", 2 * GIB)
 

@@ -93,7 +93,7 @@ class _Surveyor(Sites):
             site.held_bytes = max(site.held_bytes, _largest_temporary(traced.jaxpr))
         site.constant_bytes = size_bytes([jax.typeof(constant) for constant in traced.consts])
         site.work, site.recompute_work = _work(traced.jaxpr), _work(residuals)
-        return jax.tree.structure(shapes).unflatten(run(*operands))
+        return jax.tree.unflatten(jax.tree.structure(shapes), run(*operands))
 
 
 def _largest_temporary(jaxpr: core.Jaxpr) -> int:

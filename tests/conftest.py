@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests, and the commands that they start, never touch the user's cache."""
+    os.environ["SNUGFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))

@@ -1,0 +1,131 @@
+"""pix2pix from the command line: train, resume, eval and predict."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.support import flags, noise, read_lines, save_image
+from train.cli import main
+
+TINY = {"image_size": 64, "levels": 6, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
+SCHEDULE = {"constant_epochs": 1, "decay_epochs": 11, "learning_rate": 0.01, "lambda_l1": 1000}
+
+
+def blocks(seed):
+    return noise(4, 4, seed).repeat(16, 0).repeat(16, 1)
+
+
+def train(data, workdir, *more):
+    words = ["--config=pix2pix", f"--data={data}", f"--workdir={workdir}", *flags(TINY | SCHEDULE)]
+    assert main([*words, *more]) == 0
+
+
+def predict(workdir, source, output, *more):
+    return main(
+        ["predict", f"--workdir={workdir}", f"--input={source}", f"--output={output}", *more]
+    )
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """The target is the input's negative."""
+    folder = tmp_path_factory.mktemp("data")
+    for seed, name in enumerate([*(f"train/{i}" for i in range(10)), "val/<b>x", "val/y"]):
+        save_image(folder / f"{name}.png", np.hstack([blocks(seed), 255 - blocks(seed)]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def workdir(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    train(data, folder)
+    return folder
+
+
+def test_it_learns_and_leaves_a_gallery(workdir):
+    summary = json.loads((workdir / "summary.json").read_text())
+    assert (summary["steps"], summary["examples"]) == (120, 10)
+    assert summary["val_l1"] < 0.35  # A constant grey scores 0.5.
+    page = (workdir / "index.html").read_text()
+    pictures = re.findall(r'src="([^"]+)"', page)
+    assert len(pictures) == 1 + 2 * 3
+    assert all((workdir / name).is_file() for name in pictures)
+    assert "&lt;b&gt;x.png" in page
+    np.testing.assert_array_equal(Image.open(workdir / "samples/1_target.png"), 255 - blocks(11))
+
+
+def test_resuming_mid_epoch_during_decay_is_bit_exact(data, workdir, tmp_path):
+    train(data, tmp_path, "--steps=37")
+    train(data, tmp_path)
+    assert read_lines(tmp_path / "metrics.jsonl") == read_lines(workdir / "metrics.jsonl")
+
+
+def test_eval_repeats_the_runs_score_and_takes_other_data(data, workdir, tmp_path):
+    def scores(*more):
+        assert main(["eval", f"--workdir={workdir}", f"--json={tmp_path}/s.json", *more]) == 0
+        return json.loads((tmp_path / "s.json").read_text())
+
+    assert scores()["val_l1"] == json.loads((workdir / "summary.json").read_text())["val_l1"]
+    assert scores(f"--data={data}/train")["examples"] == 10
+    assert (workdir / "eval/index.html").is_file()
+
+
+@pytest.mark.parametrize("size", ["native", "trained"])
+def test_prediction_keeps_each_size_and_ignores_neighbours(workdir, tmp_path, size):
+    sizes = {"wide": (48, 100), "dot": (1, 1), "deep/odd": (51, 51)}
+    for name, (height, width) in sizes.items():
+        save_image(tmp_path / f"in/{name}.JPG", noise(height, width))
+    save_image(tmp_path / "in/val.png", blocks(11))
+    mode = f"--config.predict_size={size}"
+    assert predict(workdir, tmp_path / "in", tmp_path / "all", mode) == 0
+    assert {n: Image.open(tmp_path / f"all/{n}.png").size[::-1] for n in sizes} == sizes
+    shown = np.int16(Image.open(workdir / "samples/1_output.png"))
+    np.testing.assert_array_equal(Image.open(tmp_path / "all/val.png"), shown)
+    assert predict(workdir, tmp_path / "in/deep/odd.JPG", tmp_path / "one", mode) == 0
+    assert (tmp_path / "one/odd.png").read_bytes() == (tmp_path / "all/deep/odd.png").read_bytes()
+
+
+def test_prediction_that_cannot_fit_writes_nothing(workdir, tmp_path, capsys):
+    source = save_image(tmp_path / "big.png", np.zeros((1500, 1500, 3), np.uint8))
+    assert predict(workdir, source, tmp_path / "out", "--memory_limit=80MiB") == 3
+    assert "generate 1536x1536" in capsys.readouterr().out
+    assert not (tmp_path / "out").exists()
+
+
+def test_prediction_never_replaces_or_rereads_its_own_files(workdir, tmp_path, capsys):
+    original = save_image(tmp_path / "x.png", blocks(0)).read_bytes()
+    assert predict(workdir, tmp_path, tmp_path) == 2
+    assert "would replace" in capsys.readouterr().err
+    assert (tmp_path / "x.png").read_bytes() == original
+    for _ in range(2):
+        assert predict(workdir, tmp_path, tmp_path / "out") == 0
+    assert [path.name for path in (tmp_path / "out").rglob("*")] == ["x.png"]
+
+
+def test_a_moved_workdir_still_predicts(workdir, tmp_path):
+    shutil.copytree(workdir, tmp_path / "moved")
+    source = save_image(tmp_path / "x.png", blocks(11))
+    assert predict(tmp_path / "moved", source, tmp_path / "out") == 0
+    assert (tmp_path / "out/x.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
+
+
+def test_colourisation_on_the_sample_keeps_the_lightness(tmp_path, capsys):
+    values = TINY | {
+        "colorize": True,
+        "generator": "resnet",
+        "residual_blocks": 1,
+        "use_gan": False,
+    }
+    assert (
+        main(["--config=pix2pix", f"--workdir={tmp_path}/run", "--steps=30", *flags(values)]) == 0
+    )
+    assert "synthetic" in capsys.readouterr().out
+    grey = np.tile(np.linspace(90, 170, 50).astype(np.uint8), (30, 1))
+    assert predict(tmp_path / "run", save_image(tmp_path / "grey.png", grey), tmp_path / "out") == 0
+    result = Image.open(tmp_path / "out/grey.png")
+    assert result.mode == "RGB"
+    assert np.abs(np.int16(result.convert("L")) - grey).mean() < 10

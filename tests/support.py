@@ -1,0 +1,109 @@
+"""Helpers that several test modules share."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+from PIL import Image
+
+from train import Levers, Sites
+from train._blueprint import Blueprint, variables_of
+from train._step import Clock, State, Step
+from train.memory._device import Device
+
+ROOT = Path(__file__).parents[1]
+TOY = str(ROOT / "tests" / "toy.py")
+TINY_PIX2PIX = {"image_size": 16, "levels": 3, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
+
+
+def flags(values):
+    return [f"--config.{key}={value}" for key, value in values.items()]
+
+
+def command(*words):
+    return [sys.executable, "-m", "train", *map(str, words)]
+
+
+def run_command(*words):
+    return subprocess.run(command(*words), capture_output=True, text=True, timeout=600, check=False)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def compiled(function, *args):
+    """`function(*args)` under the compiler options that real runs use."""
+    return jax.jit(function, compiler_options=Device.default().compiler_options())(*args)
+
+
+def random_variables(task, seed=0):
+    """Weights large enough that every path through the model matters."""
+    blueprint, rng = Blueprint(task), np.random.default_rng(seed)
+    if blueprint.has_state:
+        return variables_of(task.model(nnx.Rngs(seed)))
+    return {
+        path: (rng.normal(0, 0.2, shape.shape) + path.endswith("scale")).astype(np.float32)
+        for path, shape in blueprint.shapes.items()
+    }
+
+
+def recording_sgd(rate):
+    """Plain descent whose state is the gradient that it was last given."""
+    return optax.GradientTransformation(
+        optax.tree.zeros_like, lambda gradients, *_: (optax.tree.scale(-rate, gradients), gradients)
+    )
+
+
+def take_step(task, batch, levers=None, *, rate=0.01, step=3):
+    """One real step of the last stage. The state's optimisers then hold the gradients."""
+    levers, blueprint, stage = levers or Levers(), Blueprint(task), task.stages()[-1]
+    variables, optimizers, phases = random_variables(task), {}, []
+    for phase in stage.phases:
+        groups = [dataclasses.replace(g, optimizer=recording_sgd(rate)) for g in phase.groups]
+        phases.append(dataclasses.replace(phase, groups=groups))
+        for group in groups:
+            optimizers[group.name] = {p: variables[p] for p in blueprint.select(group.parameters)}
+    stage = dataclasses.replace(stage, phases=phases)
+    function = Step(blueprint, stage, Sites(levers), levers.microbatch_size).__call__
+    return compiled(function, State(variables, optimizers), batch, Clock.at(1, step))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Every array agrees to `tolerance`, relative to its own largest value.
+
+    An array that is zero but for rounding, such as the gradient of a bias in front of a norm,
+    is held to a hundredth of the tree's largest value instead.
+    """
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    floor = 0.01 * max(np.abs(leaf).max() for leaf in jax.tree.leaves(expected))
+    for (path, wanted), found in zip(
+        jax.tree.leaves_with_path(expected), jax.tree.leaves(actual), strict=True
+    ):
+        assert np.shape(found) == np.shape(wanted), path
+        assert np.abs(found - wanted).max() <= tolerance * max(np.abs(wanted).max(), floor), path
+
+
+def assert_same_step(actual, expected):
+    (state, metrics), (expected_state, expected_metrics) = actual, expected
+    for name, gradients in expected_state.optimizers.items():
+        assert_close(state.optimizers[name], gradients)
+    assert metrics.keys() == expected_metrics.keys()
+    for name, value in expected_metrics.items():
+        np.testing.assert_allclose(metrics[name], value, rtol=1e-4)
+
+
+def save_image(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.asarray(pixels)).save(path, **options)
+    return path
+
+
+def noise(height, width, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)

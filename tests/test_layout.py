@@ -1,0 +1,62 @@
+"""Imports run one way, configs -> models -> train, and models use only the public API."""
+
+import ast
+
+import pytest
+
+import train
+import train.data
+from tests.support import ROOT
+from train._computations import Computations
+from train._config_files import load_config
+from train.data._pipeline import batches
+
+
+def imports(package):
+    """Each file of a package, with every dotted name that it imports."""
+    for file in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{file} has a relative import"
+                yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize(
+    ("package", "above"), [("train", {"models", "configs"}), ("models", {"configs"})]
+)
+def test_no_package_imports_one_above_it(package, above):
+    assert [(file, name) for file, name in imports(package) if name.split(".")[0] in above] == []
+
+
+@pytest.mark.parametrize("package", ["models", "configs"])
+def test_only_the_public_api_is_used(package):
+    public = {f"{m.__name__}.{name}" for m in (train, train.data) for name in m.__all__}
+    used = {name for _, name in imports(package) if name.startswith("train.")}
+    assert used <= public
+
+
+def test_no_family_imports_another():
+    families = {path.parent.name for path in (ROOT / "models").glob("*/__init__.py")}
+    assert families
+    for file, name in imports("models"):
+        top, _, rest = name.partition(".")
+        if top == "models" and rest.split(".")[0] in families:
+            assert file.parent.name == rest.split(".")[0]
+
+
+def test_every_public_name_loads():
+    assert [name for name in train.__all__ if not hasattr(train, name)] == []
+    assert not hasattr(train, "Planning")
+
+
+@pytest.mark.parametrize("name", [path.stem for path in (ROOT / "configs").glob("[!_]*.py")])
+def test_every_configs_sample_has_its_planned_shape(name):
+    config = load_config(name)
+    computations, data = Computations(config.task()), config.task().data(None, skip_bad=False)
+    batch = next(batches(data, config.batch_size, config.seed, 0))
+    assert computations.step_name(computations.stages[0], batch) in {
+        computation.name for computation in computations.training()
+    }
+    assert "sample" in data.notes[0]

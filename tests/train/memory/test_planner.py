@@ -1,0 +1,122 @@
+"""The planner against the real compiler, and its figures against real memory."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import train
+from tests import toy
+from tests.support import TOY, flags, run_command
+from train import Levers
+from train._planning import Planning
+from train._sizes import GIB, MIB
+from train.memory import _planner
+from train.memory._cache import cache_folder
+
+BIG = {"batch_size": 64, "length": 32, "width": 32, "vocabulary": 30_000}
+CONFIG = dataclasses.replace(toy.config, **BIG)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The names of the programs compiled from here on."""
+    names, real = [], _planner.compile_program
+
+    def counting(computation, *rest):
+        names.append(computation.name)
+        return real(computation, *rest)
+
+    monkeypatch.setattr(_planner, "compile_program", counting)
+    return names
+
+
+def test_with_room_to_spare_no_lever_is_used():
+    report = train.plan(CONFIG, memory_limit="8GiB")
+    assert report.fits
+    assert report.peak_bytes == report.unplanned_peak_bytes > 64 * 32 * 30_000 * 4
+    assert all(levers == Levers() for levers in report.plan.programs.values())
+
+
+def test_every_program_is_held_to_the_limit():
+    report = train.plan(dataclasses.replace(CONFIG, unfreeze_after=5), memory_limit="128MiB")
+    assert report.peak_bytes <= 128 * MIB < report.unplanned_peak_bytes
+    tightened = {name for name, levers in report.plan.programs.items() if levers != Levers()}
+    assert {"frozen step", "tuned step"} <= tightened
+    assert {"initialise weights", "partition", "save and restore"} <= report.plan.programs.keys()
+
+
+def test_the_smallest_limit_named_fits_with_an_empty_cache(tmp_path, monkeypatch):
+    smallest = train.plan(CONFIG, memory_limit="10MiB").min_bytes
+    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
+    assert train.plan(CONFIG, memory_limit=smallest).fits
+
+
+def test_it_says_what_independent_examples_would_save():
+    values = {"batch_size": 512, "length": 256, "width": 64, "independent": False}
+    report = train.plan(toy.config, overrides=values, memory_limit="100MiB")
+    assert not any(levers.microbatch_size for levers in report.plan.programs.values())
+    assert report.microbatched_min_bytes < report.min_bytes
+
+
+def test_a_second_report_compiles_nothing_until_the_config_changes(compilations):
+    first = train.plan(CONFIG, memory_limit="200MiB")
+    compilations.clear()
+    assert (
+        train.plan(CONFIG, overrides={"seed": 5}, memory_limit="200MiB").programs == first.programs
+    )
+    assert compilations == []
+    train.plan(CONFIG, overrides={"independent": False}, memory_limit="8GiB")
+    assert "tuned step" in compilations
+
+
+def test_editing_a_config_file_empties_its_cache(tmp_path, compilations):
+    file = Path(shutil.copy(TOY, tmp_path / "edited.py"))
+    before = train.plan(file).peak_bytes
+    file.write_text(file.read_text().replace("jnp.tanh(self.up(x))", "jnp.sin(self.up(x))"))
+    compilations.clear()
+    assert train.plan(file).peak_bytes == pytest.approx(before, rel=0.1)
+    assert "tuned step" in compilations
+
+
+@pytest.mark.parametrize("content", ["1", "damaged"])
+def test_a_wrong_cache_cannot_make_a_run_exceed_its_limit(tmp_path, monkeypatch, content):
+    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
+    right = train.plan(CONFIG, memory_limit="200MiB")
+    entries = list(cache_folder().glob("analyses-*/*/*"))
+    assert entries
+    for entry in entries:
+        entry.write_text(content)
+    report, _ = Planning(CONFIG, "200MiB").training(reader_bytes=0)
+    assert report.fits
+    assert report.plan.programs["tuned step"] == right.plan.programs["tuned step"]
+
+
+def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():
+    earlier = train.Plan({"tuned step": Levers(microbatch_size=32)})
+
+    def levers(config, limit):
+        report, _ = Planning(config, limit).training(0, earlier, compile_all=False)
+        return report.plan.programs["tuned step"]
+
+    assert levers(CONFIG, "8GiB") == Levers(microbatch_size=32)
+    assert levers(CONFIG, "128MiB") != Levers(microbatch_size=32)
+    assert levers(dataclasses.replace(CONFIG, independent=False), "8GiB") == Levers()
+
+
+@pytest.mark.parametrize("limit_mib", [200, 1000])
+def test_observed_memory_matches_the_plan(tmp_path, limit_mib):
+    words = [f"--config={TOY}", *flags(BIG), f"--memory_limit={limit_mib}MiB", "--measure"]
+    result = run_command("report", *words, f"--json={tmp_path}/report.json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["peak_bytes"] - 64 * MIB < report["observed_peak_bytes"] <= report["peak_bytes"]
+    assert report["process_peak_bytes"] < (limit_mib + 768) * MIB
+    assert report["seconds_per_step"] > 0
+
+
+def test_a_model_larger_than_the_machine_is_refused_without_allocating_it():
+    report = train.plan(toy.config, overrides={"width": 100_000}, memory_limit="1GiB")
+    assert report.min_bytes > 4 * report.parameters > 600 * GIB

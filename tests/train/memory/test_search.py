@@ -1,0 +1,86 @@
+import dataclasses
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import toy
+from train import Levers, Plan
+from train._computations import Computations
+from train.memory._ladder import Rung, ladder
+from train.memory._search import search
+from train.memory._survey import survey
+
+FIXED = 100
+
+
+def rungs(count):
+    return [Rung(Levers(chunks={"site": i + 1}), 1000 * (count - i), 1.1**i) for i in range(count)]
+
+
+def find(peaks, limit):
+    """The rung chosen, and how many were compiled."""
+    compiled = set()
+
+    def peak_bytes(levers):
+        compiled.add(levers.chunks["site"] - 1)
+        return peaks[levers.chunks["site"] - 1]
+
+    return search(rungs(len(peaks)), peak_bytes, FIXED, limit).chunks["site"] - 1, len(compiled)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.integers(FIXED, 1000), min_size=1, max_size=30), st.integers(1, 1000))
+def test_however_wrong_the_estimates_a_named_limit_fits(peaks, limit):
+    chosen, compilations = find(peaks, limit)
+    assert compilations <= 5
+    if peaks[chosen] > limit:
+        assert min(peaks[0], peaks[-1]) > limit
+        assert peaks[find(peaks, peaks[chosen])[0]] <= peaks[chosen]
+
+
+@given(st.integers(FIXED + 30, FIXED + 700))
+def test_with_proportional_estimates_it_finds_the_fastest_in_two_compilations(limit):
+    peaks = [FIXED + 32 * (20 - i) - 1e-6 for i in range(20)]
+    chosen, compilations = find(peaks, limit)
+    assert chosen == next((i for i, peak in enumerate(peaks) if peak <= limit), 19)
+    assert compilations <= 3
+
+
+def step_of(**values):
+    task = dataclasses.replace(toy.config, **values).task()
+    return next(computation for computation in Computations(task).training() if computation.trains)
+
+
+def test_one_trace_lists_the_sites_with_their_sizes():
+    sites = {site.name: site for site in survey(step_of(vocabulary=1000)).walk()}
+    assert {name: (site.kind, site.length) for name, site in sites.items()} == {
+        "layer0": ("block", 1),
+        "layer1": ("block", 1),
+        "examples": ("split", 6),
+        "time": ("scan", 7),
+        "vocabulary": ("split", 1000),
+    }
+    assert sites["vocabulary"].held_bytes == pytest.approx(6 * 7 * 1000 * 4, rel=0.1)
+
+
+def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():
+    step = step_of(vocabulary=50_000, independent=False)
+    found = ladder(step, survey(step))
+    assert [rung.levers for rung in found[:2]] == [Levers(), Levers(chunks={"vocabulary": 25_000})]
+    assert all(
+        b.held_bytes < a.held_bytes and b.work >= a.work for a, b in itertools.pairwise(found)
+    )
+    assert not any(rung.levers.microbatch_size for rung in found)
+
+
+def test_a_plan_round_trips_through_format_1():
+    stored = {
+        "format_version": 1,
+        "programs": {"train step": {"recompute": ["a"], "chunks": {"b": 4}, "microbatch_size": 2}},
+    }
+    assert Plan.from_json(stored) == Plan({"train step": Levers(("a",), {"b": 4}, 2)})
+    assert Plan.from_json(stored).to_json() == stored
+    with pytest.raises(ValueError, match="format_version 2"):
+        Plan.from_json(stored | {"format_version": 2})

@@ -1,0 +1,57 @@
+"""Each lever must really lower compiled memory, on every JAX that we support."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from train import Levers, Sites
+from train.memory._device import Device
+
+WEIGHTS = jax.ShapeDtypeStruct((32, 1024), np.float32)
+INPUTS = jax.ShapeDtypeStruct((1024, 32), np.float32)
+
+
+def layer(w, x):
+    return jnp.tanh(x @ w) @ w.T
+
+
+def blocks(sites, w, x):
+    for _ in range(16):
+        x = sites.block("site", layer, w, x)
+    return x
+
+
+def recurrence(sites, w, x):
+    return sites.scan("site", lambda h, item: (layer(w, h + item), None), x, x[:32, None])[0]
+
+
+def mapped(sites, w, x):
+    return sites.map("site", lambda rows: layer(w, rows), x)
+
+
+def summed(sites, w, x):
+    return sites.sum("site", lambda rows: layer(w, rows).sum(0), x)
+
+
+@pytest.mark.parametrize(
+    ("model", "levers"),
+    [
+        (blocks, Levers(recompute=("site",))),
+        (recurrence, Levers(chunks={"site": 4})),
+        (mapped, Levers(chunks={"site": 100})),
+        (summed, Levers(chunks={"site": 100})),
+    ],
+)
+def test_a_lever_cuts_the_temporaries_to_under_a_third(model, levers):
+    def temporaries(sites):
+        gradient = jax.jit(jax.grad(lambda w, x: jnp.square(model(sites, w, x)).sum()))
+        executable = gradient.lower(WEIGHTS, INPUTS).compile(Device.default().compiler_options())
+        return executable.memory_analysis().temp_size_in_bytes
+
+    assert temporaries(Sites(levers)) < temporaries(Sites()) / 3
+
+
+def test_items_of_unequal_length_are_refused():
+    with pytest.raises(ValueError, match="common first axis"):
+        Sites(Levers(chunks={"site": 2})).sum("site", sum, [np.ones(4), np.ones(6)])
