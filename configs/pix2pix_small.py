@@ -2,7 +2,7 @@
 
     python -m train --config=pix2pix_small --data=facades --config.direction=BtoA
 
-On facades it takes about a quarter of an hour on two cores. docs/results.md has its scores.
+On facades it takes about ten minutes on two cores. docs/results.md has its scores.
 """
 
 from models.pix2pix import Pix2PixConfig
@@ -13,8 +13,8 @@ config = Pix2PixConfig(
     ngf=24,
     ndf=24,
     learning_rate=4e-4,
-    constant_epochs=6,
-    decay_epochs=6,
+    constant_epochs=4,
+    decay_epochs=4,
     sample_steps=400,
     eval_every=400,
     score_size=256,

@@ -40,7 +40,8 @@ def read_lines(path):
 
 def compiled(function, *args):
     """`function(*args)` under the compiler options that real runs use."""
-    return jax.jit(function, compiler_options=Device.default().compiler_options())(*args)
+    options = Device.default().compiler_options()
+    return jax.device_get(jax.jit(function, compiler_options=options)(*args))
 
 
 def random_variables(task, seed=0):

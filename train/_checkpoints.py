@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from train._blueprint import Variables, by_path
-from train._errors import InputError
+from train._errors import DivergedError, InputError
 from train._planning import CHECKPOINT_BUFFER_BYTES
 from train._step import State
 from train.memory import _host
@@ -47,6 +49,12 @@ class Checkpoints:
             "variables": state.variables,
             "optimizers": by_path(state.optimizers),
         }
+        for name, array in by_path(state).items():
+            # A NaN or an infinity shows in the extremes, which take no memory to find.
+            if jnp.issubdtype(array.dtype, jnp.floating) and array.size:
+                values = np.asarray(array)
+                if not (np.isfinite(values.min()) and np.isfinite(values.max())):
+                    raise DivergedError(position.step, [name])
         policy: Any = ocp.training.preservation_policies.LatestN(keep)
         with (
             _context(state),
@@ -76,8 +84,10 @@ class Checkpoints:
             raise _damaged(path, error) from error
         wanted = {"variables": shapes.variables, "optimizers": by_path(shapes.optimizers)}
         for part, arrays in wanted.items():
+            if arrays and not stored.get(part):
+                raise _damaged(path, LookupError(f"its {part} cannot be listed"))
             for name, array in arrays.items():
-                found = (stored.get(part) or {}).get(name)
+                found = stored[part].get(name)
                 # A random key is stored as its bits, on one more axis.
                 if found is None or tuple(found.shape[: array.ndim]) != array.shape:
                     problem = "is missing" if found is None else f"has {found.shape}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,4 +22,10 @@ class DoesNotFitError(Exception):
 
 
 class DivergedError(Exception):
-    """A loss or gradient stopped being finite. The last checkpoint is untouched (exit 1)."""
+    """A loss, gradient or weight stopped being finite. The last checkpoint is untouched (exit 1)."""
+
+    def __init__(self, step: int, names: Sequence[str]) -> None:
+        super().__init__(
+            f"Step {step} gave a value that is not finite for {', '.join(names)}, and was not "
+            "saved. Check the data, or lower learning_rate."
+        )

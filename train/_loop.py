@@ -72,10 +72,7 @@ class Loop:
         clock = Clock.at(self.config.seed, done, seen / len(self.data.train))
         self.state, metrics = self.executables.step(stage, self.state, batch, clock)
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise DivergedError(
-                f"Step {done + 1} gave a value that is not finite for {', '.join(broken)}, and "
-                "was not saved. Check the data, or lower learning_rate."
-            )
+            raise DivergedError(done + 1, broken)
         self.position = Position(done + 1, seen + self.config.batch_size)
         return metrics
 

@@ -137,9 +137,12 @@ def test_init_from_takes_the_weights_alone(unbroken, tmp_path):
     assert new["optimizers"]["head/0/count"] == np.int32(1).tobytes()
 
 
-def test_a_run_that_diverges_names_the_term_and_keeps_its_checkpoint(tmp_path):
-    with pytest.raises(train.DivergedError, match="tokens"):
-        train.fit(CONFIG, overrides={"poison_from": 2}, workdir=tmp_path, steps=20)
+@pytest.mark.parametrize(
+    ("every", "cause"), [(4, "Step 8 .* variables/cell"), (5, "Step 9 .* tokens")]
+)
+def test_a_run_that_diverges_names_the_cause_and_saves_nothing_of_it(tmp_path, every, cause):
+    with pytest.raises(train.DivergedError, match=cause):
+        train.fit(CONFIG, overrides={"poison_from": 2, "checkpoint_every": every}, workdir=tmp_path)
     step = Workdir(tmp_path).checkpoints.latest_step()
     assert np.isfinite(np.frombuffer(arrays(tmp_path, step)["variables"]["words"], "f")).all()
 

@@ -57,7 +57,7 @@ def test_the_unplanned_step_is_the_plain_gradient():
     state, metrics = unplanned()
     assert_close(state.optimizers["head"] | state.optimizers["encoder"], gradients)
     assert_close(state.variables, {path: before[path] - 0.01 * gradients[path] for path in before})
-    assert metrics["loss"] == pytest.approx(loss, rel=1e-5)
+    assert metrics["loss"] == pytest.approx(float(loss), rel=1e-5)
     norm = np.sqrt(sum(np.square(gradient).sum() for gradient in gradients.values()))
     assert metrics["grad_norm"] == pytest.approx(norm, rel=1e-5)
 

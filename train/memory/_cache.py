@@ -30,6 +30,7 @@ def cache_executables() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "executables"))
         jax.config.update("jax_compilation_cache_max_size", 2 * GIB)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 class AnalysisCache:
@@ -69,13 +70,12 @@ def _sources(classes: list[type]) -> set[Path]:
     """The files of these classes' packages, and of every loaded module that is not a library."""
     files: set[Path] = set()
     for cls in classes:
-        top = sys.modules.get(cls.__module__.partition(".")[0])
-        if "<locals>" in cls.__qualname__ or not getattr(top, "__file__", None):
+        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        if "<locals>" in cls.__qualname__ or not file:
             return set()
-        files.update(
-            p for folder in getattr(top, "__path__", ()) for p in Path(folder).rglob("*.py")
-        )
-        files.add(Path(getattr(top, "__file__", "")))
+        files.add(Path(file))
+        for folder in getattr(sys.modules.get(cls.__module__.partition(".")[0]), "__path__", ()):
+            files.update(Path(folder).rglob("*.py"))
     libraries = (sys.prefix + os.sep, sys.base_prefix + os.sep, site.getusersitepackages())
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")

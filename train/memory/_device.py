@@ -65,9 +65,11 @@ class Device:
             "xla_cpu_copy_insertion_use_region_analysis": True,
             # YNNPACK's convolutions and matmuls take hundreds of MiB that no analysis shows.
             "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+            # Higher levels compile up to six times longer, for a step that is no faster.
+            "xla_backend_optimization_level": 1,
         }
         if jax.__version_info__ < (0, 11):
-            # jax 0.10 drops the barriers of `jax.checkpoint` so early that it saves nothing,
+            # jax 0.10 drops the barriers around recomputation so early that it saves nothing,
             options["xla_disable_hlo_passes"] = "cse_barrier_expander"
             # and its newer code generator needs 500 MiB more to compile, for no faster code.
             options["xla_cpu_use_fusion_emitters"] = False

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from flax import nnx
 
 from train.memory._chunks import leading_size, scan_chunks, sum_chunks
 from train.memory._plan import Levers
+from train.memory._recompute import recompute
 
 
 class Sites:
@@ -23,11 +23,11 @@ class Sites:
     def block(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`, with its activations either kept or recomputed.
 
-        `function` may be a module. `args` are pytrees of arrays, or modules.
+        `function` and any of `args` may be modules.
         """
         if name not in self._levers.recompute:
             return function(*args)
-        return nnx.remat(call)(as_pytree(function), *args)
+        return recompute(function, *args)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
         """`function(items)`, for a function that treats each row of the first axis alone."""
@@ -60,12 +60,3 @@ class Sites:
     def _chunk_size(self, name: str, items: Any) -> int | None:
         size = self._levers.chunks.get(name)
         return size if size is not None and size < leading_size(items) else None
-
-
-def as_pytree(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` in a form that a transformation accepts as an argument."""
-    return function if isinstance(function, nnx.Module) else jax.tree_util.Partial(function)
-
-
-def call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)

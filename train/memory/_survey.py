@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jax.extend import core
 
 from train.memory._analysis import Computation, size_bytes
 from train.memory._chunks import leading_size
-from train.memory._sites import Sites, as_pytree, call
+from train.memory._sites import Sites
 
 FLOPS_PER_BYTE = 10
 """Roughly the arithmetic that a processor does while one byte comes from memory."""
@@ -60,7 +61,11 @@ class _Surveyor(Sites):
         self.current = Site("", "block")
 
     def block(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        return self._measure(Site(name, "block"), call, as_pytree(function), *args)
+        def on_copies() -> Any:
+            copies = (nnx.clone(x) if isinstance(x, nnx.Module) else x for x in (function, *args))
+            return next(copies)(*copies)
+
+        return self._measure(Site(name, "block"), on_copies)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
         return self._measure(Site(name, "split", leading_size(items)), function, items)

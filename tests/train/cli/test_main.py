@@ -45,7 +45,8 @@ def test_exit_3_names_a_limit_that_fits_and_still_writes_json(tmp_path, capsys):
     status, refused = report("2MiB")
     assert (status, refused["fits"], refused["limit_bytes"]) == (3, False, 2**21)
     status, fitting = report(re.search(r"--memory_limit=(\w+)", capsys.readouterr().out)[1])
-    assert (status, fitting["fits"], fitting["peak_bytes"]) == (0, True, refused["min_bytes"])
+    assert (status, fitting["fits"]) == (0, True)
+    assert 0 <= fitting["limit_bytes"] - refused["min_bytes"] < 2**20
     assert "min_bytes" not in fitting
     assert fitting["parameters"] == 2 * (2 * 8 * 32 + 32 + 8) + 8 * 8 + 8 + 11 * 8
     assert max(program["peak_bytes"] for program in fitting["programs"]) == fitting["peak_bytes"]

@@ -62,7 +62,8 @@ def test_one_trace_lists_the_sites_with_their_sizes():
         "time": ("scan", 7),
         "vocabulary": ("split", 1000),
     }
-    assert sites["vocabulary"].held_bytes == pytest.approx(6 * 7 * 1000 * 4, rel=0.1)
+    logits, transposed_words = 6 * 7 * 1000, 8 * 1000
+    assert sites["vocabulary"].held_bytes == 4 * (logits + transposed_words)
 
 
 def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():

@@ -1,0 +1,28 @@
+"""The manual's example runs, and its table of keys is whole."""
+
+import json
+import re
+
+import train
+from tests.support import ROOT, read_lines
+from train._config import config_values
+from train._config_files import load_config
+from train._sizes import MIB
+from train.cli import main
+
+
+def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = re.search(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "product.py").write_text(source)
+    assert train.plan("product.py", memory_limit="100MiB").unplanned_peak_bytes > 100 * MIB
+    assert main(["--config=product.py", "--memory_limit=100MiB"]) == 0
+    (workdir,) = (tmp_path / "runs").glob("product-*")
+    assert json.loads((workdir / "summary.json").read_text())["peak_bytes"] <= 100 * MIB
+    losses = [row["loss"] for row in read_lines(workdir / "metrics.jsonl")]
+    assert losses[-1] < losses[0] / 2
+
+
+def test_every_config_key_is_described():
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "pix2pix.md"))
+    assert [key for key in config_values(load_config("pix2pix")) if f"`{key}`" not in manual] == []
