@@ -99,18 +99,16 @@ def fit(
         report = observed(report, watch)
         say(describe_observed(report))
         say(f"Curves and samples: {folder.path / 'index.html'}")
-        last_metrics = collections.deque(history.steps, maxlen=1)
-        return folder.finish(
-            {
-                "steps": loop.position.step,
-                "examples": origin.examples,
-                "limit_bytes": report.limit_bytes,
-                "peak_bytes": report.peak_bytes,
-                **observations(report),
-                **{k: v for row in last_metrics for k, v in row.items() if k != "step"},
-                **{name: float(value) for name, value in loop.evaluation.metrics.items()},
-            }
-        )
+        (last_row,) = collections.deque(history.steps, maxlen=1) or [{}]
+        metrics = {name: float(v) for name, v in {**last_row, **loop.evaluation.metrics}.items()}
+        metrics.pop("step", None)
+        facts = {
+            "steps": loop.position.step,
+            "examples": origin.examples,
+            "limit_bytes": report.limit_bytes,
+            "peak_bytes": report.peak_bytes,
+        }
+        return folder.finish(metrics | facts | observations(report))
 
 
 def _new_folder(name: str) -> Path:

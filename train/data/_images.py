@@ -30,6 +30,9 @@ _MAX_PIXELS = 150_000_000
 _BYTES_PER_PIXEL = 24
 """The copies that decoding, turning and resizing hold at once."""
 
+# The limit above stands in for Pillow's warning about large images.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 Pixels = UInt[np.ndarray, "height width 3"]
 Picture = Float[np.ndarray, "height width channels"]
 
@@ -88,7 +91,7 @@ def survey_images(paths: Iterable[Path], *, skip_bad: bool) -> ImageSurvey:
 def read_image(path: Path) -> Pixels:
     """The upright image as RGB, transparency over white. 16-bit grey stays uint16."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise ValueError(f"over the limit of {_MAX_PIXELS:,} pixels")
             ImageOps.exif_transpose(image, in_place=True)

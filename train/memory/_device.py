@@ -48,7 +48,7 @@ class Device:
         """What the back end holds beyond XLA's analysis. docs/memory.md has the measurements."""
         if self.platform != "cpu":
             return 64 * MIB
-        return (32 + (os.cpu_count() or 1)) * MIB
+        return (40 + (os.cpu_count() or 1)) * MIB
 
     def input_bytes(self, batch_bytes: int, reader_bytes: int) -> int:
         """Batches on their way to the device, which on CPU share its memory."""

@@ -88,7 +88,7 @@ def test_a_step_updates_d_and_then_g_as_the_oracle_does(gan_mode):
         for path, gradient in state.optimizers[network].items():
             nudge = 1e-7 * rng.standard_normal(gradient.shape)
             up, down = (loss(weights | {path: weights[path] + sign * nudge}) for sign in (1, -1))
-            scale = 1e-7 * np.linalg.norm(gradient)
+            scale = 1e-7 * float(np.linalg.norm(gradient))
             assert np.vdot(gradient, nudge) == pytest.approx((up - down) / 2, abs=1e-3 * scale), (
                 path
             )
