@@ -22,7 +22,7 @@ class DoesNotFitError(Exception):
 
 
 class DivergedError(Exception):
-    """A loss, gradient or weight stopped being finite. The last checkpoint is untouched (exit 1)."""
+    """A loss, gradient or weight stopped being finite. No checkpoint holds it (exit 1)."""
 
     def __init__(self, step: int, names: Sequence[str]) -> None:
         super().__init__(

@@ -19,6 +19,12 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
 
 
+def export_json(path: Path, value: Any) -> None:
+    """Writes in place, because a path that the user names may be a pipe or a link."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value, indent=2) + "\n")
+
+
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
     """A JSON object that this program wrote, with the `format_version` that it understands."""
     try:

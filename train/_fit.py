@@ -1,9 +1,8 @@
 """A training run from top to bottom: check, plan, restore, train, sum up."""
 
-import collections
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from train._checkpoints import Position
 from train._config import Config, config_values, default_values
 from train._config_files import lasting_source, load_config
 from train._errors import DoesNotFitError, InputError
+from train._executables import Executables
 from train._history import History
 from train._loop import Loop
 from train._planning import Planning
@@ -43,9 +43,9 @@ def fit(
     source, config = lasting_source(config), load_config(config, overrides)
     folder = Workdir(workdir or _new_folder(source or type(config).__name__))
     planning = Planning(config, memory_limit)
-    computations = planning.computations
 
-    examples = computations.task.data(None if data is None else str(data), skip_bad=skip_bad)
+    task = planning.computations.task
+    examples = task.data(None if data is None else str(data), skip_bad=skip_bad)
     if not len(examples.train):
         raise InputError(f"{data} holds no training examples. Check --data.")
     origin = Origin(source, _lasting_path(data), len(examples.train), config_values(config))
@@ -55,60 +55,67 @@ def fit(
     for note in examples.notes:
         say(note)
 
-    # A run goes on from its own checkpoint; failing that, from another run's weights.
     saved_step = folder.checkpoints.latest_step() if folder.origin() else None
-    shapes = computations.state_shapes(computations.stage_at(max(0, (saved_step or 0) - 1)))
-    donor = Workdir(init_from) if init_from and saved_step is None else None
-    if saved_step is not None:
-        if saved_step >= last_step and (summary := folder.summary()):
-            say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
-            return summary
-        folder.checkpoints.check(saved_step, shapes)
-    elif donor:
-        donor.checkpoints.check(donor.trained()[1], State(shapes.variables, {}))
+    if saved_step is not None and saved_step >= last_step and (summary := folder.summary()):
+        say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
+        return summary
+    start = _starting_point(planning, folder, saved_step, init_from)
 
     report, executables = planning.training(examples.reader_bytes, folder.plan())
     if executables is None:
         raise DoesNotFitError(report)
     print_report(report)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(folder.locked())
+    with folder.locked(), contextlib.closing(planning.device.watch()) as watch:
         if folder.checkpoints.latest_step() != saved_step:
             raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
-        watch = stack.enter_context(contextlib.closing(planning.device.watch()))
-        position = Position()
-        if saved_step is not None:
-            say(f"Resuming {folder.path} from step {saved_step}.")
-            position = folder.checkpoints.position(saved_step)
-            state = folder.checkpoints.restore(saved_step, shapes)
-        elif donor:
-            state = State(
-                donor.checkpoints.restore_variables(donor.trained()[1], shapes.variables), {}
-            )
-        else:
-            state = State(executables.initialise(config.seed), {})
-        if saved_step is None:
-            say(f"Training in {folder.path} for {last_step} steps.")
-            executables.enter(computations.stages[0], state)
+        state, position = start(executables)
+        say(f"Training in {folder.path} from step {position.step} to {last_step}.")
         folder.begin(origin, report.plan)
-        history = stack.enter_context(contextlib.closing(History(folder.path, position.step)))
-        loop = Loop(config, examples, folder, report, executables, watch, history, state, position)
-        del state  # The loop holds the only reference, so a stage can free what it drops.
-        loop.run(last_step)
+        with contextlib.closing(History(folder.path, position.step)) as history:
+            loop = Loop(
+                config, examples, folder, report, executables, watch, history, state, position
+            )
+            loop.run(last_step)
         report = observed(report, watch)
         say(describe_observed(report))
         say(f"Curves and samples: {folder.path / 'index.html'}")
-        (last_row,) = collections.deque(history.steps, maxlen=1) or [{}]
-        metrics = {name: float(v) for name, v in {**last_row, **loop.evaluation.metrics}.items()}
-        metrics.pop("step", None)
         facts = {
             "steps": loop.position.step,
             "examples": origin.examples,
             "limit_bytes": report.limit_bytes,
             "peak_bytes": report.peak_bytes,
         }
-        return folder.finish(metrics | facts | observations(report))
+        return folder.finish(history.latest() | facts | observations(report))
+
+
+def _starting_point(
+    planning: Planning, folder: Workdir, saved_step: int | None, init_from: str | Path | None
+) -> Callable[[Executables], tuple[State, Position]]:
+    """The run's own checkpoint; failing that, another run's weights; failing that, new ones.
+
+    Checkpoints are checked now, before the time goes into planning, and are loaded later.
+    """
+    computations, checkpoints = planning.computations, folder.checkpoints
+    if saved_step is not None:
+        shapes = computations.state_shapes(computations.stage_at(max(0, saved_step - 1)))
+        checkpoints.check(saved_step, shapes)
+        position = checkpoints.position(saved_step)
+        return lambda _: (checkpoints.restore(saved_step, shapes), position)
+    weights = computations.blueprint.shapes
+    if donor := Workdir(init_from) if init_from else None:
+        _, donor_step = donor.trained()
+        donor.checkpoints.check(donor_step, State(weights, {}))
+
+    def begin(executables: Executables) -> tuple[State, Position]:
+        if donor:
+            state = State(donor.checkpoints.restore_variables(donor_step, weights), {})
+        else:
+            state = State(executables.initialise(planning.config.seed), {})
+        executables.enter(computations.stages[0], state)
+        return state, Position()
+
+    return begin
 
 
 def _new_folder(name: str) -> Path:

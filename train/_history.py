@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,11 @@ class History:
         self.evaluations.cut_after(step - 1)
         self.evaluations.append(step, metrics)
         self._add_events("eval", step, metrics)
+
+    def latest(self) -> dict[str, float]:
+        """The metrics of the last step and of the last evaluation."""
+        rows = [row for log in (self.steps, self.evaluations) for row in deque(log, maxlen=1)]
+        return {name: value for row in rows for name, value in row.items() if name != "step"}
 
     def close(self) -> None:
         self._events.close()

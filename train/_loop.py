@@ -2,17 +2,17 @@
 
 import contextlib
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from train._checkpoints import Position
 from train._config import Config
-from train._errors import DivergedError
+from train._errors import DivergedError, InputError
 from train._executables import Executables
 from train._history import History
 from train._signals import StopRequest, deferred_signals
 from train._step import Clock, State
-from train._task import Batch, Data, Evaluation
+from train._task import Batch, Data
 from train._workdir import Workdir
 from train.data._pipeline import batches
 from train.memory import _host
@@ -34,7 +34,6 @@ class Loop:
     history: History
     state: State
     position: Position
-    evaluation: Evaluation = field(default_factory=Evaluation)
 
     def run(self, last_step: int) -> None:
         with deferred_signals() as stop:
@@ -42,11 +41,10 @@ class Loop:
                 self._train(last_step, stop)
                 self._save()
                 self._evaluate(stop)
-            except (KeyboardInterrupt, SystemExit):
-                if stop.signal is not None:
-                    self._save()
-                    self._write_page()
-                    say(f"Saved step {self.position.step}. Resume: --workdir={self.workdir.path}")
+            except (KeyboardInterrupt, SystemExit, InputError):
+                # These arise between steps: a signal, or a file that went bad during the run.
+                self._save()
+                say(f"Saved step {self.position.step}. Resume with --workdir={self.workdir.path}")
                 raise
 
     def _train(self, last_step: int, stop: StopRequest) -> None:
@@ -89,13 +87,10 @@ class Loop:
             return runner(name, batch)
 
         task = self.executables.computations.task
-        self.evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
-        if metrics := {name: float(value) for name, value in self.evaluation.metrics.items()}:
+        evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
+        if metrics := {name: float(value) for name, value in evaluation.metrics.items()}:
             self.history.add_evaluation(self.position.step, metrics)
             say(f"Step {self.position.step}: {format_metrics(metrics)}")
-        self._write_page()
-
-    def _write_page(self) -> None:
         write_run_page(
             self.workdir.path,
             step=self.position.step,
@@ -103,7 +98,7 @@ class Loop:
             report=self.report,
             observed_peak_bytes=self.watch.peak_bytes(),
             history=self.history,
-            evaluation=self.evaluation,
+            evaluation=evaluation,
             notes=self.data.notes,
         )
         _host.trim()

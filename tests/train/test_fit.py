@@ -175,3 +175,19 @@ def test_saving_and_restoring_stay_inside_the_smallest_limit(tmp_path):
         summary = json.loads((tmp_path / "summary.json").read_text())
         assert 256 * MIB < summary["observed_peak_bytes"] <= limit
         assert summary["process_peak_bytes"] < limit + 768 * MIB
+
+
+def test_a_file_that_goes_bad_during_the_run_loses_no_step(tmp_path, monkeypatch):
+    class Vanishing(list):
+        def __getitem__(self, index):
+            if index == 3:
+                raise train.InputError("3.png is gone")
+            return super().__getitem__(index)
+
+    data = CONFIG.task().data(None, skip_bad=False)
+    data = dataclasses.replace(data, train=Vanishing(data.train))
+    monkeypatch.setattr(toy.ToyTask, "data", lambda *_, **__: data)
+    with pytest.raises(train.InputError, match=r"3\.png is gone"):
+        train.fit(CONFIG, workdir=tmp_path)
+    steps = len(read_lines(tmp_path / "metrics.jsonl"))
+    assert Workdir(tmp_path).checkpoints.latest_step() == steps > 0

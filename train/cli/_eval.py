@@ -2,7 +2,7 @@
 
 import argparse
 
-from train._files import write_json
+from train._files import export_json
 from train.cli._flags import add_shared, add_trained_run, path
 
 
@@ -18,4 +18,4 @@ def run(flags: argparse.Namespace) -> None:
     trained = TrainedRun(flags.workdir, flags.config, flags.overrides, flags.memory_limit)
     scores = trained.evaluate(flags.data, skip_bad=flags.skip_bad)
     if flags.json:
-        write_json(flags.json, scores)
+        export_json(flags.json, scores)

@@ -4,7 +4,7 @@ import argparse
 
 import train
 from train._errors import DoesNotFitError
-from train._files import write_json
+from train._files import export_json
 from train.cli._flags import add_shared, path
 
 
@@ -29,7 +29,7 @@ def run(flags: argparse.Namespace) -> None:
         measure=flags.measure,
     )
     if flags.json:
-        write_json(flags.json, report.to_json())
+        export_json(flags.json, report.to_json())
     if not report.fits:
         raise DoesNotFitError(report)
     print_report(report)

@@ -61,7 +61,7 @@ class Planner:
             allowance_bytes=self._device.allowance_bytes(),
             unplanned_peak_bytes=unplanned_bytes,
         )
-        if _allows(computation, earlier) and earlier and peak_bytes(earlier) <= self._limit_bytes:
+        if earlier and _allows(computation, earlier) and peak_bytes(earlier) <= self._limit_bytes:
             levers = earlier
         elif unplanned_bytes <= self._limit_bytes or computation.forward is None:
             levers = Levers()
@@ -101,9 +101,9 @@ class Planner:
         return analysed
 
 
-def _allows(computation: Computation, levers: Levers | None) -> bool:
+def _allows(computation: Computation, levers: Levers) -> bool:
     """Whether levers from an earlier run are still exact, now that its config may have changed."""
-    size = levers.microbatch_size if levers else None
+    size = levers.microbatch_size
     return size is None or (computation.independent_examples and size < computation.batch_size)
 
 
