@@ -1,4 +1,4 @@
-"""The one image reader. docs/data.md states its rules."""
+"""The one image reader. docs/pix2pix.md states its rules."""
 
 import os
 import warnings

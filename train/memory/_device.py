@@ -45,7 +45,7 @@ class Device:
         return parse_size(memory_limit, self.total_bytes)
 
     def allowance_bytes(self) -> int:
-        """What the back end holds beyond XLA's analysis. docs/memory.md has the measurements."""
+        """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
         if self.platform != "cpu":
             return 64 * MIB
         return (40 + (os.cpu_count() or 1)) * MIB

@@ -41,7 +41,7 @@ def test_however_wrong_the_estimates_a_named_limit_fits(peaks, limit):
 
 
 @given(st.integers(FIXED + 30, FIXED + 700))
-def test_with_proportional_estimates_it_finds_the_fastest_in_two_compilations(limit):
+def test_with_proportional_estimates_it_finds_the_fastest_in_three_compilations(limit):
     peaks = [FIXED + 32 * (20 - i) - 1e-6 for i in range(20)]
     chosen, compilations = find(peaks, limit)
     assert chosen == next((i for i, peak in enumerate(peaks) if peak <= limit), 19)
