@@ -191,3 +191,30 @@ def test_a_file_that_goes_bad_during_the_run_loses_no_step(tmp_path, monkeypatch
         train.fit(CONFIG, workdir=tmp_path)
     steps = len(read_lines(tmp_path / "metrics.jsonl"))
     assert Workdir(tmp_path).checkpoints.latest_step() == steps > 0
+
+
+def test_each_batch_shape_has_its_own_program_and_padding_changes_nothing(tmp_path):
+    class Bucketed(toy.ToyTask):
+        def batch_shapes(self):
+            short = toy.ToyTask(dataclasses.replace(self.config, length=3))
+            return [*super().batch_shapes(), *short.batch_shapes()]
+
+        def data(self, source, *, skip_bad):
+            def collate(examples):
+                length = 3 if max(example["mask"].sum() for example in examples) <= 3 else 7
+                lengths.add(length)
+                return jax.tree.map(lambda *x: np.stack(x)[:, :length], *examples)
+
+            return dataclasses.replace(super().data(source, skip_bad=skip_bad), collate=collate)
+
+    class BucketedConfig(toy.ToyConfig):
+        def task(self):
+            return Bucketed(self)
+
+    lengths, losses = set(), []
+    for name, config in (("padded", toy.ToyConfig), ("bucketed", BucketedConfig)):
+        train.fit(config(batch_size=1, layers=1), workdir=tmp_path / name)
+        losses.append([row["loss"] for row in read_lines(tmp_path / name / "metrics.jsonl")])
+    assert lengths == {3, 7}
+    assert "tuned step, shape 2" in Workdir(tmp_path / "bucketed").plan().programs
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
