@@ -9,10 +9,15 @@ from train.data._images import (
     survey_images,
     write_image,
 )
+from train.data._rows import RowFile
+from train.data._tfds import TfdsSet, open_tfds
 
 __all__ = [
     "ImageSurvey",
+    "RowFile",
+    "TfdsSet",
     "find_images",
+    "open_tfds",
     "read_image",
     "resize_image",
     "subfolders",

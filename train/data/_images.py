@@ -1,5 +1,6 @@
-"""The one image reader. docs/pix2pix.md states its rules."""
+"""The one image reader. docs/data.md states its rules."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterable, Mapping
@@ -88,18 +89,23 @@ def survey_images(paths: Iterable[Path], *, skip_bad: bool) -> ImageSurvey:
     return ImageSurvey(sizes, ("\n".join([f"Skipped {count}:", *problems]),))
 
 
-def read_image(path: Path) -> Pixels:
-    """The upright image as RGB, transparency over white. 16-bit grey stays uint16."""
+def read_image(path: Path | bytes, name: str | None = None) -> Pixels:
+    """The upright image as RGB, transparency over white. 16-bit grey stays uint16.
+
+    `path` may be the encoded bytes themselves. Errors then call them `name`.
+    """
+    file = io.BytesIO(path) if isinstance(path, bytes) else path
+    name = name or ("An encoded image" if isinstance(path, bytes) else str(path))
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(file, formats=_FORMATS) as image:
             if image.width * image.height > _MAX_PIXELS:
                 raise ValueError(f"over the limit of {_MAX_PIXELS:,} pixels")
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except UnidentifiedImageError:
-        raise InputError(f"{path}: not an image") from None
+        raise InputError(f"{name}: not an image") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
 
 
 def resize_image(image: Pixels | Picture, height: int, width: int) -> Picture:

@@ -71,3 +71,9 @@ def test_every_bad_file_is_named_at_once(tmp_path):
     survey = survey_images(find_images(tmp_path), skip_bad=True)
     assert list(survey.sizes) == [good]
     assert survey.notes[0].startswith("Skipped 4 unreadable images")
+
+
+def test_encoded_bytes_are_read_like_their_file(tmp_path):
+    np.testing.assert_array_equal(read_image(save_image(tmp_path / "x.png", RGB).read_bytes()), RGB)
+    with pytest.raises(InputError, match=r"^record 7: not an image"):
+        read_image(b"404", "record 7")

@@ -1,0 +1,108 @@
+"""Arrays too large to hold, read from a file one row at a time."""
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from train._errors import InputError
+
+_BLOCK_BYTES = 2**20
+
+
+class RowFile:
+    """Rows of one shape and dtype. Any number of threads may read; one at a time may append.
+
+    Rows are read with `pread`, because the pages of a memory map count as resident memory.
+    """
+
+    def __init__(
+        self, file: IO[bytes], name: str, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        """Takes over `file`. Use `temporary` or `open`."""
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self._file, self._name, self._offset, self._count = file, name, 0, 0
+        self._row_bytes = math.prod(shape) * self.dtype.itemsize
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def temporary(cls, shape: tuple[int, ...], dtype: DTypeLike) -> Self:
+        """An empty file without a name, which goes when this object or the process does."""
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        return cls(file, f"A temporary file in {tempfile.gettempdir()}", shape, dtype)
+
+    @classmethod
+    def open(
+        cls, path: Path, shape: tuple[int, ...], dtype: DTypeLike, *, count: int, offset: int = 0
+    ) -> Self:
+        """The `count` rows that start `offset` bytes into `path`."""
+        try:
+            rows = cls(path.open("rb", buffering=0), str(path), shape, dtype)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+        rows._offset, rows._count = offset, count
+        if (found := path.stat().st_size - offset) < count * rows._row_bytes:
+            raise rows._cut_short(str(path), max(found, 0), count)
+        return rows
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """One row, read-only."""
+        return self._read(range(self._count)[index], 1).reshape(self.shape)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Every row in order, stacked about a mebibyte at a time."""
+        step = max(1, _BLOCK_BYTES // max(1, self._row_bytes))
+        for start in range(0, self._count, step):
+            count = min(step, self._count - start)
+            yield self._read(start, count).reshape(count, *self.shape)
+
+    def append(self, row: ArrayLike) -> None:
+        values = np.asarray(row, self.dtype)
+        if values.shape != self.shape:
+            raise ValueError(f"a row of shape {values.shape} among rows of shape {self.shape}")
+        self._write(values.tobytes(), self._count * self._row_bytes)
+        self._count += 1
+
+    def extend(self, stream: IO[bytes], count: int, name: str) -> None:
+        """Appends `count` rows of raw bytes from `stream`, which errors call `name`."""
+        start, total, done = self._count * self._row_bytes, count * self._row_bytes, 0
+        while done < total:
+            block = stream.read(min(_BLOCK_BYTES, total - done))
+            if not block:
+                raise self._cut_short(name, done, count)
+            self._write(block, start + done)
+            done += len(block)
+        self._count += count
+
+    def _read(self, start: int, count: int) -> np.ndarray:
+        size = count * self._row_bytes
+        data = os.pread(self._file.fileno(), size, self._offset + start * self._row_bytes)
+        if len(data) < size:
+            raise InputError(f"{self._name} became shorter while it was in use. Restore it.")
+        return np.frombuffer(data, self.dtype)
+
+    def _write(self, data: bytes, position: int) -> None:
+        try:
+            done = 0
+            while done < len(data):
+                done += os.pwrite(self._file.fileno(), data[done:], position + done)
+        except OSError as error:
+            raise InputError(
+                f"{self._name} cannot be written: {error.strerror}. Free some space there, or "
+                "point TMPDIR at another disk."
+            ) from None
+
+    def _cut_short(self, name: str, found_bytes: int, count: int) -> InputError:
+        return InputError(
+            f"{name} is truncated: it holds {found_bytes // max(1, self._row_bytes):,} of its "
+            f"{count:,} rows. Copy or download it again."
+        )

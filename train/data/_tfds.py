@@ -1,0 +1,135 @@
+"""Data sets of TensorFlow Datasets, read without TensorFlow. docs/data.md states the rules."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from train._errors import InputError
+
+_NAME = re.compile(r"(?P<name>\w+)(/(?P<config>[\w+.-]+))?(:(?P<version>[\d*]+\.[\d*]+\.[\d*]+))?")
+_INFO = "dataset_info.json"
+
+
+@dataclass(frozen=True)
+class _Records:
+    name: str
+    source: Any
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        position = range(len(self))[index]
+        try:
+            return self.source[position]
+        except Exception as error:  # ArrayRecord, protobuf and TFDS each have their own.
+            raise InputError(
+                f"{self.name} cannot be read at record {position}: {error}. Delete the folder "
+                "and prepare the set again."
+            ) from None
+
+
+@dataclass(frozen=True)
+class TfdsSet(Mapping[str, _Records]):
+    """Each split's records, by index. Images stay encoded, for `read_image`."""
+
+    splits: Mapping[str, _Records]
+    info: Any
+    """The `tfds.core.DatasetInfo`: features, class names and supervised keys."""
+    images: tuple[str, ...]
+    """The keys of a record that hold one image each."""
+    class_labels: tuple[str, ...]
+    """The keys of a record that hold one class index each."""
+
+    def __getitem__(self, split: str) -> _Records:
+        return self.splits[split]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.splits)
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+
+def open_tfds(source: str) -> TfdsSet:
+    """Opens `tfds:NAME[/CONFIG][:VERSION]` or `tfds:FOLDER`, preparing a named set if need be."""
+    folder = _folder(source.removeprefix("tfds:"))
+    import tensorflow_datasets as tfds  # It takes two seconds, so only its users wait.
+
+    tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
+    try:
+        # Unlike `tfds.builder`, this runs none of the set's own code, which may use TensorFlow.
+        builder = tfds.builder_from_directory(folder)
+        if tfds.core.FileFormat.ARRAY_RECORD not in builder.info.available_file_formats():
+            raise InputError(
+                f"{folder} is not prepared as ArrayRecord, and TFRecord cannot be read by index. "
+                "Move that folder away or set TFDS_DATA_DIR to another, and give the set's name "
+                "to have it prepared again."
+            )
+        features = dict(builder.info.features.items())
+        images, labels = (
+            tuple(key for key, feature in features.items() if isinstance(feature, kind))
+            for kind in (tfds.features.Image, tfds.features.ClassLabel)
+        )
+        sources = builder.as_data_source(
+            decoders={key: tfds.decode.SkipDecoding() for key in images},
+            file_format="array_record",
+        )
+    except InputError:
+        raise
+    except Exception as error:  # TFDS has no error type for a damaged folder.
+        raise InputError(
+            f"{folder} cannot be opened: {error}. Delete the folder and prepare the set again."
+        ) from None
+    splits = {str(split): _Records(f"{folder} ({split})", one) for split, one in sources.items()}
+    return TfdsSet(splits, builder.info, images, labels)
+
+
+def _folder(name: str) -> Path:
+    if (Path(os.path.expanduser(name)) / _INFO).is_file():
+        return Path(os.path.expanduser(name))
+    if not (parts := _NAME.fullmatch(name)):
+        raise InputError(
+            f"tfds:{name} is neither a name such as tfds:mnist or tfds:coco_captions/2014:1.1.0, "
+            f"nor a folder that holds {_INFO}. Community data sets are not read."
+        )
+    root = Path(os.path.expanduser(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"))
+    home = root / parts["name"]
+    prepared = {
+        tuple(map(int, info.parent.name.split("."))): info.parent
+        for info in (home / (parts["config"] or _default_config(home))).glob(
+            f"{parts['version'] or '*'}/{_INFO}"
+        )
+        if re.fullmatch(r"\d+\.\d+\.\d+", info.parent.name)
+    }
+    return prepared[max(prepared)] if prepared else _prepare(name, root)
+
+
+def _default_config(home: Path) -> str:
+    try:
+        return json.loads((home / ".config/metadata.json").read_bytes())["default_config_name"]
+    except (OSError, ValueError, KeyError):
+        return ""
+
+
+def _prepare(name: str, root: Path) -> Path:
+    """In a process of its own, so that TensorFlow's memory is never the training's."""
+    script = Path(__file__).with_name("_tfds_prepare.py")
+    child = subprocess.run(
+        [sys.executable, "-P", script, name, root], stdout=subprocess.PIPE, check=False
+    )
+    if child.returncode:
+        raise InputError(
+            f"Preparing tfds:{name} ended with status {child.returncode}. Check the free memory, "
+            f"and the free space in {root}."
+        )
+    answer = json.loads(child.stdout.splitlines()[-1])
+    if "problem" in answer:
+        raise InputError(answer["problem"])
+    return Path(answer["folder"])
