@@ -1,0 +1,127 @@
+"""From what the user names to a checked corpus."""
+
+import hashlib
+import heapq
+import os
+from pathlib import Path
+
+import numpy as np
+
+from models.captioning._data._catalog import Catalog, Split, counted
+from models.captioning._data._cocotalk import read_cocotalk
+from models.captioning._data._corpus import Captioned, Corpus, Pictures
+from models.captioning._data._flickr import read_tokens
+from models.captioning._data._image_files import ImageFiles
+from models.captioning._data._json_formats import read_coco, read_karpathy, read_raw
+from models.captioning._data._sources import CaptionFile, Format, caption_files
+from models.captioning._data._table import read_table
+from models.captioning._data._tfds import read_tfds
+from train import InputError
+
+_READERS = {
+    Format.COCO: read_coco,
+    Format.KARPATHY: read_karpathy,
+    Format.RAW: read_raw,
+    Format.TOKENS: read_tokens,
+    Format.TABLE: read_table,
+}
+
+
+def open_captions(
+    source: str, *, images: str | None, validation_images: int, skip_bad: bool
+) -> Corpus:
+    """Reads every caption, and decodes once each image that will be used.
+
+    `source` is a caption file, a folder that holds one data set, or `tfds:NAME`. `images` is the
+    config key `image_folder`. `validation_images` are held out if the set has no such split.
+    """
+    catalog = Catalog()
+    pictures, words = _read(source, images, catalog)
+    used = _used_rows(catalog)
+    _note_gaps(catalog)
+    used, reader_bytes = pictures.survey(used, catalog.problems)
+    catalog.settle_problems(skip_bad=skip_bad)
+    if not len(used):
+        raise InputError(
+            "\n".join([f"{source} has no readable image with a caption. Add some.", *catalog.notes])
+        )
+    train, validation = (
+        Captioned(catalog, pictures, rows)
+        for rows in _divide(catalog, _by_name(catalog, used), validation_images, source)
+    )
+    return Corpus(train, validation, catalog.word_counts(), words, reader_bytes, catalog.notes)
+
+
+def _read(
+    source: str, images: str | None, catalog: Catalog
+) -> tuple[Pictures, tuple[str, ...] | None]:
+    """Fills the catalog. Gives the pixels behind it, and the source's vocabulary if it has one."""
+    files = [] if source.startswith("tfds:") else caption_files(Path(os.path.expanduser(source)))
+    if files and files[0].format != Format.COCOTALK:
+        return _read_files(files, _image_folder(images), catalog), None
+    if images:
+        catalog.notes.append(f"{source} holds its own images, so image_folder is not used.")
+    return read_cocotalk(files[0].path, catalog) if files else (read_tfds(source, catalog), None)
+
+
+def _image_folder(images: str | None) -> Path | None:
+    if images and not os.path.isdir(os.path.expanduser(images)):
+        raise InputError(f"image_folder is {images}, which is not a folder. Give the images' own.")
+    return Path(os.path.expanduser(images)) if images else None
+
+
+def _read_files(files: list[CaptionFile], images: Path | None, catalog: Catalog) -> ImageFiles:
+    ends = []
+    for file in files:
+        _READERS[file.format](file.path, catalog, file.split)
+        catalog.end_file()
+        ends.append(len(catalog))
+    pictures, used = ImageFiles(catalog), _used_rows(catalog)
+    for file, rows in zip(files, np.split(used, used.searchsorted(ends[:-1])), strict=True):
+        if len(rows):
+            pictures.locate(rows, file.path, images)
+    return pictures
+
+
+def _used_rows(catalog: Catalog) -> np.ndarray:
+    """The images with a caption, for training and in the val split, or else the test split."""
+    splits, captioned = np.array(catalog.splits), catalog.caption_counts() > 0
+    validation = Split.VAL if (splits[captioned] == Split.VAL).any() else Split.TEST
+    return np.flatnonzero(captioned & np.isin(splits, [Split.TRAIN, validation]))
+
+
+def _note_gaps(catalog: Catalog) -> None:
+    if catalog.empty_captions:
+        catalog.notes.append(f"Skipped {counted(catalog.empty_captions, 'empty caption')}.")
+    if len(bare := np.flatnonzero(catalog.caption_counts() == 0)):
+        catalog.notes.append(
+            f"Left out {counted(len(bare), 'image')} with no caption, such as "
+            f"{catalog.name(bare[0])}."
+        )
+
+
+def _by_name(catalog: Catalog, rows: np.ndarray) -> np.ndarray:
+    """An order that every format agrees on. Folders decide only between equal names."""
+    by_path = sorted(rows.tolist(), key=catalog.paths.__getitem__)
+    return np.array(sorted(by_path, key=catalog.name))
+
+
+def _divide(
+    catalog: Catalog, rows: np.ndarray, validation_images: int, source: str
+) -> tuple[np.ndarray, np.ndarray]:
+    held_out = np.array(catalog.splits)[rows] != Split.TRAIN
+    if held_out.any():
+        if validation_images:
+            catalog.notes.append(f"{source} has its own split, so validation_images is not used.")
+    elif 0 <= validation_images < len(rows):
+        # By hash, so that the choice is spread out and mostly survives the adding of images.
+        def lot(position: int) -> bytes:
+            return hashlib.sha256(catalog.name(rows[position]).encode()).digest()
+
+        held_out[heapq.nsmallest(validation_images, range(len(rows)), key=lot)] = True
+    else:
+        raise InputError(
+            f"validation_images is {validation_images}, but {source} has "
+            f"{counted(len(rows), 'image')}. Give a number from 0 to {len(rows) - 1}."
+        )
+    return rows[~held_out], rows[held_out]
