@@ -1,8 +1,10 @@
 """Readers for users' files, shared by every model."""
 
+from train.data._audio import find_audio, read_audio
 from train.data._images import (
     ImageSurvey,
     find_images,
+    image_reader_bytes,
     read_image,
     resize_image,
     subfolders,
@@ -10,17 +12,22 @@ from train.data._images import (
     write_image,
 )
 from train.data._rows import RowFile
+from train.data._survey import survey_files
 from train.data._tfds import TfdsSet, open_tfds
 
 __all__ = [
     "ImageSurvey",
     "RowFile",
     "TfdsSet",
+    "find_audio",
     "find_images",
+    "image_reader_bytes",
     "open_tfds",
+    "read_audio",
     "read_image",
     "resize_image",
     "subfolders",
+    "survey_files",
     "survey_images",
     "write_image",
 ]

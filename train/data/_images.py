@@ -1,7 +1,6 @@
 """The one image reader. docs/data.md states its rules."""
 
 import io
-import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from jaxtyping import Float, UInt
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from train._errors import InputError
+from train.data._survey import find_files, survey_files, visible
 
 _SUFFIXES = (
     ".jpg",
@@ -46,7 +46,7 @@ class ImageSurvey:
 
     @property
     def reader_bytes(self) -> int:
-        return _BYTES_PER_PIXEL * max((h * w for h, w in self.sizes.values()), default=0)
+        return image_reader_bytes(self.sizes.values())
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -54,39 +54,25 @@ def subfolders(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file, not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the path of a folder of images.")
-    return {p.name.lower(): p for p in sorted(folder.iterdir()) if p.is_dir() and _visible(p.name)}
+    return {p.name.lower(): p for p in sorted(folder.iterdir()) if p.is_dir() and visible(p.name)}
 
 
 def find_images(folder: Path) -> list[Path]:
     """Every image file below `folder`, in order, without hidden files and folders."""
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if _visible(name) and os.path.realpath(Path(parent, name)) not in visited
-        ]
-        found += [Path(parent, n) for n in files if _visible(n) and n.lower().endswith(_SUFFIXES)]
-    return sorted(found)
+    return find_files(folder, _SUFFIXES)
 
 
 def survey_images(paths: Iterable[Path], *, skip_bad: bool) -> ImageSurvey:
     """Decodes every file once, so that all the bad ones are named before any work starts."""
-    sizes, problems = {}, []
-    for path in paths:
-        try:
-            height, width, _ = read_image(path).shape
-            sizes[path] = (height, width)
-        except InputError as error:
-            problems.append(f"  {error}")
-    if not problems:
-        return ImageSurvey(sizes, ())
-    count = f"{len(problems)} unreadable image{'s' * (len(problems) > 1)}"
-    if not skip_bad:
-        advice = "Mend or remove them, or pass --skip_bad to go on without them."
-        raise InputError("\n".join([f"Found {count}:", *problems, advice]))
-    return ImageSurvey(sizes, ("\n".join([f"Skipped {count}:", *problems]),))
+    notes: list[str] = []
+    shapes = survey_files(paths, lambda p: read_image(p).shape, "image", notes, skip_bad=skip_bad)
+    sizes = {path: (height, width) for path, (height, width, _) in shapes}
+    return ImageSurvey(sizes, tuple(notes))
+
+
+def image_reader_bytes(sizes: Iterable[tuple[int, int]]) -> int:
+    """The memory that reading and resizing the largest of these images takes."""
+    return _BYTES_PER_PIXEL * max((height * width for height, width in sizes), default=0)
 
 
 def read_image(path: Path | bytes, name: str | None = None) -> Pixels:
@@ -135,7 +121,3 @@ def _to_rgb(image: Image.Image) -> Pixels:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))
-
-
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"

@@ -5,6 +5,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
+from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Self
 
@@ -56,14 +57,21 @@ class RowFile:
 
     def __getitem__(self, index: int) -> np.ndarray:
         """One row, read-only."""
-        return self._read(range(self._count)[index], 1).reshape(self.shape)
+        return self.read(range(self._count)[index], 1).reshape(self.shape)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """The rows from `start` on, stacked: `count` of them, or as many as there are."""
+        count = min(count, self._count - start)
+        size = count * self._row_bytes
+        data = os.pread(self._file.fileno(), size, self._offset + start * self._row_bytes)
+        if len(data) < size:
+            raise InputError(f"{self._name} became shorter while it was in use. Restore it.")
+        return np.frombuffer(data, self.dtype).reshape(count, *self.shape)
 
     def blocks(self) -> Iterator[np.ndarray]:
         """Every row in order, stacked about a mebibyte at a time."""
         step = max(1, _BLOCK_BYTES // max(1, self._row_bytes))
-        for start in range(0, self._count, step):
-            count = min(step, self._count - start)
-            yield self._read(start, count).reshape(count, *self.shape)
+        return (self.read(start, step) for start in range(0, self._count, step))
 
     def append(self, row: ArrayLike) -> None:
         values = np.asarray(row, self.dtype)
@@ -72,7 +80,7 @@ class RowFile:
         self._write(values.tobytes(), self._count * self._row_bytes)
         self._count += 1
 
-    def extend(self, stream: IO[bytes], count: int, name: str) -> None:
+    def extend(self, stream: IO[bytes] | BufferedIOBase, count: int, name: str) -> None:
         """Appends `count` rows of raw bytes from `stream`, which errors call `name`."""
         start, total, done = self._count * self._row_bytes, count * self._row_bytes, 0
         while done < total:
@@ -82,13 +90,6 @@ class RowFile:
             self._write(block, start + done)
             done += len(block)
         self._count += count
-
-    def _read(self, start: int, count: int) -> np.ndarray:
-        size = count * self._row_bytes
-        data = os.pread(self._file.fileno(), size, self._offset + start * self._row_bytes)
-        if len(data) < size:
-            raise InputError(f"{self._name} became shorter while it was in use. Restore it.")
-        return np.frombuffer(data, self.dtype)
 
     def _write(self, data: bytes, position: int) -> None:
         try:
