@@ -7,14 +7,14 @@ from models.captioning._data._catalog import SPLIT_NAMES, Catalog, Split, brief,
 from models.captioning._data._text import numbered_lines
 from models.captioning._data._tokenize import tokenize
 
-_LINE = re.compile(r"([^\t]+?\.[\w.]{1,12})#\d+(?:[\s,;](.*))?", re.DOTALL)
+_LINE = re.compile(r'"?([^\t]+?\.[\w.]{1,12})#\d+"?(?:[\s,;]\t*+([^\t]*))?')
 _LIST = re.compile(r"(?!\.).*(train|dev|val|test)Images\.txt", re.IGNORECASE)
 _STRAY = re.compile(r"\.\d+$")
 
 
 def is_token_file(path: Path) -> bool:
     first = next((line for _, line in numbered_lines(path) if line.strip()), "")
-    return _LINE.fullmatch(first.strip()) is not None
+    return _LINE.fullmatch("\t".join(first.strip().split("\t")[:2])) is not None
 
 
 def read_tokens(path: Path, catalog: Catalog, split: Split) -> None:

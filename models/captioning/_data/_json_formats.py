@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Callable
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +81,7 @@ def _sentence(sentence: Any) -> list[str]:
 
 
 def _words(caption: Any) -> list[str]:
-    if caption is not None and type(caption) not in (str, int, Decimal):
+    if caption is not None and type(caption) not in (str, int, float):
         raise RecordError(f"the caption {brief(caption)} is not text")
     return [] if caption is None else tokenize(str(caption))
 

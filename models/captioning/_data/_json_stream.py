@@ -31,10 +31,11 @@ def records(path: Path) -> Iterator[Record]:
     with open_text(path) as file:
         feed = _Feed(file, path)
         try:
-            for record in _records(ijson.basic_parse(feed, buf_size=2**14), path):
+            # Without `use_float`, ijson 3.6 crashes the process on an integer of 5,000 digits.
+            for record in _records(ijson.basic_parse(feed, buf_size=2**14, use_float=True), path):
                 feed.last, feed.characters_since = record, 0
                 yield record
-        except (ijson.JSONError, ValueError, ArithmeticError) as error:
+        except (ijson.JSONError, ValueError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise InputError(
                 f"{path}, {feed.place}: not valid JSON ({cause}). Mend it, or fetch it again."
@@ -46,6 +47,8 @@ def field(value: Any, key: str, *kinds: type, required: bool = True) -> Any:
     if not isinstance(value, dict):
         raise RecordError(f"{brief(value)} is not an object")
     found = value.get(key)
+    if isinstance(found, float) and found.is_integer():
+        found = int(found)  # pandas writes the id 42 as 42.0.
     if found is None and required:
         raise RecordError(f'it has no "{key}"')
     if found is not None and type(found) not in kinds:
