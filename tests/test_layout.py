@@ -38,12 +38,12 @@ def test_only_the_public_api_is_used(package):
 
 
 def test_no_family_imports_another():
-    families = {path.parent.name for path in (ROOT / "models").glob("*/__init__.py")}
+    families = {path.parent.name for path in (ROOT / "models").glob("[!_]*/__init__.py")}
     assert families
     for file, name in imports("models"):
         top, _, rest = name.partition(".")
         if top == "models" and rest.split(".")[0] in families:
-            assert file.parent.name == rest.split(".")[0]
+            assert file.relative_to(ROOT).parts[1] == rest.split(".")[0]
 
 
 def test_every_public_name_loads():

@@ -77,11 +77,7 @@ class Checkpoints:
 
     def check(self, step: int, shapes: State) -> None:
         """Refuses a checkpoint that lacks one of these arrays, without loading any."""
-        path = self._folder / str(step)
-        try:
-            stored = ocp.checkpointables_metadata(path).metadata
-        except Exception as error:
-            raise _damaged(path, error) from error
+        path, stored = self._folder / str(step), self._contents(step)
         wanted = {"variables": shapes.variables, "optimizers": by_path(shapes.optimizers)}
         for part, arrays in wanted.items():
             if arrays and not stored.get(part):
@@ -96,6 +92,10 @@ class Checkpoints:
                         f"{array.shape}, but {problem}. Use the config that it was trained with."
                     )
 
+    def has_optimizer(self, step: int, group: str) -> bool:
+        names = self._contents(step).get("optimizers") or ()
+        return any(f"{name}/".startswith(f"{group}/") for name in names)
+
     def restore_variables(self, step: int, shapes: Variables) -> Variables:
         return self._load_arrays(step, "variables", shapes)
 
@@ -105,6 +105,13 @@ class Checkpoints:
         arrays = self._load_arrays(step, "optimizers", wanted) if wanted else {}
         structure = jax.tree.structure(shapes.optimizers)
         return State(variables, jax.tree.unflatten(structure, [arrays[name] for name in wanted]))
+
+    def _contents(self, step: int) -> Any:
+        path = self._folder / str(step)
+        try:
+            return ocp.checkpointables_metadata(path).metadata
+        except Exception as error:
+            raise _damaged(path, error) from error
 
     def _load_arrays(self, step: int, part: str, shapes: Variables) -> Variables:
         here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])

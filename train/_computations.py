@@ -25,11 +25,19 @@ class Computations:
         self.task = task
         self.blueprint = Blueprint(task)
         self.stages = list(task.stages())
-        self.batch_shapes = list(task.batch_shapes())
         self._check_stages()
 
     def stage_at(self, steps_done: int) -> Stage:
         return [stage for stage in self.stages if stage.start <= steps_done][-1]
+
+    def batch_shapes(self, stage: Stage) -> Sequence[Batch]:
+        return stage.batch_shapes or self.task.batch_shapes()
+
+    def started_groups(self, stage: Stage) -> list[Group]:
+        """The groups that the stage before did not have."""
+        before = [earlier for earlier in self.stages if earlier.start < stage.start][-1:]
+        kept = {group.name for earlier in before for group in groups_of(earlier)}
+        return [group for group in groups_of(stage) if group.name not in kept]
 
     def state_shapes(self, stage: Stage) -> State:
         shapes = self.blueprint.shapes
@@ -40,7 +48,7 @@ class Computations:
 
     def step_name(self, stage: Stage, batch: Batch) -> str:
         """The program that takes a batch of this shape."""
-        known = [_signature(shapes) for shapes in self.batch_shapes]
+        known = [_signature(shapes) for shapes in self.batch_shapes(stage)]
         if _signature(batch) not in known:
             raise ValueError(f"the batch {_signature(batch)} is not in batch_shapes(): {known}")
         bucket = f", shape {known.index(_signature(batch)) + 1}" if len(known) > 1 else ""
@@ -49,9 +57,9 @@ class Computations:
     def training(self) -> list[Computation]:
         """Everything that a training run executes."""
         computations = [self._initialise()]
-        for before, stage in zip([None, *self.stages], self.stages, strict=False):
-            computations.append(self._stage_start(stage, before))
-            computations += [self._step(stage, batch) for batch in self.batch_shapes]
+        for stage in self.stages:
+            computations.append(self._stage_start(stage))
+            computations += [self._step(stage, batch) for batch in self.batch_shapes(stage)]
         idle_bytes = max(size_bytes(self.state_shapes(s).optimizers) for s in self.stages)
         return computations + self.inference(self.task.evaluation_programs(), idle_bytes)
 
@@ -77,16 +85,16 @@ class Computations:
             for group in groups
         }
 
-    def _stage_start(self, stage: Stage, before: Stage | None) -> Computation:
-        """Creates the optimiser state of the groups that the stage before did not have."""
-        state = self.state_shapes(stage)
-        kept = {group.name for group in groups_of(before)} if before else set()
+    def _stage_start(self, stage: Stage) -> Computation:
+        """Creates the optimiser state of the stage's new groups."""
+        state, started = self.state_shapes(stage), self.started_groups(stage)
+        kept = state.optimizers.keys() - {group.name for group in started}
         return Computation(
             name=self.start_name(stage),
-            build=lambda _: self._start([g for g in groups_of(stage) if g.name not in kept]),
+            build=lambda _: self._start(started),
             arguments=(state.variables,),
             state_bytes=size_bytes(state),
-            idle_bytes=size_bytes([v for name, v in state.optimizers.items() if name in kept]),
+            idle_bytes=size_bytes([state.optimizers[name] for name in kept]),
         )
 
     def _step(self, stage: Stage, batch: Batch) -> Computation:
@@ -97,6 +105,7 @@ class Computations:
             return Step(self.blueprint, stage, sites).forward
 
         arguments = (self.state_shapes(stage), batch, Clock.at(0))
+        trained = {p for group in groups_of(stage) for p in self.blueprint.select(group.parameters)}
         # State that the forward pass changes, such as running statistics, ties the examples.
         independent = stage.independent_examples and not (
             self.blueprint.has_state and jax.eval_shape(forward(Sites()), *arguments)[1]
@@ -109,6 +118,7 @@ class Computations:
             state_bytes=size_bytes(arguments[0]),
             batch_bytes=size_bytes(batch),
             trains=True,
+            gradient_bytes=size_bytes([self.blueprint.shapes[path] for path in trained]),
             batch_size=leading_size(batch),
             independent_examples=independent,
         )

@@ -27,7 +27,7 @@ class Executables:
             del state.optimizers[name]
         if wanted - state.optimizers.keys():
             started = self._call(self.computations.start_name(stage), state.variables)
-            state.optimizers.update(started)
+            state.optimizers.update(started | state.optimizers)
 
     def step(
         self, stage: Stage, state: State, batch: Batch, clock: Clock

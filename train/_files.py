@@ -16,13 +16,17 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+    write_text(path, _as_json(value))
 
 
 def export_json(path: Path, value: Any) -> None:
     """Writes in place, because a path that the user names may be a pipe or a link."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value, indent=2) + "\n")
+    path.write_text(_as_json(value))
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, indent=2) + "\n"
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:

@@ -2,20 +2,20 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._checkpoints import Position
+from train._binding import bind
 from train._config import Config, config_values, default_values
 from train._config_files import lasting_source, load_config
 from train._errors import DoesNotFitError, InputError
-from train._executables import Executables
 from train._history import History
 from train._loop import Loop
 from train._planning import Planning
-from train._step import State
+from train._start import begin, resume
 from train._workdir import Origin, Workdir
+from train.memory._device import Device
 from train.reports._console import say
 from train.reports._report import observations, observed
 from train.reports._terminal import describe_observed, print_report
@@ -42,10 +42,12 @@ def fit(
         raise InputError(f"--steps must be at least 1, not {steps}.")
     source, config = lasting_source(config), load_config(config, overrides)
     folder = Workdir(workdir or _new_folder(source or type(config).__name__))
-    planning = Planning(config, memory_limit)
+    Device.default().limit_bytes(memory_limit)  # A mistyped limit should not wait for the data.
+    saved_step = folder.checkpoints.latest_step() if folder.origin() else None
+    donor = folder if saved_step is not None else Workdir(init_from) if init_from else None
 
-    task = planning.computations.task
-    examples = task.data(None if data is None else str(data), skip_bad=skip_bad)
+    known = donor.vocabulary() if donor else {}
+    config, task, examples, vocabulary = bind(config, data, known, skip_bad=skip_bad)
     if not len(examples.train):
         raise InputError(f"{data} holds no training examples. Check --data.")
     origin = Origin(source, _lasting_path(data), len(examples.train), config_values(config))
@@ -55,11 +57,14 @@ def fit(
     for note in examples.notes:
         say(note)
 
-    saved_step = folder.checkpoints.latest_step() if folder.origin() else None
     if saved_step is not None and saved_step >= last_step and (summary := folder.summary()):
         say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
         return summary
-    start = _starting_point(planning, folder, saved_step, init_from)
+    planning = Planning(config, memory_limit, task)
+    if saved_step is not None:
+        start = resume(planning.computations, folder.checkpoints, saved_step, allow_changes)
+    else:
+        start = begin(planning.computations, config.seed, donor, pretrained=data is not None)
 
     report, executables = planning.training(examples.reader_bytes, folder.plan())
     if executables is None:
@@ -71,7 +76,7 @@ def fit(
             raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
         state, position = start(executables)
         say(f"Training in {folder.path} from step {position.step} to {last_step}.")
-        folder.begin(origin, report.plan)
+        folder.begin(origin, report.plan, vocabulary)
         with contextlib.closing(History(folder.path, position.step)) as history:
             loop = Loop(
                 config, examples, folder, report, executables, watch, history, state, position
@@ -87,35 +92,6 @@ def fit(
             "peak_bytes": report.peak_bytes,
         }
         return folder.finish(history.latest() | facts | observations(report))
-
-
-def _starting_point(
-    planning: Planning, folder: Workdir, saved_step: int | None, init_from: str | Path | None
-) -> Callable[[Executables], tuple[State, Position]]:
-    """The run's own checkpoint; failing that, another run's weights; failing that, new ones.
-
-    Checkpoints are checked now, before the time goes into planning, and are loaded later.
-    """
-    computations, checkpoints = planning.computations, folder.checkpoints
-    if saved_step is not None:
-        shapes = computations.state_shapes(computations.stage_at(max(0, saved_step - 1)))
-        checkpoints.check(saved_step, shapes)
-        position = checkpoints.position(saved_step)
-        return lambda _: (checkpoints.restore(saved_step, shapes), position)
-    weights = computations.blueprint.shapes
-    if donor := Workdir(init_from) if init_from else None:
-        _, donor_step = donor.trained()
-        donor.checkpoints.check(donor_step, State(weights, {}))
-
-    def begin(executables: Executables) -> tuple[State, Position]:
-        if donor:
-            state = State(donor.checkpoints.restore_variables(donor_step, weights), {})
-        else:
-            state = State(executables.initialise(planning.config.seed), {})
-        executables.enter(computations.stages[0], state)
-        return state, Position()
-
-    return begin
 
 
 def _new_folder(name: str) -> Path:

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from train._binding import task_of
 from train._config import default_values
 from train._config_files import load_config
 from train._errors import InputError
@@ -13,7 +14,7 @@ from train._planning import Planning
 from train._step import State
 from train._task import Program, Run
 from train._workdir import Workdir
-from train.reports._console import format_metrics, say, status
+from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
 from train.reports._report import Report, observations, observed
 from train.reports._terminal import describe_observed
@@ -22,22 +23,33 @@ T = TypeVar("T")
 
 
 class TrainedRun:
-    """The newest checkpoint of a workdir, with the config that made it."""
+    """The best or the newest checkpoint of a workdir, with the config that made it."""
 
     def __init__(
-        self, workdir: Path, source: str | None, overrides: Mapping[str, Any], limit: str | None
+        self,
+        workdir: Path,
+        source: str | None,
+        overrides: Mapping[str, Any],
+        limit: str | None,
+        *,
+        newest: bool = False,
     ) -> None:
         self._workdir = Workdir(workdir)
         self._origin, self._step = self._workdir.trained()
+        self._checkpoints = self._workdir.checkpoints
+        if not newest and (best := self._workdir.best.latest_step()) not in (None, self._step):
+            say(f"Using the best checkpoint, step {best}. --newest takes step {self._step}.")
+            self._checkpoints, self._step = self._workdir.best, cast(int, best)
         source = source or self._origin.source
         if source is None:
             raise InputError(f"{workdir} was trained from Python. Name its --config=FILE.py.")
         config = load_config(source)
         values = default_values(config) | self._origin.config | dict(overrides)
-        self._planning = Planning(load_config(config, values), limit)
-        self._task = self._planning.computations.task
+        config = load_config(config, values)
+        self._task = task_of(config, self._workdir.vocabulary())
+        self._planning = Planning(config, limit, self._task)
         self._shapes = self._planning.computations.blueprint.shapes
-        self._workdir.checkpoints.check(self._step, State(self._shapes, {}))
+        self._checkpoints.check(self._step, State(self._shapes, {}))
 
     def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
         """Scores the run's own validation data, or `source`, and writes a gallery."""
@@ -53,6 +65,7 @@ class TrainedRun:
         )
         metrics = {name: float(value) for name, value in evaluation.metrics.items()}
         write_gallery_page(folder, self._step, evaluation)
+        print_tables(evaluation.tables)
         say(f"Step {self._step}: {format_metrics(metrics)}")
         say(f"Samples: {folder / 'index.html'}")
         return {
@@ -62,6 +75,7 @@ class TrainedRun:
             "peak_bytes": report.peak_bytes,
             **observations(report),
             **metrics,
+            **evaluation.details,
         }
 
     def predict(self, source: Path, output: Path, *, skip_bad: bool) -> None:
@@ -80,7 +94,7 @@ class TrainedRun:
             say(note)
         report, executables = self._planning.inference(programs, reader_bytes)
         with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
-            variables = self._workdir.checkpoints.restore_variables(self._step, self._shapes)
+            variables = self._checkpoints.restore_variables(self._step, self._shapes)
             result = work(executables.runner(variables, self._planning.config.seed))
             report = observed(report, watch)
         say(describe_observed(report))

@@ -28,7 +28,7 @@ def measure(report: Report, executables: Executables, device: Device, seed: int)
         state = State(executables.initialise(seed), {})
         for stage in computations.stages:
             executables.enter(stage, state)
-            for shapes in computations.batch_shapes:
+            for shapes in computations.batch_shapes(stage):
                 show(computations.step_name(stage, shapes))
                 batch, seconds = random_batch(shapes, rng), []
                 for step in range(1 + _TIMED_STEPS):

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from train._binding import bind
 from train._computations import Computations
 from train._config import Config
 from train._config_files import load_config
@@ -15,7 +16,7 @@ from train._errors import DoesNotFitError
 from train._executables import Executables
 from train._measure import measure as measure_steps
 from train._sizes import MIB
-from train._task import Program
+from train._task import Program, Task
 from train.memory._analysis import Computation, size_bytes
 from train.memory._cache import AnalysisCache, cache_executables
 from train.memory._device import Device
@@ -39,12 +40,15 @@ def plan(
     """Plans a whole training run without allocating the model. See `Report.fits`.
 
     `config` is a Config, a built-in name or a Python file, and `overrides` changes its keys.
-    `data` is optional: it adds the room needed to read unusually large examples. With `measure`,
-    a run that fits also takes a few steps on random batches.
+    `data` is optional: it gives the sizes that a data set decides, and the room needed to read
+    unusually large examples. With `measure`, a run that fits also takes a few steps on random
+    batches.
     """
-    planning = Planning(load_config(config, overrides), memory_limit)
-    task = planning.computations.task
-    reader_bytes = 0 if data is None else task.data(str(data), skip_bad=True).reader_bytes
+    config, task, reader_bytes = load_config(config, overrides), None, 0
+    if data is not None:
+        config, task, examples, _ = bind(config, data, {}, skip_bad=True)
+        reader_bytes = examples.reader_bytes
+    planning = Planning(config, memory_limit, task)
     report, executables = planning.training(reader_bytes, compile_all=measure)
     if executables is None:
         return report
@@ -54,12 +58,14 @@ def plan(
 class Planning:
     """A config, its device and its limit. Building this compiles nothing."""
 
-    def __init__(self, config: Config, memory_limit: str | int | None) -> None:
+    def __init__(
+        self, config: Config, memory_limit: str | int | None, task: Task | None = None
+    ) -> None:
         self.config = config
         self.device = Device.default()
         self.limit_bytes = self.device.limit_bytes(memory_limit)
         cache_executables()
-        self.computations = Computations(config.task())
+        self.computations = Computations(task or config.task())
 
     def training(
         self, reader_bytes: int, earlier: Plan | None = None, *, compile_all: bool = True

@@ -195,8 +195,14 @@ class Step:
         )
         if group.epoch_schedule is not None:
             updates = optax.tree.scale(group.epoch_schedule(clock.epoch), updates)
-        squares = {path: jnp.square(gradients[path]).sum() for path in weights}
+        squares = {path: _sum_of_squares(gradients[path]) for path in weights}
         return _tie_by_parameter((optax.apply_updates(weights, updates), optimizer, squares))
+
+
+def _sum_of_squares(gradient: Array) -> Array:
+    """The barrier keeps XLA from storing all the squares, to share them with the optimiser."""
+    gradient = jax.lax.optimization_barrier(gradient)
+    return (gradient * gradient).sum()
 
 
 def _tie_by_parameter(results: Any) -> Any:

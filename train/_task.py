@@ -22,6 +22,12 @@ Batch = Any
 Run = Callable[[str, Batch], Any]
 """Runs the `Program` of that name on a batch of its shape, and returns NumPy arrays."""
 
+Vocabulary = Mapping[str, Any]
+"""JSON values that give the weights their meaning, such as the list of classes or of words."""
+
+Rows = Sequence[Mapping[str, str | Path]]
+"""A table. Each row maps a column's title to text or an image file."""
+
 
 @dataclass(frozen=True)
 class Context:
@@ -76,7 +82,8 @@ class Stage:
 
     `shared` runs on the weights as they were before the step. Every phase receives its result,
     and gradients flow back through it. Declaring `independent_examples`, that no example's loss
-    depends on its neighbours in the batch, allows microbatches.
+    depends on its neighbours in the batch, allows microbatches. `batch_shapes` replaces the
+    task's own for a stage whose batches `Task.stage_data` changes.
     """
 
     name: str
@@ -84,6 +91,7 @@ class Stage:
     shared: Callable[[Any, Batch, Context], Any] | None = None
     start: int = 0
     independent_examples: bool = False
+    batch_shapes: Sequence[Batch] | None = None
 
 
 @dataclass(frozen=True)
@@ -118,14 +126,24 @@ class Data:
     """The host memory that reading the largest example takes."""
     notes: Sequence[str] = ()
     """Sentences for the user, such as what was skipped."""
+    config_values: Mapping[str, Any] = field(default_factory=dict)
+    """The config keys that this data decides, such as the number of classes."""
+    vocabulary: Vocabulary = field(default_factory=dict)
+    """Stored with the run, and handed to `Task.with_vocabulary` from then on."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Scores, and rows for the gallery that map a column's title to text or an image file."""
+    """Scores, and rows for the gallery."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
-    samples: Sequence[Mapping[str, str | Path]] = ()
+    samples: Rows = ()
+    tables: Mapping[str, Rows] = field(default_factory=dict)
+    """Further parts of the page, by title. `eval` also prints those that are all text."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for `eval --json`, such as a confusion matrix."""
+    best_metric: str | None = None
+    """Names a metric, to keep the weights with its highest value."""
 
 
 @dataclass(frozen=True)
@@ -160,8 +178,23 @@ class Task(abc.ABC):
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         """Opens and checks the user's data, or the built-in sample if `source` is None."""
 
+    def with_vocabulary(self, vocabulary: Vocabulary) -> Task:
+        """This task, bound to a `Data.vocabulary`. Its `data` must then use that one."""
+        return self
+
+    def pretrained(self) -> Mapping[str, Callable[[], np.ndarray]]:
+        """By path, a loader for each variable that a new run on the user's data starts from.
+
+        Fetch and check the file here. The loaders are called later, one at a time.
+        """
+        return {}
+
+    def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
+        """The data as `stage` reads it, such as a frozen encoder's features, cached in `folder`."""
+        return data
+
     def evaluation_programs(self) -> Sequence[Program]:
-        """The programs that `evaluate` runs."""
+        """The programs that `evaluate` and `stage_data` run."""
         return ()
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:

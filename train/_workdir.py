@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from train._checkpoints import Checkpoints
 from train._errors import InputError
 from train._files import read_versioned_json, write_json
+from train._task import Vocabulary
 from train.memory._plan import Plan
 
 _FORMAT_VERSION = 1
@@ -33,6 +34,7 @@ class Workdir:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.best = Checkpoints(self.path / "best")
 
     def origin(self) -> Origin | None:
         """What the run here was started with, or None if the folder is free for a new run."""
@@ -82,6 +84,11 @@ class Workdir:
                 f"{file} is damaged. Delete it, and the run is planned anew."
             ) from None
 
+    def vocabulary(self) -> Vocabulary:
+        file = self.path / "vocabulary.json"
+        stored = read_versioned_json(file, _FORMAT_VERSION) if file.exists() else {}
+        return {name: value for name, value in stored.items() if name != "format_version"}
+
     def summary(self) -> dict[str, Any] | None:
         file = self.path / "summary.json"
         return read_versioned_json(file, _FORMAT_VERSION) if file.exists() else None
@@ -98,8 +105,14 @@ class Workdir:
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
 
-    def begin(self, origin: Origin, plan: Plan) -> None:
+    def begin(self, origin: Origin, plan: Plan, vocabulary: Vocabulary) -> None:
+        before, best_step = self.origin(), self.best.latest_step()
+        if before and before.data != origin.data and best_step is not None:
+            # Scores on other data do not compare, so the contest starts again.
+            (self.path / "best").rename(self.path / f"best-at-{best_step}")
         self._write("config.json", dataclasses.asdict(origin))
+        if vocabulary:
+            self._write("vocabulary.json", dict(vocabulary))
         write_json(self.path / "plan.json", plan.to_json())
         (self.path / "summary.json").unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""Scores the newest checkpoint of a run, and writes a gallery into its eval/ folder."""
+"""Scores a trained run, and writes a gallery into its eval/ folder."""
 
 import argparse
 
@@ -15,7 +15,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from train._inference import TrainedRun
 
-    trained = TrainedRun(flags.workdir, flags.config, flags.overrides, flags.memory_limit)
+    trained = TrainedRun(
+        flags.workdir, flags.config, flags.overrides, flags.memory_limit, newest=flags.newest
+    )
     scores = trained.evaluate(flags.data, skip_bad=flags.skip_bad)
     if flags.json:
         export_json(flags.json, scores)

@@ -13,7 +13,7 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "NAME|FILE.py",
         "help": "a built-in config, such as pix2pix, or your own",
     },
-    "data": {"metavar": "PATH", "help": "the data set"},
+    "data": {"metavar": "PATH|tfds:NAME", "help": "the data set"},
     "memory_limit": {
         "metavar": "SIZE",
         "help": "such as 900MiB, 1.4GB, 4g or 80%% (default: what the device has free)",
@@ -65,6 +65,9 @@ def add_trained_run(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "config", help="needed only if the run's config file has moved")
     add_shared(parser, "memory_limit")
     add_shared(parser, "skip_bad")
+    parser.add_argument(
+        "--newest", action="store_true", help="use the newest checkpoint, even if a best was kept"
+    )
 
 
 def path(text: str) -> Path:

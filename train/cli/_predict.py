@@ -1,4 +1,4 @@
-"""Runs the newest checkpoint of a run on your files."""
+"""Runs a trained run on your files."""
 
 import argparse
 
@@ -18,5 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from train._inference import TrainedRun
 
-    trained = TrainedRun(flags.workdir, flags.config, flags.overrides, flags.memory_limit)
+    trained = TrainedRun(
+        flags.workdir, flags.config, flags.overrides, flags.memory_limit, newest=flags.newest
+    )
     trained.predict(flags.input, flags.output, skip_bad=flags.skip_bad)

@@ -11,7 +11,7 @@ from train.cli._flags import add_shared, path
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "config", required=True)
     add_shared(parser, "memory_limit")
-    add_shared(parser, "data", help="also make room for reading this data set's largest example")
+    add_shared(parser, "data", help="take sizes from this data set, and make room for reading it")
     parser.add_argument(
         "--measure", action="store_true", help="also run a few steps, for observed memory and time"
     )

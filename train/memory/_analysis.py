@@ -29,6 +29,7 @@ class Computation:
     """The computation without gradients, on the same arguments, if it may have sites."""
     trains: bool = False
     """Whether it takes gradients, and updates its first argument in place."""
+    gradient_bytes: int = 0
     batch_size: int = 1
     independent_examples: bool = False
 

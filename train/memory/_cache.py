@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib.metadata
+import json
 import os
 import site
 import sys
@@ -41,7 +42,7 @@ class AnalysisCache:
     """
 
     def __init__(self, config: Config, task: object, device: Device) -> None:
-        self._known: dict[str, int] = {}
+        self._known: dict[str, Any] = {}
         self._folder = None
         if sources := _sources([AnalysisCache, type(config), type(task)]):
             values = {k: v for k, v in config_values(config).items() if k not in _NOT_COMPILED_IN}
@@ -51,19 +52,19 @@ class AnalysisCache:
             key = _digest((type(config).__qualname__, values, versions, machine, code))
             self._folder = cache_folder() / f"analyses-{_FORMAT_VERSION}" / key
 
-    def get(self, key: Any) -> int | None:
+    def get(self, key: Any) -> Any:
         name = _digest(key)
         if name not in self._known and self._folder is not None:
             with contextlib.suppress(OSError, ValueError):
-                self._known[name] = int((self._folder / name).read_text())
+                self._known[name] = json.loads((self._folder / name).read_text())
         return self._known.get(name)
 
-    def put(self, key: Any, size_bytes: int) -> None:
+    def put(self, key: Any, value: Any) -> None:
         name = _digest(key)
-        self._known[name] = size_bytes
+        self._known[name] = value
         if self._folder is not None:
             with contextlib.suppress(OSError):  # Without a cache, planning is only slower.
-                write_text(self._folder / name, str(size_bytes))
+                write_text(self._folder / name, json.dumps(value))
 
 
 def _sources(classes: list[type]) -> set[Path]:

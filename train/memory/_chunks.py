@@ -15,6 +15,11 @@ def leading_size(items: Any) -> int:
     return int(sizes.pop()[0])
 
 
+def near_divisor(size: int, length: int) -> int:
+    """`size`, or a divisor of `length` that is not much smaller: a rest is more code."""
+    return next((n for n in range(size, size // 2, -1) if length % n == 0), size)
+
+
 def scan_chunks(
     body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any, size: int
 ) -> tuple[Any, Any]:

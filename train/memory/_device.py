@@ -50,6 +50,10 @@ class Device:
             return 64 * MIB
         return (40 + (os.cpu_count() or 1)) * MIB
 
+    def cache_bytes(self) -> int:
+        """How large the temporaries of a tight loop may be before they slow it down."""
+        return MIB if self.platform == "cpu" else 32 * MIB
+
     def input_bytes(self, batch_bytes: int, reader_bytes: int) -> int:
         """Batches on their way to the device, which on CPU share its memory."""
         if self.platform != "cpu":

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from train.memory._analysis import Computation
+from train.memory._chunks import near_divisor
 from train.memory._plan import Levers
 from train.memory._survey import FLOPS_PER_BYTE, Site
 
@@ -12,6 +13,8 @@ _LOOP_WORK = 2e6
 """What one more iteration of a loop costs, in floating-point operations."""
 _WORTHWHILE = 0.001
 """A lever that saves less than this share of the estimated peak is left alone."""
+_SMALL_BYTES = 3 * 2**20
+"""A chunk that holds less is not cut further: it is in the cache, and would only get slower."""
 
 
 class Rung(NamedTuple):
@@ -20,15 +23,38 @@ class Rung(NamedTuple):
     work: float
 
 
-def ladder(computation: Computation, root: Site) -> list[Rung]:
-    """Starts unplanned. Each rung adds the change that saves most memory for the time it costs."""
-    rungs = [_estimate(computation, root, Levers())]
+class Ladder(NamedTuple):
+    rungs: list[Rung]
+    """Each is smaller and slower than the one before."""
+    tightest: list[Levers]
+    """The smallest plan without microbatches and, where they are allowed, with them."""
+
+
+def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
+    """Microbatches cost a whole gradient up front, so they are climbed apart and then merged."""
+    climbs = [_climb(computation, root, fastest, microbatches=False)]
+    if computation.independent_examples and computation.batch_size > 1:
+        halved = _halve_microbatch(computation, root, fastest)
+        climbs.append(_climb(computation, root, halved, microbatches=True))
+    rungs = climbs[0][:1]
+    for rung in sorted((r for climb in climbs for r in climb), key=lambda r: r.work):
+        if rung.held_bytes < rungs[-1].held_bytes:
+            rungs.append(rung)
+    return Ladder(rungs, [climb[-1].levers for climb in climbs])
+
+
+def _climb(computation: Computation, root: Site, start: Levers, microbatches: bool) -> list[Rung]:
+    """Each rung adds the change that saves most memory for the time it costs."""
+    rungs = [_estimate(computation, root, start)]
     while True:
         last = rungs[-1]
         enough = _WORTHWHILE * (computation.state_bytes + last.held_bytes)
+        changes = list(_tighter(computation, root, last.levers))
+        if microbatches and last.levers.microbatch_size != 1:
+            changes.append(_halve_microbatch(computation, root, last.levers))
         options = [
             rung
-            for levers in _tighter(computation, root, last.levers)
+            for levers in changes
             if last.held_bytes - (rung := _estimate(computation, root, levers)).held_bytes > enough
         ]
         if not options:
@@ -39,54 +65,67 @@ def ladder(computation: Computation, root: Site) -> list[Rung]:
 
 
 def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[Levers]:
-    """Every plan that is one change tighter than `levers`."""
+    """Every plan in which one site is tighter than in `levers`."""
     lengths: dict[str, int] = {}
     for site in root.walk():
-        if site.kind != "block":
-            lengths[site.name] = max(site.length, lengths.get(site.name, 0))
+        length = _length(site, computation.batch_size, levers)
+        share = min(length, levers.chunks.get(site.name, length)) / site.length
+        if site.kind != "block" and share * site.held_bytes > _SMALL_BYTES:
+            lengths[site.name] = max(length, lengths.get(site.name, 0))
     for name, length in lengths.items():
-        if size := _smaller(levers.chunks.get(name, length), length):
+        if size := near_divisor(min(length, levers.chunks.get(name, length)) // 2, length):
             yield dataclasses.replace(levers, chunks={**levers.chunks, name: size})
     if computation.trains:
         blocks = {site.name for site in root.walk() if site.kind == "block"}
         for name in sorted(blocks - {*levers.recompute}):
             yield dataclasses.replace(levers, recompute=tuple(sorted([*levers.recompute, name])))
-    examples = computation.batch_size
-    if computation.independent_examples and (
-        size := _smaller(levers.microbatch_size or examples, examples)
-    ):
-        yield dataclasses.replace(levers, microbatch_size=size)
 
 
-def _smaller(size: int, length: int) -> int:
-    """About half of `size`, or 0. A divisor of `length` is preferred: a rest is more code."""
-    half = size // 2
-    return next((n for n in range(half, half // 2, -1) if length % n == 0), half)
+def _halve_microbatch(computation: Computation, root: Site, levers: Levers) -> Levers:
+    """Streams get longer chunks in return, since theirs were sized to fill the cache."""
+    before = levers.microbatch_size or computation.batch_size
+    size = near_divisor(before // 2, computation.batch_size)
+    longer = {
+        site.name: near_divisor(levers.chunks[site.name] * before // size, site.length)
+        for site in root.walk()
+        if site.kind == "stream" and site.name in levers.chunks
+    }
+    return dataclasses.replace(levers, chunks={**levers.chunks, **longer}, microbatch_size=size)
+
+
+def _length(site: Site, batch_size: int, levers: Levers) -> int:
+    """Within one microbatch. A split whose length is a multiple of the batch runs over it."""
+    over_examples = site.kind == "split" and site.length % batch_size == 0
+    if levers.microbatch_size and over_examples:
+        return site.length // batch_size * levers.microbatch_size
+    return site.length
 
 
 def _estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
-    held, extra_work = _site_estimate(root, levers, computation.trains)
+    held, extra_work = _site_estimate(computation, root, levers)
     if levers.microbatch_size:
-        share = levers.microbatch_size / computation.batch_size
-        held *= share
+        count = computation.batch_size / levers.microbatch_size
+        held = held / count + computation.gradient_bytes
         # Every microbatch reads the weights, and adds to a whole gradient.
-        extra_work += (_LOOP_WORK + FLOPS_PER_BYTE * computation.state_bytes) / share
+        extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * computation.state_bytes)
     return Rung(levers, held, (3 if computation.trains else 1) * root.work + extra_work)
 
 
-def _site_estimate(site: Site, levers: Levers, trains: bool) -> tuple[float, float]:
-    """The bytes that a site holds under `levers`, and the work that they add."""
+def _site_estimate(computation: Computation, site: Site, levers: Levers) -> tuple[float, float]:
+    """The bytes that a site holds under `levers` for the whole batch, and the work they add."""
     repeats = site.length if site.kind == "scan" else 1
-    inner = [_site_estimate(child, levers, trains) for child in site.inner]
+    inner = [_site_estimate(computation, child, levers) for child in site.inner]
     own = max(0, site.held_bytes - repeats * sum(child.held_bytes for child in site.inner))
     held = own + repeats * sum(held for held, _ in inner)
     work = repeats * sum(work for _, work in inner)
-    recompute_work = site.recompute_work if trains else 0
+    recompute_work = site.recompute_work if computation.trains else 0
     if site.kind == "block":
         # A recomputed block's activations still exist while its own gradient is taken.
         return (held / 4, work + recompute_work) if site.name in levers.recompute else (held, work)
-    chunks = site.length / levers.chunks.get(site.name, site.length)
+    length = _length(site, computation.batch_size, levers)
+    chunks = length / levers.chunks.get(site.name, length)
     if chunks <= 1:
         return held, work
-    work += recompute_work + chunks * (_LOOP_WORK + 3 * FLOPS_PER_BYTE * site.constant_bytes)
+    loops = chunks * computation.batch_size / (levers.microbatch_size or computation.batch_size)
+    work += recompute_work + loops * (_LOOP_WORK + 3 * FLOPS_PER_BYTE * site.constant_bytes)
     return held / chunks + chunks * site.carry_bytes, work

@@ -12,7 +12,7 @@ from train.memory._device import Device
 from train.memory._ladder import ladder
 from train.memory._plan import Levers
 from train.memory._search import search
-from train.memory._survey import survey
+from train.memory._survey import stream_chunks, survey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +63,11 @@ class Planner:
         )
         if earlier and _allows(computation, earlier) and peak_bytes(earlier) <= self._limit_bytes:
             levers = earlier
-        elif unplanned_bytes <= self._limit_bytes or computation.forward is None:
+        elif computation.forward is None:
             levers = Levers()
-        else:
-            rungs = ladder(computation, survey(computation))
-            levers = search(rungs, peak_bytes, fixed.peak_bytes, self._limit_bytes)
+        elif peak_bytes(levers := self._fastest(computation)) > self._limit_bytes:
+            plans = ladder(computation, survey(computation), levers)
+            levers = search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
         temporary_bytes = peak_bytes(levers) - fixed.peak_bytes
         return dataclasses.replace(fixed, levers=levers, temporary_bytes=temporary_bytes)
 
@@ -82,6 +82,14 @@ class Planner:
             # The figure came from the cache. Should this correct it, the choice is made again.
             self._compile(computation, chosen.levers)
         return chosen, None
+
+    def _fastest(self, computation: Computation) -> Levers:
+        """The levers that are worth using whatever the limit."""
+        key = ("streams", *_key(computation, Levers()))
+        if (chunks := self._cache.get(key)) is None:
+            chunks = stream_chunks(computation, self._device.cache_bytes())
+            self._cache.put(key, chunks)
+        return Levers(chunks=chunks)
 
     def _peak_bytes(self, computation: Computation, levers: Levers) -> int:
         analysed = self._cache.get(_key(computation, levers))

@@ -1,9 +1,8 @@
 """Finds the fastest rung of a ladder that fits, with few compilations."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from train.memory._ladder import Rung
+from train.memory._ladder import Ladder
 from train.memory._plan import Levers
 
 _GUESSES = 3
@@ -12,13 +11,14 @@ _SAME_SPEED = 1.03
 
 
 def search(
-    rungs: Sequence[Rung], peak_bytes: Callable[[Levers], int], fixed_bytes: int, limit_bytes: int
+    ladder: Ladder, peak_bytes: Callable[[Levers], int], fixed_bytes: int, limit_bytes: int
 ) -> Levers:
     """The fastest levers found that fit or, if none does, the smallest.
 
     `peak_bytes` compiles. Its answers calibrate the ladder's estimates, which then say where to
     look next. `fixed_bytes` is the part of the peak that no lever changes.
     """
+    rungs = ladder.rungs
     if peak_bytes(rungs[0].levers) <= limit_bytes:
         return rungs[0].levers
     too_big, fitting = 0, None
@@ -44,8 +44,6 @@ def search(
     if fitting is not None:
         return rungs[fitting].levers
     # These do not depend on the limit, so the smallest limit that they name will itself fit.
-    # Microbatches hold a whole gradient, which can be more than they save.
-    tightest = rungs[-1].levers
-    last_resorts = [rungs[0].levers, dataclasses.replace(tightest, microbatch_size=None), tightest]
+    last_resorts = [rungs[0].levers, *ladder.tightest]
     fits = (levers for levers in last_resorts if peak_bytes(levers) <= limit_bytes)
     return next(fits, None) or min(last_resorts, key=peak_bytes)

@@ -8,6 +8,7 @@ import jax
 from train.memory._chunks import leading_size, scan_chunks, sum_chunks
 from train.memory._plan import Levers
 from train.memory._recompute import recompute
+from train.memory._stream import Stream
 
 
 class Sites:
@@ -43,6 +44,15 @@ class Sites:
         if size is None:
             return function(items)
         return sum_chunks(jax.checkpoint(lambda chunk: function(chunk)), items, size)
+
+    def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
+        """`lambda function: function(items)`, for several functions that sum over the first axis.
+
+        The planner always chunks it, to stay in the processor's cache, and all the sums share
+        one gradient of `items`. Use the result only in the function that asked for it.
+        """
+        size = self._chunk_size(name, items)
+        return (lambda function: function(items)) if size is None else Stream(items, size)
 
     def scan(
         self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any

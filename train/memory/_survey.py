@@ -14,13 +14,13 @@ from flax import nnx
 from jax.extend import core
 
 from train.memory._analysis import Computation, size_bytes
-from train.memory._chunks import leading_size
+from train.memory._chunks import leading_size, near_divisor
 from train.memory._sites import Sites
 
 FLOPS_PER_BYTE = 10
 """Roughly the arithmetic that a processor does while one byte comes from memory."""
 
-Kind = Literal["block", "split", "scan"]
+Kind = Literal["block", "split", "stream", "scan"]
 
 
 @dataclass
@@ -55,6 +55,27 @@ def survey(computation: Computation) -> Site:
     return sites.current.inner[0]
 
 
+def stream_chunks(computation: Computation, cache_bytes: int) -> dict[str, int]:
+    """For each stream, how many items keep its largest temporary within `cache_bytes`."""
+    chunks: dict[str, int] = {}
+
+    class Finder(Sites):
+        def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
+            def measure(function: Callable[[Any], Any]) -> Any:
+                length = leading_size(items)
+                largest = _largest_temporary(jax.make_jaxpr(lambda x: function(x))(items).jaxpr)
+                if largest > cache_bytes:
+                    size = near_divisor(max(1, length * cache_bytes // largest), length)
+                    chunks[name] = min(size, chunks.get(name, size))
+                return function(items)
+
+            return measure
+
+    assert computation.forward is not None
+    jax.eval_shape(computation.forward(Finder()), *computation.arguments)
+    return chunks
+
+
 class _Surveyor(Sites):
     def __init__(self) -> None:
         super().__init__()
@@ -71,6 +92,10 @@ class _Surveyor(Sites):
         return self._measure(Site(name, "split", leading_size(items)), function, items)
 
     sum = map
+
+    def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
+        length = leading_size(items)
+        return lambda function: self._measure(Site(name, "stream", length), function, items)
 
     def scan(
         self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any

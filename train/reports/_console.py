@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
 from rich.console import Console
+from rich.table import Table
 from rich.text import Text
+
+from train._task import Rows
 
 console = Console(markup=False, emoji=False, highlight=False)
 
@@ -19,6 +22,22 @@ def status(activity: str) -> Iterator[Callable[[str], None]]:
     """A spinner. The function that it gives names the part now under way."""
     with console.status(Text(activity), refresh_per_second=4) as spinner:
         yield lambda part: spinner.update(Text(f"{activity}: {part}"))
+
+
+def print_tables(tables: Mapping[str, Rows]) -> None:
+    """Prints the tables that are all text, and narrow enough to read."""
+    for title, rows in tables.items():
+        lines = [list(row.values()) for row in rows]
+        if rows and all(isinstance(cell, str) for line in lines for cell in line):
+            table = Table(*rows[0], box=None, pad_edge=False)
+            for line in lines:
+                table.add_row(*map(str, line))
+            if (
+                console.measure(table, options=console.options.update_width(10**6)).maximum
+                <= console.width
+            ):
+                say(title)
+                console.print(table)
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:

@@ -71,7 +71,11 @@ def _write(folder: Path, step: int, evaluation: Evaluation, **sections: Any) -> 
         name=folder.resolve().name,
         step=step,
         metrics=evaluation.metrics,
-        samples=[{title: cell(v) for title, v in row.items()} for row in evaluation.samples],
+        tables={
+            heading: [{title: cell(value) for title, value in row.items()} for row in rows]
+            for heading, rows in {"Samples": evaluation.samples, **evaluation.tables}.items()
+            if rows
+        },
         **sections,
     )
     write_text(folder / "index.html", page)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests import toy
 from train import Levers, Plan
 from train._computations import Computations
-from train.memory._ladder import Rung, ladder
+from train.memory._ladder import Ladder, Rung, ladder
 from train.memory._search import search
 from train.memory._survey import survey
 
@@ -16,7 +16,8 @@ FIXED = 100
 
 
 def rungs(count):
-    return [Rung(Levers(chunks={"site": i + 1}), 1000 * (count - i), 1.1**i) for i in range(count)]
+    found = [Rung(Levers(chunks={"site": i + 1}), 1000 * (count - i), 1.1**i) for i in range(count)]
+    return Ladder(found, [found[-1].levers])
 
 
 def find(peaks, limit):
@@ -68,12 +69,21 @@ def test_one_trace_lists_the_sites_with_their_sizes():
 
 def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():
     step = step_of(vocabulary=50_000, independent=False)
-    found = ladder(step, survey(step))
+    found = ladder(step, survey(step), Levers()).rungs
     assert [rung.levers for rung in found[:2]] == [Levers(), Levers(chunks={"vocabulary": 25_000})]
     assert all(
         b.held_bytes < a.held_bytes and b.work >= a.work for a, b in itertools.pairwise(found)
     )
     assert not any(rung.levers.microbatch_size for rung in found)
+
+
+def test_microbatches_are_not_offered_where_their_gradient_outweighs_the_saving():
+    def microbatches(**values):
+        step = step_of(**values)
+        return {rung.levers.microbatch_size for rung in ladder(step, survey(step), Levers()).rungs}
+
+    assert microbatches(width=1024, length=2) == {None}
+    assert microbatches(batch_size=1024, length=64) > {None}
 
 
 def test_a_plan_round_trips_through_format_1():

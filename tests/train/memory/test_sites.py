@@ -1,10 +1,13 @@
 """Each lever must really lower compiled memory, on every JAX that we support."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests.support import assert_close, compiled
 from train import Levers, Sites
 from train.memory._device import Device
 
@@ -34,6 +37,12 @@ def summed(sites, w, x):
     return sites.sum("site", lambda rows: layer(w, rows).sum(0), x)
 
 
+def streamed(sites, w, x):
+    total = sites.stream("site", x)
+    first = total(lambda rows: layer(w, rows).mean(0) * len(rows) / len(x))
+    return total(lambda rows: layer(w, rows + first).sum(0))
+
+
 @pytest.mark.parametrize(
     ("model", "levers"),
     [
@@ -41,6 +50,7 @@ def summed(sites, w, x):
         (recurrence, Levers(chunks={"site": 4})),
         (mapped, Levers(chunks={"site": 100})),
         (summed, Levers(chunks={"site": 100})),
+        (streamed, Levers(chunks={"site": 100})),
     ],
 )
 def test_a_lever_cuts_the_temporaries_to_under_a_third(model, levers):
@@ -50,6 +60,23 @@ def test_a_lever_cuts_the_temporaries_to_under_a_third(model, levers):
         return executable.memory_analysis().temp_size_in_bytes
 
     assert temporaries(Sites(levers)) < temporaries(Sites()) / 3
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_a_stream_takes_integers_unused_results_and_closures(size):
+    def function(sites, table, x, scale):
+        total = sites.stream("site", {"x": x, "ids": jnp.arange(len(x)) % 3})
+        first, _ = total(lambda c: ((table[c["ids"]] * c["x"]).sum(0), c["ids"].sum()))
+        count = total(lambda c: c["ids"].sum())
+        return total(lambda c: jnp.tanh(scale * c["x"] @ first).sum()) * count
+
+    rng = np.random.default_rng(0)
+    args = [rng.normal(0, 0.5, shape).astype(np.float32) for shape in [(3, 4), (8, 4), ()]]
+    chunked, whole = (
+        compiled(jax.value_and_grad(functools.partial(function, sites), (0, 1, 2)), *args)
+        for sites in (Sites(Levers(chunks={"site": size})), Sites())
+    )
+    assert_close(chunked, whole)
 
 
 def test_items_of_unequal_length_are_refused():

@@ -1,0 +1,62 @@
+"""Where a run's state comes from. Files are checked at once, and loaded only after planning."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+
+from train._blueprint import Variables
+from train._checkpoints import Checkpoints, Position
+from train._computations import Computations
+from train._executables import Executables
+from train._step import State
+from train._workdir import Workdir
+
+Start = Callable[[Executables], tuple[State, Position]]
+
+
+def resume(
+    computations: Computations, checkpoints: Checkpoints, step: int, allow_changes: bool
+) -> Start:
+    stage = computations.stage_at(max(0, step - 1))
+    shapes = computations.state_shapes(stage)
+    if allow_changes:
+        # The stage may have been moved back, as when an encoder is unfrozen from now on.
+        for group in computations.started_groups(stage):
+            if not checkpoints.has_optimizer(step, group.name):
+                del shapes.optimizers[group.name]
+    checkpoints.check(step, shapes)
+    position = checkpoints.position(step)
+
+    def start(executables: Executables) -> tuple[State, Position]:
+        state = checkpoints.restore(step, shapes)
+        executables.enter(stage, state)
+        return state, position
+
+    return start
+
+
+def begin(
+    computations: Computations, seed: int, donor: Workdir | None, *, pretrained: bool
+) -> Start:
+    """Step 0, with another run's weights or else with new ones."""
+    shapes = computations.blueprint.shapes
+    loaders = computations.task.pretrained() if pretrained and not donor else {}
+    if donor:
+        _, donor_step = donor.trained()
+        donor.checkpoints.check(donor_step, State(shapes, {}))
+
+    def weights(executables: Executables) -> Variables:
+        if donor:
+            return donor.checkpoints.restore_variables(donor_step, shapes)
+        variables = executables.initialise(seed)
+        for path, load in loaders.items():
+            del variables[path]  # Freed first, to make room for reading.
+            variables[path] = jnp.array(load(), shapes[path].dtype).block_until_ready()
+        return variables
+
+    def start(executables: Executables) -> tuple[State, Position]:
+        state = State(weights(executables), {})
+        executables.enter(computations.stages[0], state)
+        return state, Position()
+
+    return start
