@@ -20,6 +20,7 @@ Kernel = Float[Array, "rows columns inputs outputs"]
 _PATCH_BYTES = 4 * 2**20
 """The size of one band of patches, which bounds the kernel gradient's temporaries."""
 
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
 _static_geometry = functools.partial(jax.jit, static_argnums=0)
 
 
@@ -46,6 +47,8 @@ def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
 @_static_geometry
 def _backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
+    if _long_rows(geometry, kernel.shape[2]):
+        return _backward_by_rows(geometry, dy, kernel)
     many_pixels = math.prod(dy.shape[:3]) > kernel.shape[-1]
     return (_backward_by_phases if many_pixels else _backward_by_patches)(geometry, dy, kernel)
 
@@ -83,6 +86,27 @@ def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Imag
     return dx
 
 
+def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
+    """`_backward_by_patches`, for one row of the kernel at a time."""
+    _, columns, inputs, outputs = kernel.shape
+    flat, padding = dy.reshape(-1, outputs), geometry.padding
+
+    def add_row(row: Int[Array, ""], dx: Images) -> Images:
+        strips = flat @ kernel[row].reshape(-1, outputs).T
+        return lax.scatter_add(
+            dx,
+            _corners(geometry, jnp.arange(len(flat)), row),
+            strips.reshape(len(flat), 1, columns, inputs),
+            lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, 1, 2)),
+            mode="promise_in_bounds",
+        )
+
+    height, width = geometry.size
+    zeros = jnp.zeros((len(dy), height + 2 * padding, width + 2 * padding, inputs), dy.dtype)
+    padded = lax.fori_loop(0, len(kernel), add_row, zeros)
+    return padded[:, padding : padding + height, padding : padding + width]
+
+
 @_static_geometry
 def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     """Patches of `x`, transposed, times `dy`, summed over bands of output pixels."""
@@ -92,6 +116,9 @@ def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
         # At stride 1 the two sides are symmetric, so cut patches from the narrow one.
         mirrored = Geometry(geometry.output_size, geometry.taps, 1, rows - 1 - padding)
         return _kernel_gradient(mirrored, dy, x)[::-1, ::-1].swapaxes(2, 3)
+
+    if _long_rows(geometry, inputs):
+        return _kernel_gradient_by_convolution(geometry, x, dy)
 
     padded, flat = _pad(geometry, x), dy.reshape(-1, outputs)
     # The matmul is up to twice as fast with its result's long side last.
@@ -112,9 +139,34 @@ def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     return (_transposed(total) if narrow else total).reshape(rows, columns, inputs, outputs)
 
 
+def _kernel_gradient_by_convolution(geometry: Geometry, x: Images, dy: Images) -> Kernel:
+    """A forward convolution with `dy` as its kernel, and batch and channels exchanged."""
+    stride, padding = geometry.stride, geometry.padding
+    edges = [
+        (padding, (outputs - 1) * stride + taps - side - padding)
+        for side, taps, outputs in zip(geometry.size, geometry.taps, dy.shape[1:3], strict=True)
+    ]
+    return lax.conv_general_dilated(
+        x.transpose(3, 1, 2, 0),
+        dy.transpose(1, 2, 0, 3),
+        (1, 1),
+        edges,
+        rhs_dilation=(stride, stride),
+        dimension_numbers=_LAYOUT,
+    ).transpose(1, 2, 0, 3)
+
+
+def _long_rows(geometry: Geometry, inputs: int) -> bool:
+    """Whether the kernel is large and strided, and one row of it makes a good matmul.
+
+    Whole patches would then be far larger than the images, and phases mostly multiply padding.
+    """
+    columns = geometry.taps[1]
+    return 2 < 2 * geometry.stride < columns and columns * inputs >= 256
+
+
 def _convolve(x: Images, kernel: Kernel, stride: int, padding: list[tuple[int, int]]) -> Images:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=_LAYOUT)
 
 
 def _transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
@@ -130,17 +182,24 @@ def _patches(
     geometry: Geometry, padded: Images, pixels: Int[Array, " pixels"]
 ) -> Float[Array, "pixels patch"]:
     """What the kernel sees at the given output pixels, in the kernel's own order."""
-    height, width = geometry.output_size
-    row, column = lax.div(pixels, width), lax.rem(pixels, width)
-    image, row = lax.div(row, height), lax.rem(row, height)
     patches = lax.gather(
         padded,
-        jnp.stack([image, row * geometry.stride, column * geometry.stride], axis=1),
+        _corners(geometry, pixels, 0),
         lax.GatherDimensionNumbers((1, 2, 3), (0,), (0, 1, 2)),
         (1, *geometry.taps, padded.shape[-1]),
         mode="promise_in_bounds",
     )
     return patches.reshape(len(pixels), -1)
+
+
+def _corners(
+    geometry: Geometry, pixels: Int[Array, " pixels"], down: int | Int[Array, ""]
+) -> Int[Array, "pixels 3"]:
+    """The image, row and column at which each pixel's patch begins, `down` rows lower."""
+    height, width = geometry.output_size
+    row, column = lax.div(pixels, width), lax.rem(pixels, width)
+    image, row = lax.div(row, height), lax.rem(row, height)
+    return jnp.stack([image, row * geometry.stride + down, column * geometry.stride], axis=1)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

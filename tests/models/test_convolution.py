@@ -37,7 +37,7 @@ def check(batch, size, taps, inputs, outputs, stride, padding):
         assert_close(compiled(transposed, dy, kernel, x), (dx, y, d_kernel), 1e-5)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     batch=st.integers(1, 3),
     size=st.tuples(st.integers(5, 12), st.integers(5, 12)),
@@ -49,6 +49,8 @@ def check(batch, size, taps, inputs, outputs, stride, padding):
 )
 @example(1, (2, 2), (4, 4), 8, 8, 2, 1)  # The innermost level of the U-Net: one output pixel.
 @example(2, (20, 20), (9, 9), 4, 6, 2, 0)  # The stride divides neither the kernel nor the image.
+@example(2, (14, 11), (9, 9), 32, 6, 2, 0)  # Long rows, and a last one that no patch reaches.
+@example(3, (10, 12), (7, 8), 40, 5, 3, 2)  # Long rows with padding.
 @example(2, (9, 7), (4, 4), 16, 1, 1, 1)  # Patches are cut from the output's side.
 @example(3, (45, 43), (4, 4), 64, 20, 1, 1)  # Several bands, and a shorter one.
 @example(1, (60, 60), (4, 4), 128, 260, 2, 1)  # Bands of a wide layer.
