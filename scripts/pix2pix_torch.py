@@ -1,4 +1,4 @@
-"""pix2pix in eager PyTorch, with the paper's sizes: the baseline for `benchmark_pix2pix.py`.
+"""pix2pix in eager PyTorch, with the paper's sizes: the baseline for `benchmark.py pix2pix`.
 
 It needs only PyTorch. For each line on standard input it runs one training step and prints the
 seconds that it took.

@@ -1,0 +1,20 @@
+"""A CapsNet with a thirteenth of the parameters, which learns on a laptop's CPU.
+
+    python -m train --config=capsnet_small --data=mnist
+
+It takes a few minutes on two cores. docs/results.md has its score.
+"""
+
+from models.capsnet import CapsNetConfig
+
+config = CapsNetConfig(
+    conv_channels=32,
+    primary_types=8,
+    decoder_width=64,
+    batch_size=64,
+    learning_rate=2e-3,
+    decay_rate=0.3,
+    decay_steps=1000,
+    train_steps=2000,
+    sample_steps=200,
+)

@@ -1,0 +1,1 @@
+"""What RNNsearch and the Transformer share: data, decoding, scores and the task."""

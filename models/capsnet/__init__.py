@@ -1,0 +1,15 @@
+"""CapsNet (Sabour, Frosst and Hinton, 2017): dynamic routing, for images and speech."""
+
+from models.capsnet._config import CapsNetConfig
+from models.capsnet._layers import PrimaryCapsules, RoutedCapsules, margin_loss
+from models.capsnet._routing import lengths, route, squash
+
+__all__ = [
+    "CapsNetConfig",
+    "PrimaryCapsules",
+    "RoutedCapsules",
+    "lengths",
+    "margin_loss",
+    "route",
+    "squash",
+]

@@ -1,0 +1,88 @@
+"""The network: a convolution, primary capsules, routed capsules, and a decoder."""
+
+import itertools
+import math
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from models.capsnet._config import CapsNetConfig
+from models.capsnet._layers import BIASES, WEIGHTS, PrimaryCapsules, RoutedCapsules
+from models.capsnet._routing import Capsules
+from models.convolution import Conv
+from train import Sites
+
+Images = Float[Array, "batch height width channels"]
+
+
+class CapsNet(nnx.Module):
+    def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
+        self.conv = Conv(
+            config.shape[2],
+            config.conv_channels,
+            config.kernel_size,
+            padding=config.padding_pixels,
+            kernel_init=nnx.initializers.truncated_normal(0.05),
+            bias_init=BIASES,
+            rngs=rngs,
+        )
+        self.primary = PrimaryCapsules(
+            config.conv_channels,
+            config.primary_types,
+            config.primary_width,
+            config.kernel_size,
+            padding=config.padding_pixels,
+            rngs=rngs,
+        )
+        layers = [
+            (config.primary_types * math.prod(config.grid), config.primary_width),
+            *[(config.hidden_capsules, config.hidden_width)] * config.hidden_layers,
+            (config.num_classes, config.class_width),
+        ]
+        self.routed = nnx.List(
+            RoutedCapsules(
+                *below,
+                *above,
+                rounds=config.routing_rounds,
+                use_bias=config.routing_bias,
+                leaky=config.leaky,
+                rngs=rngs,
+            )
+            for below, above in itertools.pairwise(layers)
+        )
+        self.decoder = Decoder(config, rngs) if config.use_decoder else None
+
+    def __call__(self, images: Images, sites: Sites) -> Capsules:
+        """One capsule per class."""
+        maps = sites.map(
+            "convolutions", lambda x: self.primary.conv(jax.nn.relu(self.conv(x))), images
+        )
+        capsules = sites.map("squash", self.primary.capsules, maps)
+        for index, layer in enumerate(self.routed, start=1):
+            capsules = layer(capsules, sites, f"routing {index}")
+        return capsules
+
+
+class Decoder(nnx.Module):
+    """Draws the input again from class capsules, of which all but one are masked to zero."""
+
+    def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
+        self.shape = config.shape
+        sizes = (
+            config.num_classes * config.class_width,
+            config.decoder_width,
+            2 * config.decoder_width,
+            math.prod(config.shape),
+        )
+        self.layers = nnx.List(
+            nnx.Linear(*pair, kernel_init=WEIGHTS, bias_init=BIASES, rngs=rngs)
+            for pair in itertools.pairwise(sizes)
+        )
+
+    def __call__(self, masked: Capsules) -> Images:
+        x = masked.reshape(len(masked), -1)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = jax.nn.relu(layer(x))
+        return jax.nn.sigmoid(last(x)).reshape(len(x), *self.shape)

@@ -1,0 +1,44 @@
+"""The built-in samples, both synthetic: distorted digits, and spectrograms of gliding tones."""
+
+import functools
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from models.capsnet._config import CapsNetConfig
+from models.capsnet._data import Labelled, Split
+
+_TRAIN, _VALIDATION = 6000, 256
+
+
+def synthetic(config: CapsNetConfig, shape: tuple[int, int, int]) -> Labelled:
+    classes = config.num_classes
+    draw = _digits if config.sample == "digits" else functools.partial(_tone, classes)
+
+    def split(first: int, count: int) -> Split:
+        def read(index: int) -> tuple[str, np.ndarray]:
+            picture = draw(index % classes, np.random.default_rng(first + index))
+            return f"synthetic {first + index}", picture[..., None].repeat(shape[2], axis=2)
+
+        return Split(read, (np.arange(count) % classes)[:, None], shape)
+
+    note = "No --data was given: this is a brief run on a built-in synthetic sample."
+    names = tuple(map(str, range(classes)))
+    audio = config.sample == "tones"
+    return Labelled(split(0, _TRAIN), split(_TRAIN, _VALIDATION), names, shape, audio, 0, [note])
+
+
+def _digits(label: int, rng: np.random.Generator) -> np.ndarray:
+    canvas, text = Image.new("L", (56, 56)), str(label)
+    font = ImageFont.load_default(max(8, int(rng.uniform(40, 52) / len(text) ** 0.7)))
+    ImageDraw.Draw(canvas).text((28, 28), text, 255, font, "mm", stroke_width=int(rng.integers(3)))
+    turned = canvas.rotate(rng.uniform(-20, 20), Image.Resampling.BILINEAR)
+    return np.asarray(turned.reduce(2))
+
+
+def _tone(classes: int, label: int, rng: np.random.Generator) -> np.ndarray:
+    """The class decides the pitch at which the tone starts, and the one at which it ends."""
+    pitches = int(np.ceil(np.sqrt(classes)))
+    start, end = 3 + 30 * np.array(divmod(label, pitches)) / (pitches - 1) + rng.normal(0, 0.5, 2)
+    distance = np.arange(36)[:, None] - np.linspace(start, end, 60)
+    return (0.8 * np.exp(-(distance**2) / 4) + 0.2 * rng.random((36, 60))).astype(np.float32)

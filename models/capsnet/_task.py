@@ -1,0 +1,133 @@
+"""CapsNet as the engine sees it."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from flax import nnx
+
+from models.capsnet._config import CapsNetConfig
+from models.capsnet._data import Labelled, Wanted, open_labelled, open_unlabelled
+from models.capsnet._evaluation import classify, evaluate, ranking
+from models.capsnet._examples import Examples
+from models.capsnet._network import CapsNet
+from models.capsnet._objective import batch_shapes, classifier, painter, training_stage
+from models.capsnet._sample import synthetic
+from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
+
+
+@dataclass(frozen=True)
+class CapsNetTask(Task):
+    config: CapsNetConfig
+    classes: tuple[str, ...] | None = None
+
+    def with_vocabulary(self, vocabulary: Any) -> Task:
+        return dataclasses.replace(self, classes=tuple(vocabulary.get("classes", ())) or None)
+
+    def model(self, rngs: nnx.Rngs) -> CapsNet:
+        return CapsNet(self.config, rngs)
+
+    def batch_shapes(self) -> list[Any]:
+        return [batch_shapes(self.config)]
+
+    def stages(self) -> list[Stage]:
+        return [training_stage(self.config)]
+
+    def data(self, source: str | None, *, skip_bad: bool) -> Data:
+        found, border = self._open(source, skip_bad)
+        height, width, channels = found.shape
+        height, width = height + border, width + border
+        values: dict[str, Any] = {
+            "image_size": height if height == width else (height, width),
+            "channels": channels,
+            "num_classes": len(found.classes),
+            "num_targets": max(self.config.num_targets, _targets(found)),
+        }
+        if self.classes and values["num_targets"] > self.config.num_targets:
+            raise InputError(f"{source} has two labels an example. Set num_targets=2.")
+        config = dataclasses.replace(self.config, **values)
+        counts = (
+            f"{len(found.train)} to train on and {len(found.validation)} to validate: "
+            f"{height}x{width}x{channels}, {len(found.classes)} classes."
+        )
+        return Data(
+            train=Examples(config, found.train),
+            validation=Examples(config, found.validation),
+            steps=config.sample_steps if source is None else config.train_steps,
+            augment=lambda example, rng: example(rng),
+            reader_bytes=found.reader_bytes,
+            notes=[*found.notes, counts],
+            config_values=values,
+            vocabulary={"classes": list(found.classes)},
+        )
+
+    def evaluation_programs(self) -> list[Program]:
+        programs = [classifier(self.config, self.config.batch_size)]
+        return [*programs, painter(self.config)] if self.config.use_decoder else programs
+
+    def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
+        held_out = len(data.validation) > 0
+        examples = cast(Examples, data.validation if held_out else data.train)
+        return evaluate(examples, data.vocabulary["classes"], run, folder, held_out=held_out)
+
+    def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+        config, classes = self.config, self.classes
+        if classes is None:
+            raise InputError("The run has lost its vocabulary.json, which names the classes.")
+        found = open_unlabelled(source, self._wanted(), skip_bad=skip_bad)
+        count, size = len(found.items), min(config.batch_size, len(found.items))
+
+        def describe(name: str, capsules: np.ndarray) -> dict[str, Any]:
+            order, scores = ranking(capsules), np.linalg.norm(capsules, axis=-1).tolist()
+            return {
+                "file": name,
+                "class": classes[order[0]],
+                "classes": [classes[c] for c in order[: config.num_targets]],
+                "scores": {classes[c]: round(scores[c], 6) for c in order},
+            }
+
+        def write(run: Run) -> int:
+            output.mkdir(parents=True, exist_ok=True)
+            with (output / "predictions.jsonl").open("w") as file:
+                for start in range(0, count, size):
+                    items = [found.items[i] for i in range(start, min(start + size, count))]
+                    results = classify([item.values for item in items], size, run)
+                    for item, capsules in zip(items, results, strict=True):
+                        file.write(json.dumps(describe(item.name, capsules)) + "\n")
+            return count
+
+        return Prediction([classifier(config, size)], write, found.reader_bytes, found.notes)
+
+    def _wanted(self, border: int = 0) -> Wanted:
+        config = self.config
+        height, width, _ = config.shape
+        size = (height - border, width - border) if config.image_size else None
+        return Wanted(size, config.channels, self.classes, config.sample_rate)
+
+    def _open(self, source: str | None, skip_bad: bool) -> tuple[Labelled, int]:
+        """The items, and how much larger than they the network's input is, for overlaying."""
+        config = self.config
+        border = 2 * config.overlay_shift * (config.num_targets - 1)
+        height, width, channels = config.shape
+        if border >= min(height, width):
+            raise InputError("overlay_shift leaves no room for the image. Lower it.")
+        if source is None:
+            return synthetic(config, (height - border, width - border, channels)), border
+        source = source if source.startswith("tfds:") else str(Path(source).expanduser())
+        found = open_labelled(source, self._wanted(), skip_bad=skip_bad)
+        if _targets(found) >= config.num_targets:
+            return found, 0
+        if any(len(np.unique(split.labels)) == 1 for split in (found.train, found.validation)):
+            raise InputError(
+                f"num_targets=2 overlays two classes, but a split of {source} has one."
+            )
+        if config.image_size:
+            found = open_labelled(source, self._wanted(border), skip_bad=skip_bad)
+        return found, border
+
+
+def _targets(found: Labelled) -> int:
+    return int((found.train if len(found.train) else found.validation).labels.shape[1])
