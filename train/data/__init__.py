@@ -1,5 +1,6 @@
 """Readers for users' files, shared by every model."""
 
+from train._cache_folder import cache_folder
 from train.data._audio import find_audio, read_audio
 from train.data._images import (
     ImageSurvey,
@@ -19,6 +20,7 @@ __all__ = [
     "ImageSurvey",
     "RowFile",
     "TfdsSet",
+    "cache_folder",
     "find_audio",
     "find_images",
     "image_reader_bytes",

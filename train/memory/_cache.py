@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import platformdirs
 
+from train._cache_folder import cache_folder
 from train._config import Config, config_values
 from train._files import write_text
 from train._sizes import GIB
@@ -20,10 +20,6 @@ from train.memory._device import Device
 
 _FORMAT_VERSION = 1
 _NOT_COMPILED_IN = ("seed", "checkpoint_every", "eval_every", "keep_checkpoints")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SNUGFIT_CACHE") or platformdirs.user_cache_dir("snugfit"))
 
 
 def cache_executables() -> None:

@@ -1,0 +1,10 @@
+"""Where everything that can be computed again is kept."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SNUGFIT_CACHE") or platformdirs.user_cache_dir("snugfit"))
