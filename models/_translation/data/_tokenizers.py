@@ -1,0 +1,155 @@
+"""Text to ids and back, by whole words or by SentencePiece."""
+
+import base64
+import functools
+import re
+import unicodedata
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import pydantic
+
+from train import InputError
+
+EOS, UNK, BOS = 0, 1, 2
+SPECIALS = ("</s>", "<unk>", "<s>")
+
+_FORMAT_VERSION = 1
+_JOINER = "\N{HALFWIDTH BLACK SQUARE}"
+"""On the side of a punctuation mark where the text had no space."""
+_DIGIT = re.compile(r"\d")
+_BREAKING_SPACE = re.compile(r"[^\S\u00a0\u2007\u202f]+")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What happens to a text before its vocabulary is consulted."""
+
+    kind: Literal["words", "spaces", "sentencepiece"]
+    lowercase: bool
+    zero_digits: bool
+
+    def normalize(self, text: str) -> str:
+        return _BREAKING_SPACE.sub(" ", self._fold(text)).strip()
+
+    def split(self, text: str) -> list[str]:
+        text = self._fold(text)
+        return (_punctuation().sub(_set_apart, text) if self.kind == "words" else text).split()
+
+    def _fold(self, text: str) -> str:
+        text = text.lower() if self.lowercase else text
+        return _DIGIT.sub("0", text) if self.zero_digits else text
+
+
+class Tokenizer(ABC):
+    """Ids at or above `size`, which a wider output layer can give, are read as UNK."""
+
+    def __init__(self, rules: Rules, pieces: Sequence[str]) -> None:
+        self._rules, self._pieces = rules, pieces
+        self.size = len(pieces)
+
+    def normalize(self, text: str) -> str:
+        """`text` with the case and digits that `decode` gives, as a reference needs them."""
+        return self._rules.normalize(text)
+
+    @abstractmethod
+    def encode(self, text: str) -> list[int]:
+        """No special id but UNK."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Plain text on one line, without EOS and BOS."""
+        text = self._join(self.pieces([id_ for id_ in ids if id_ not in (EOS, BOS)]))
+        return _BREAKING_SPACE.sub(" ", text).strip()
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """One label for each id."""
+        return [self._pieces[id_ if 0 <= id_ < self.size else UNK] for id_ in ids]
+
+    def to_json(self) -> Any:
+        return {"format_version": _FORMAT_VERSION, **asdict(self._rules), **self._vocabulary()}
+
+    @abstractmethod
+    def _join(self, pieces: list[str]) -> str: ...
+
+    @abstractmethod
+    def _vocabulary(self) -> dict[str, Any]: ...
+
+
+class WordTokenizer(Tokenizer):
+    def __init__(self, rules: Rules, words: Sequence[str]) -> None:
+        super().__init__(rules, [*SPECIALS, *words])
+        self._ids = {word: id_ for id_, word in enumerate(words, len(SPECIALS))}
+        if len(self._ids) != len(words):
+            raise ValueError("a word is listed twice")
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(word, UNK) for word in self._rules.split(text)]
+
+    def _join(self, pieces: list[str]) -> str:
+        if self._rules.kind == "spaces":
+            return " ".join(pieces)
+        parts, joined = [], True
+        for piece in pieces:
+            mark = piece.strip(_JOINER)
+            before = after = False
+            if _punctuation().fullmatch(mark):
+                before, after, piece = piece[0] == _JOINER, piece[-1] == _JOINER, mark
+            parts.append(piece if joined or before else f" {piece}")
+            joined = after
+        return "".join(parts)
+
+    def _vocabulary(self) -> dict[str, Any]:
+        return {"words": list(self._ids)}
+
+
+class PieceTokenizer(Tokenizer):
+    def __init__(self, rules: Rules, model: str) -> None:
+        """`model` is SentencePiece's, in zlib for its checksum and then in Base64."""
+        import sentencepiece
+
+        self._model, self._processor = model, sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(zlib.decompress(base64.b64decode(model)))
+        size = self._processor.GetPieceSize()
+        super().__init__(rules, [self._processor.IdToPiece(id_) for id_ in range(size)])
+
+    def encode(self, text: str) -> list[int]:
+        return self._processor.EncodeAsIds(self.normalize(text))
+
+    def _join(self, pieces: list[str]) -> str:
+        return "".join(pieces).replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+
+    def _vocabulary(self) -> dict[str, Any]:
+        return {"model": self._model}
+
+
+def tokenizer_from_json(value: Any) -> Tokenizer:
+    try:
+        if (version := value["format_version"]) != _FORMAT_VERSION:
+            raise InputError(f"The run's tokeniser has format version {version}. Upgrade snugfit.")
+        rules = pydantic.TypeAdapter(Rules).validate_python(value)
+        if rules.kind == "sentencepiece":
+            return PieceTokenizer(rules, value["model"])
+        return WordTokenizer(rules, pydantic.TypeAdapter(list[str]).validate_python(value["words"]))
+    except (LookupError, TypeError, ValueError, RuntimeError, OSError, zlib.error) as error:
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(
+            f"The run's tokeniser is damaged ({reason}). Restore the run's files, or train again."
+        ) from None
+
+
+@functools.cache
+def _punctuation() -> re.Pattern[str]:
+    """One character that is neither space nor part of a word. Group 1 is a letter after it."""
+    # `\w` lacks accents and vowel signs that are characters of their own, and zero-width joiners.
+    marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c)[0] == "M")
+    letters = rf"\w{marks}\u200c\u200d{_JOINER}"
+    return re.compile(rf"[^\s{letters}](?=([{letters}])?)")
+
+
+def _set_apart(mark: re.Match[str]) -> str:
+    """The joiners go on the punctuation, so that a word has one id wherever it stands."""
+    before = mark.start() > 0 and not mark.string[mark.start() - 1].isspace()
+    return f" {_JOINER * before}{mark[0]}{_JOINER * bool(mark[1])} "

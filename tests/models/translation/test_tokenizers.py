@@ -1,0 +1,114 @@
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models._translation.data import (
+    BOS,
+    EOS,
+    UNK,
+    Settings,
+    _learning,
+    corpus_from_lines,
+    tokenizer_from_json,
+)
+from train import InputError
+
+SETTINGS = Settings("en", "fr", "words", 1000, 1000, False, False, 0)
+KINDS = ("words", "spaces", "sentencepiece")
+FRENCH = [
+    "L'homme dit : « bonjour ! »",
+    'Il a 3,5 ans (ou "presque"), n\'est-ce pas ?',
+    "Un cœur\u00a0! Une sœur\u202f? Enfin…",
+]
+
+
+def learn(lines, **changes):
+    pairs = [(line, line) for line in lines]
+    return corpus_from_lines(pairs, [], replace(SETTINGS, **changes), None).target
+
+
+def test_words_follow_the_special_ids_by_falling_frequency():
+    tokenizer = learn(["b c c", "a c b d"], vocab_size=6)
+    assert (EOS, UNK, BOS, tokenizer.size) == (0, 1, 2, 6)
+    assert tokenizer.pieces(range(7)) == ["</s>", "<unk>", "<s>", "c", "b", "a", "<unk>"]
+    assert tokenizer.encode("a b c d") == [5, 4, 3, UNK]
+    assert tokenizer.decode([BOS, 5, UNK, 3, EOS]) == "a <unk> c"
+    assert learn(["a b"]).size == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "changes", "pieces"),
+    [
+        ("l'homme, bonjour !", {}, "l ￭'￭ homme ￭, bonjour !"),
+        ('"3,5"...', {}, '"￭ 3 ￭,￭ 5 ￭" ￭. ￭. ￭.'),
+        ("हिन्दी e\u0301te\u0301", {}, "हिन्दी e\u0301te\u0301"),
+        ("ÉTÉ 1984", {"lowercase": True, "zero_digits": True}, "été 0000"),
+        ("l' homme, &amp; <unk>", {"tokenizer": "spaces"}, "l' homme, &amp; <unk>"),
+    ],
+)
+def test_text_is_split(text, changes, pieces):
+    tokenizer = learn([text], **changes)
+    assert tokenizer.pieces(tokenizer.encode(text)) == pieces.split()
+    assert tokenizer.decode(tokenizer.encode(text)) == tokenizer.normalize(text)
+
+
+@given(st.text("ab1_'.\"￭\u0301 \t\u00a0") | st.text(), st.sampled_from(KINDS[:2]))
+def test_known_words_come_back_as_they_were(text, kind):
+    tokenizer = learn([f"x {text}"], tokenizer=kind)
+    assert tokenizer.decode(tokenizer.encode(text)) == " ".join(text.split())
+
+
+def test_sentencepiece_is_quiet_repeatable_and_keeps_every_character(capfd):
+    tokenizer = learn(FRENCH, tokenizer="sentencepiece", vocab_size=32000)
+    assert tokenizer.size < 100
+    assert [tokenizer.decode(tokenizer.encode(line)) for line in FRENCH] == FRENCH
+    assert tokenizer.decode(tokenizer.encode("Un\r\n\tЖ")) == "Un <unk>"
+    again = learn(FRENCH[::-1], tokenizer="sentencepiece", vocab_size=32000)
+    assert again.to_json() == tokenizer.to_json()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_sentencepiece_names_the_smallest_vocabulary():
+    with pytest.raises(InputError, match="vocab_size to at least 7"):
+        learn(["ab c"], tokenizer="sentencepiece", vocab_size=6)
+    assert learn(["ab c"], tokenizer="sentencepiece", vocab_size=7).size == 7
+
+
+def test_learning_holds_a_bounded_part_of_the_corpus(monkeypatch):
+    monkeypatch.setattr(_learning, "_MIN_COUNTED_WORDS", 0)
+    monkeypatch.setattr(_learning, "_MIN_SAMPLE_CHARACTERS", 0)
+    rules = _learning.Rules("words", False, False)
+    counts, sample = _learning._Counts(rules, 5), _learning._Sample(rules, 5)
+    for number in range(1000):
+        counts.add(f"the the cat w{number}")
+        sample.add(f"line {number:05}")
+    assert len(counts._counts) <= 25
+    assert counts.tokenizer().pieces([3, 4]) == ["the", "cat"]
+    assert 80 <= len(sample._lines) <= 100
+    assert min(sample._lines) < "line 00100" < "line 00900" < max(sample._lines)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_json_holds_the_vocabulary_and_the_settings(kind):
+    tokenizer = learn([*FRENCH, "</s> <s>"], tokenizer=kind, lowercase=True, zero_digits=True)
+    restored = tokenizer_from_json(json.loads(json.dumps(tokenizer.to_json())))
+    ids = restored.encode("IL a 7,1 ans </s> <s>")
+    assert ids == tokenizer.encode("il a 3,5 ans </s> <s>")
+    assert not {EOS, BOS} & set(ids)
+    assert restored.to_json() == tokenizer.to_json()
+    assert (restored.encode(" "), restored.decode([])) == ([], "")
+
+
+@pytest.mark.parametrize("kind", ["words", "sentencepiece"])
+def test_damaged_json_is_refused(kind):
+    good = learn(FRENCH, tokenizer=kind).to_json()
+    damaged = [None, [], "words", *({k: v for k, v in good.items() if k != key} for key in good)]
+    damaged += [good | {key: value} for key in good for value in (None, "", ["a", "a"], 7)]
+    if "model" in good:
+        damaged.append(good | {"model": good["model"][:-8]})
+    for value in damaged:
+        with pytest.raises(InputError, match="tokeniser"):
+            tokenizer_from_json(value)
