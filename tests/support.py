@@ -14,6 +14,7 @@ from PIL import Image
 
 from train import Levers, Sites
 from train._blueprint import Blueprint, variables_of
+from train._computations import Computations
 from train._step import Clock, State, Step
 from train.memory._device import Device
 
@@ -74,6 +75,11 @@ def take_step(task, batch, levers=None, *, rate=0.01, step=3):
     stage = dataclasses.replace(stage, phases=phases)
     function = Step(blueprint, stage, Sites(levers), levers.microbatch_size).__call__
     return compiled(function, State(variables, optimizers), batch, Clock.at(1, step))
+
+
+def run_program(task, program, variables, batch, levers=None):
+    (computation,) = Computations(task).inference([program])
+    return compiled(computation.build(levers or Levers()), variables, batch, Clock.at(0))
 
 
 def assert_close(actual, expected, tolerance=1e-4):

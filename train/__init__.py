@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from train.memory._plan import Levers, Plan
     from train.memory._sites import Sites
+    from train.reports._page import write_gallery
     from train.reports._report import Report
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "Term",
     "fit",
     "plan",
+    "write_gallery",
 ]
 
 _HOMES = dict.fromkeys(__all__, "_task") | {
@@ -64,6 +66,7 @@ _HOMES = dict.fromkeys(__all__, "_task") | {
     "Sites": "memory._sites",
     "fit": "_fit",
     "plan": "_planning",
+    "write_gallery": "reports._page",
 }
 
 if not TYPE_CHECKING:

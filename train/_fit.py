@@ -14,7 +14,7 @@ from train._history import History
 from train._loop import Loop
 from train._planning import Planning
 from train._start import begin, resume
-from train._workdir import Origin, Workdir
+from train._workdir import Origin, Workdir, lasting_path
 from train.memory._device import Device
 from train.reports._console import say
 from train.reports._report import observations, observed
@@ -50,7 +50,7 @@ def fit(
     config, task, examples, vocabulary = bind(config, data, known, skip_bad=skip_bad)
     if not len(examples.train):
         raise InputError(f"{data} holds no training examples. Check --data.")
-    origin = Origin(source, _lasting_path(data), len(examples.train), config_values(config))
+    origin = Origin(source, lasting_path(data), len(examples.train), config_values(config))
     last_step = steps or examples.steps
     if not allow_changes:
         folder.refuse_changes(origin, default_values(config))
@@ -96,10 +96,3 @@ def fit(
 
 def _new_folder(name: str) -> Path:
     return Path("runs") / f"{Path(name).stem}-{time.strftime('%Y%m%d-%H%M%S')}"
-
-
-def _lasting_path(data: str | Path | None) -> str | None:
-    if data is None:
-        return None
-    path = Path(data).expanduser()
-    return str(path.resolve() if path.exists() else data)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from train._binding import task_of
 from train._config import default_values
@@ -13,7 +13,7 @@ from train._errors import InputError
 from train._planning import Planning
 from train._step import State
 from train._task import Program, Run
-from train._workdir import Workdir
+from train._workdir import Workdir, lasting_path
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
 from train.reports._report import Report, observations, observed
@@ -39,7 +39,7 @@ class TrainedRun:
         self._checkpoints = self._workdir.checkpoints
         if not newest and (best := self._workdir.best.latest_step()) not in (None, self._step):
             say(f"Using the best checkpoint, step {best}. --newest takes step {self._step}.")
-            self._checkpoints, self._step = self._workdir.best, cast(int, best)
+            self._checkpoints, self._step = self._workdir.best, best
         source = source or self._origin.source
         if source is None:
             raise InputError(f"{workdir} was trained from Python. Name its --config=FILE.py.")
@@ -54,8 +54,10 @@ class TrainedRun:
     def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
         """Scores the run's own validation data, or `source`, and writes a gallery."""
         data = self._task.data(source or self._origin.data, skip_bad=skip_bad)
-        if source and not len(data.validation):
-            data = dataclasses.replace(data, validation=data.train)
+        if source and data.unsplit is not None and lasting_path(source) != self._origin.data:
+            data = dataclasses.replace(data, validation=data.unsplit)
+        elif source and not len(data.validation):
+            data = dataclasses.replace(data, validation=data.unsplit or data.train)
         folder = self._workdir.path / "eval"
         evaluation, report = self._run(
             self._task.evaluation_programs(),

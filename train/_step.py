@@ -195,6 +195,8 @@ class Step:
         )
         if group.epoch_schedule is not None:
             updates = optax.tree.scale(group.epoch_schedule(clock.epoch), updates)
+        if group.step_schedule is not None:
+            updates = optax.tree.scale(group.step_schedule(jnp.float32(clock.step)), updates)
         squares = {path: _sum_of_squares(gradients[path]) for path in weights}
         return _tie_by_parameter((optax.apply_updates(weights, updates), optimizer, squares))
 

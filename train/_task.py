@@ -59,13 +59,14 @@ class Group:
 
     The optimiser sees a flat dict from path (`"decoder/0/kernel"`) to array. A group keeps its
     state through consecutive stages that use its name. `epoch_schedule` turns the epochs done
-    so far, a fraction, into a factor on the update.
+    so far, a fraction, into a factor on the update; `step_schedule` does so with the steps done.
     """
 
     name: str
     parameters: nnx.filterlib.Filter
     optimizer: optax.GradientTransformation
     epoch_schedule: Callable[[Float[Array, ""]], ArrayLike] | None = None
+    step_schedule: Callable[[Float[Array, ""]], ArrayLike] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Data:
 
     train: Examples
     validation: Examples = ()
+    unsplit: Examples | None = None
+    """Where `validation` was held out by the task, all examples in its form, for `eval --data`."""
     steps: int
     """Where a run stops when the user does not say."""
     augment: Callable[[Any, np.random.Generator], Any] | None = None
@@ -126,6 +129,9 @@ class Data:
     """The host memory that reading the largest example takes."""
     notes: Sequence[str] = ()
     """Sentences for the user, such as what was skipped."""
+    sort_key: Callable[[Any], Any] | None = None
+    """If given, `sorted_batches` batches at a time are sorted by it and cut anew, to pad less."""
+    sorted_batches: int = 20
     config_values: Mapping[str, Any] = field(default_factory=dict)
     """The config keys that this data decides, such as the number of classes."""
     vocabulary: Vocabulary = field(default_factory=dict)

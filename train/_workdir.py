@@ -30,6 +30,14 @@ class Origin:
     config: dict[str, Any]
 
 
+def lasting_path(data: str | Path | None) -> str | None:
+    """`--data` as `Origin` records it."""
+    if data is None:
+        return None
+    path = Path(data).expanduser()
+    return str(path.resolve() if path.exists() else data)
+
+
 class Workdir:
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models._batching import groups, padded, spread
 from models.capsnet._examples import Examples
 from models.capsnet._objective import CLASSIFY, DRAW, DRAWN_AT_ONCE
 from train import Evaluation, Run
@@ -22,9 +23,7 @@ Row = dict[str, str | Path]
 
 def classify(images: Sequence[np.ndarray], batch_size: int, run: Run) -> np.ndarray:
     """The class capsules of up to `batch_size` images."""
-    batch = np.zeros((batch_size, *images[0].shape), np.float32)
-    np.stack(images, out=batch[: len(images)])
-    return run(CLASSIFY, batch)[: len(images)]
+    return run(CLASSIFY, padded(images, batch_size))[: len(images)]
 
 
 def ranking(capsules: np.ndarray) -> list[int]:
@@ -72,8 +71,7 @@ def _results(
 ) -> Iterator[tuple[int, set[int], np.ndarray]]:
     """The index, true classes and class capsules of `count` evenly spaced examples."""
     size = examples.config.batch_size
-    for start in range(0, count, size):
-        indices = [n * len(examples) // count for n in range(start, min(start + size, count))]
+    for indices in groups(spread(len(examples), count), size):
         batch = [examples.example(index) for index in indices]
         capsules = classify([example["image"] for example in batch], size, run)
         truths = [set(np.flatnonzero(example["present"]).tolist()) for example in batch]
@@ -83,7 +81,7 @@ def _results(
 def _confusion_table(matrix: list[list[int]], classes: Sequence[str]) -> list[Row]:
     if len(classes) <= _TABLE_CLASSES:
         return [
-            {"": name} | dict(zip(classes, map(str, counts), strict=True))
+            {"": name, **{other: str(n) for other, n in zip(classes, counts, strict=True)}}
             for name, counts in zip(classes, matrix, strict=True)
         ]
     mistakes = [
@@ -105,7 +103,9 @@ class _Pictures:
         guess = sorted(ranking(capsules)[: config.num_targets])
         row: Row = {
             "name": self._examples.items[index].name,
-            "true": ", ".join(self._classes[c] for c in np.flatnonzero(example["present"])),
+            "true": ", ".join(
+                self._classes[c] for c in np.flatnonzero(example["present"]).tolist()
+            ),
             "predicted": ", ".join(self._classes[c] for c in guess),
             "input": self._save(f"{place}_input", [example["image"]], 84),
         }

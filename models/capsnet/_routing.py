@@ -49,8 +49,7 @@ def route(
     """
     if rounds < 1:
         raise ValueError(f"routing needs at least one round, got {rounds}")
-    # The batch goes last, so that every sum runs over whole vectors of examples.
-    sum_inputs = (sites or Sites()).stream(name, (inputs.transpose(1, 2, 0), weights))
+    sum_inputs = (sites or Sites()).stream(name, (inputs, weights), axes=(1, 0))
 
     def activate(totals: Float[Array, "outputs width batch"]) -> Capsules:
         totals = totals.transpose(2, 0, 1)
@@ -58,7 +57,7 @@ def route(
 
     # With all logits at zero, the first round's couplings are one constant.
     coupling = 1 / (weights.shape[1] + leaky)
-    outputs = activate(coupling * sum_inputs(lambda c: jnp.einsum("ieb,ijde->jdb", *c)))
+    outputs = activate(coupling * sum_inputs(lambda c: jnp.einsum("bie,ijde->jdb", *c)))
     earlier = jnp.zeros_like(outputs)
     for _ in range(rounds - 1):
         earlier += outputs
@@ -69,10 +68,13 @@ def route(
 def _round(
     earlier: Float[Array, "outputs width batch"],
     leaky: bool,
-    chunk: tuple[Float[Array, "inputs input_width batch"], Float[Array, "inputs j d e"]],
+    chunk: tuple[Capsules, Float[Array, "inputs j d e"]],
 ) -> Float[Array, "outputs width batch"]:
     """A chunk's share of s."""
     inputs, weights = chunk
+    # The batch goes last, so that every sum runs over whole vectors of examples. Without the
+    # barrier, XLA repeats this transposition for every output.
+    inputs = jax.lax.optimization_barrier(inputs.transpose(1, 2, 0))
     outputs, width, batch = earlier.shape
     matrices = weights.transpose(1, 0, 3, 2).reshape(outputs, -1, width)
     expected = jnp.einsum("jkd,jdb->jkb", matrices, earlier).reshape(outputs, *inputs.shape)

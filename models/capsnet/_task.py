@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from flax import nnx
 
+from models._batching import groups
 from models.capsnet._config import CapsNetConfig
 from models.capsnet._data import Labelled, Wanted, open_labelled, open_unlabelled
 from models.capsnet._evaluation import classify, evaluate, ranking
@@ -23,9 +24,11 @@ from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage,
 class CapsNetTask(Task):
     config: CapsNetConfig
     classes: tuple[str, ...] | None = None
+    audio: bool | None = None
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
-        return dataclasses.replace(self, classes=tuple(vocabulary.get("classes", ())) or None)
+        classes = tuple(vocabulary.get("classes", ())) or None
+        return dataclasses.replace(self, classes=classes, audio=vocabulary.get("audio"))
 
     def model(self, rngs: nnx.Rngs) -> CapsNet:
         return CapsNet(self.config, rngs)
@@ -38,6 +41,7 @@ class CapsNetTask(Task):
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         found, border = self._open(source, skip_bad)
+        self._check_kind(source, found.audio)
         height, width, channels = found.shape
         height, width = height + border, width + border
         values: dict[str, Any] = {
@@ -61,7 +65,7 @@ class CapsNetTask(Task):
             reader_bytes=found.reader_bytes,
             notes=[*found.notes, counts],
             config_values=values,
-            vocabulary={"classes": list(found.classes)},
+            vocabulary={"classes": list(found.classes), "audio": found.audio},
         )
 
     def evaluation_programs(self) -> list[Program]:
@@ -78,6 +82,7 @@ class CapsNetTask(Task):
         if classes is None:
             raise InputError("The run has lost its vocabulary.json, which names the classes.")
         found = open_unlabelled(source, self._wanted(), skip_bad=skip_bad)
+        self._check_kind(source, found.audio)
         count, size = len(found.items), min(config.batch_size, len(found.items))
 
         def describe(name: str, capsules: np.ndarray) -> dict[str, Any]:
@@ -92,14 +97,18 @@ class CapsNetTask(Task):
         def write(run: Run) -> int:
             output.mkdir(parents=True, exist_ok=True)
             with (output / "predictions.jsonl").open("w") as file:
-                for start in range(0, count, size):
-                    items = [found.items[i] for i in range(start, min(start + size, count))]
+                for items in groups(found.items, size):
                     results = classify([item.values for item in items], size, run)
                     for item, capsules in zip(items, results, strict=True):
                         file.write(json.dumps(describe(item.name, capsules)) + "\n")
             return count
 
         return Prediction([classifier(config, size)], write, found.reader_bytes, found.notes)
+
+    def _check_kind(self, source: object, audio: bool) -> None:
+        if self.audio not in (None, audio):
+            given, wanted = ("sounds", "images") if audio else ("images", "sounds")
+            raise InputError(f"{source} holds {given}, but the model learnt from {wanted}.")
 
     def _wanted(self, border: int = 0) -> Wanted:
         config = self.config

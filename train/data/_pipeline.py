@@ -1,14 +1,39 @@
 """The stream of training batches, a pure function of the seed and the examples seen so far."""
 
+import functools
 from collections.abc import Generator
 from typing import Any, cast
 
 import grain
+import numpy as np
 
 from train._task import Batch, Data
 
 _ENDLESS = 2**50
 """More examples than any run sees. Batching Grain's own endless length overflows."""
+
+
+class _Sorted:
+    """Each pool of batches sorted by the data's key, cut into batches again, and these shuffled."""
+
+    def __init__(self, examples: Any, data: Data, batch_size: int, seed: int) -> None:
+        self._size = data.sorted_batches * batch_size
+
+        @functools.lru_cache(maxsize=1)
+        def pool(number: int) -> list[Any]:
+            places = range(number * self._size, (number + 1) * self._size)
+            ordered = sorted((examples[place] for place in places), key=data.sort_key)  # type: ignore[arg-type]
+            order = np.random.default_rng([seed, number]).permutation(data.sorted_batches)
+            return [x for at in order * batch_size for x in ordered[at : at + batch_size]]
+
+        self._pool = pool
+
+    def __len__(self) -> int:
+        return _ENDLESS
+
+    def __getitem__(self, index: int) -> Any:
+        number, place = divmod(index, self._size)
+        return self._pool(number)[place]
 
 
 def batches(
@@ -18,6 +43,8 @@ def batches(
     examples = grain.MapDataset.source(cast(Any, data.train)).seed(seed).shuffle().repeat()
     if data.augment is not None:
         examples = examples.random_map(data.augment)
+    if data.sort_key is not None:
+        examples = grain.MapDataset.source(cast(Any, _Sorted(examples, data, batch_size, seed)))
     # One reader and one batch ahead: that is what `Device.input_bytes` sets aside. Batching comes
     # first, because Grain's prefetching looks through its whole buffer for every item.
     stream = examples[examples_seen:_ENDLESS].batch(batch_size, batch_fn=data.collate)

@@ -25,7 +25,7 @@ class Rung(NamedTuple):
 
 class Ladder(NamedTuple):
     rungs: list[Rung]
-    """Each is smaller and slower than the one before."""
+    """The unplanned program, and then ever smaller and slower ones."""
     tightest: list[Levers]
     """The smallest plan without microbatches and, where they are allowed, with them."""
 
@@ -36,7 +36,8 @@ def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
     if computation.independent_examples and computation.batch_size > 1:
         halved = _halve_microbatch(computation, root, fastest)
         climbs.append(_climb(computation, root, halved, microbatches=True))
-    rungs = climbs[0][:1]
+    # The unplanned program is compiled in any case, so the search calibrates itself by it.
+    rungs = [_estimate(computation, root, Levers())]
     for rung in sorted((r for climb in climbs for r in climb), key=lambda r: r.work):
         if rung.held_bytes < rungs[-1].held_bytes:
             rungs.append(rung)

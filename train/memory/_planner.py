@@ -65,8 +65,11 @@ class Planner:
             levers = earlier
         elif computation.forward is None:
             levers = Levers()
-        elif peak_bytes(levers := self._fastest(computation)) > self._limit_bytes:
-            plans = ladder(computation, survey(computation), levers)
+        elif unplanned_bytes <= self._limit_bytes:
+            fastest = self._fastest(computation)
+            levers = fastest if peak_bytes(fastest) <= self._limit_bytes else Levers()
+        else:
+            plans = ladder(computation, survey(computation), self._fastest(computation))
             levers = search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
         temporary_bytes = peak_bytes(levers) - fixed.peak_bytes
         return dataclasses.replace(fixed, levers=levers, temporary_bytes=temporary_bytes)

@@ -1,6 +1,6 @@
 """Sites: the named places in a model where a plan may trade time for memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -45,14 +45,17 @@ class Sites:
             return function(items)
         return sum_chunks(jax.checkpoint(lambda chunk: function(chunk)), items, size)
 
-    def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
-        """`lambda function: function(items)`, for several functions that sum over the first axis.
+    def stream(
+        self, name: str, items: Any, axes: Sequence[int] | None = None
+    ) -> Callable[..., Any]:
+        """`lambda function: function(items)`, for several functions that sum over one axis.
 
+        That is the first axis of each array, or the one that `axes` lists for it.
         The planner always chunks it, to stay in the processor's cache, and all the sums share
-        one gradient of `items`. Use the result only in the function that asked for it.
+        one gradient of `items`. Use the result only in the function that asked for it. Pass it
+        `logs=True` for a function that gives the logarithms of its sums.
         """
-        size = self._chunk_size(name, items)
-        return (lambda function: function(items)) if size is None else Stream(items, size)
+        return Stream(items, axes, self._levers.chunks.get(name))
 
     def scan(
         self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any

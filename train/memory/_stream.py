@@ -5,7 +5,7 @@ Here a sum hands the arrays on to the next, so in the backward pass it receives 
 far, and adds to it chunk by chunk.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,55 +13,71 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
-from train.memory._chunks import leading_size
-
 Leaves = dict[int, Any]
 
 
 class Stream:
-    """Call it with a function of a chunk, and it gives that function's sum over all chunks."""
+    def __init__(self, items: Any, axes: Sequence[int] | None, size: int | None = None) -> None:
+        self._items, leaves = items, jax.tree.leaves(items)
+        self._axes = dict(enumerate(axes or [0] * len(leaves)))
+        lengths = {x.shape[axis] for x, axis in zip(leaves, self._axes.values(), strict=True)}
+        if len(lengths) != 1:
+            raise ValueError(f"expected arrays with one common axis, got {sorted(lengths)}")
+        self.length: int = lengths.pop()
+        self._size = size if size is not None and size < self.length else None
 
-    def __init__(self, items: Any, size: int) -> None:
-        self._items, self._size = items, size
-
-    def __call__(self, function: Callable[[Any], Any]) -> Any:
-        length, size = leading_size(self._items), self._size
+    def __call__(self, function: Callable[[Any], Any], *, logs: bool = False) -> Any:
+        """The sum of `function` over all chunks. With `logs`, both give logarithms of sums."""
+        length, size = self.length, self._size
+        if size is None:
+            return function(self._items)
         whole = length - length % size
-        total, self._items = _sum(function, self._items, range(0, whole, size))
+        total, self._items = _sum(function, self._items, self._axes, range(0, whole, size), logs)
         if whole < length:
-            rest, self._items = _sum(function, self._items, range(whole, length, length - whole))
-            total = jax.tree.map(jnp.add, total, rest)
+            last = range(whole, length, length - whole)
+            rest, self._items = _sum(function, self._items, self._axes, last, logs)
+            total = _add(total, rest, logs)
         return total
 
 
-def _sum(function: Callable[[Any], Any], items: Any, starts: range) -> tuple[Any, Any]:
+def _sum(
+    function: Callable[[Any], Any], items: Any, axes: Leaves, starts: range, logs: bool
+) -> tuple[Any, Any]:
     """The sum over the chunks that begin at `starts`, and `items` again."""
     size = starts.step
-    chunk = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype), items)
-    traced, shapes = jax.make_jaxpr(lambda chunk: function(chunk), return_shape=True)(chunk)
+    leaves, structure = jax.tree.flatten(items)
+
+    def cut(arrays: Leaves, start: Any) -> Leaves:
+        return {i: lax.dynamic_slice_in_dim(x, start, size, axes[i]) for i, x in arrays.items()}
+
+    traced, shapes = jax.make_jaxpr(
+        lambda chunk: function(jax.tree.unflatten(structure, jax.tree.leaves(chunk))),
+        return_shape=True,
+    )(jax.eval_shape(cut, dict(enumerate(leaves)), 0))
     jaxpr, sums = traced.jaxpr, jax.tree.leaves(shapes)
 
     def loop(body: Callable[[Any, Any], Any], carry: Any) -> Any:
         return lax.fori_loop(0, len(starts), lambda i, c: body(starts.start + i * size, c), carry)
-
-    def cut(arrays: Any, start: Any) -> Any:
-        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), arrays)
 
     def part(constants: Leaves, chunk: Leaves) -> Leaves:
         results = jax.core.eval_jaxpr(jaxpr, jax.tree.leaves(constants), *jax.tree.leaves(chunk))
         return dict(enumerate(results))
 
     def run(constants: Leaves, arrays: Leaves) -> tuple[Leaves, Leaves]:
-        zeros = {i: jnp.zeros(shape.shape, shape.dtype) for i, shape in enumerate(sums)}
-        return loop(lambda at, total: _add(total, part(constants, cut(arrays, at))), zeros), arrays
+        def add_chunk(start: Any, total: Leaves) -> Leaves:
+            return _add(total, part(constants, cut(arrays, start)), logs)
+
+        nothing = -jnp.inf if logs else 0
+        return loop(add_chunk, {i: jnp.full_like(s, nothing) for i, s in enumerate(sums)}), arrays
 
     def forward(*operands: dict[int, CustomVJPPrimal]) -> tuple[Any, Any]:
         values = [{i: primal.value for i, primal in group.items()} for group in operands]
         varied = [{i: p.value for i, p in group.items() if _varies(p)} for group in operands]
-        return run(*values), (values, varied)
+        totals, arrays = run(*values)
+        return (totals, arrays), (values, varied, totals)
 
     def backward(saved: Any, cotangents: tuple[Leaves, Leaves]) -> tuple[Leaves, Leaves]:
-        (constants, arrays), (varied_constants, varied_arrays) = saved
+        (constants, arrays), (varied_constants, varied_arrays), totals = saved
         wanted, handed_back = (
             {i: c for i, c in group.items() if not isinstance(c, SymbolicZero)}
             for group in cotangents
@@ -70,15 +86,15 @@ def _sum(function: Callable[[Any], Any], items: Any, starts: range) -> tuple[Any
         def add_chunk(start: Any, gradients: tuple[Leaves, Leaves]) -> tuple[Leaves, Leaves]:
             def again(some_constants: Leaves, some_chunks: Leaves) -> Leaves:
                 results = part(constants | some_constants, cut(arrays, start) | some_chunks)
-                return {i: results[i] for i in wanted}
+                # A logarithm's slope is the chunk's share of the total.
+                return {i: jnp.exp(results[i] - totals[i]) if logs else results[i] for i in wanted}
 
             _, pull_back = jax.vjp(again, varied_constants, cut(varied_arrays, start))
             for_constants, for_chunk = pull_back(wanted)
-            return _add(gradients[0], for_constants), jax.tree.map(
-                lambda whole, rows: lax.dynamic_update_slice_in_dim(whole, rows, start, 0),
-                gradients[1],
-                _add(cut(gradients[1], start), for_chunk),
-            )
+            return _add(gradients[0], for_constants), {
+                i: lax.dynamic_update_slice_in_dim(gradients[1][i], rows, start, axes[i])
+                for i, rows in _add(cut(gradients[1], start), for_chunk).items()
+            }
 
         so_far = {i: handed_back.get(i, jnp.zeros_like(x)) for i, x in varied_arrays.items()}
         found = loop(add_chunk, (jax.tree.map(jnp.zeros_like, varied_constants), so_far))
@@ -86,7 +102,6 @@ def _sum(function: Callable[[Any], Any], items: Any, starts: range) -> tuple[Any
 
     streamed = jax.custom_vjp(run)
     streamed.defvjp(forward, backward, symbolic_zeros=True)
-    leaves, structure = jax.tree.flatten(items)
     totals, arrays = streamed(dict(enumerate(traced.consts)), dict(enumerate(leaves)))
     return (
         jax.tree.unflatten(jax.tree.structure(shapes), jax.tree.leaves(totals)),
@@ -94,8 +109,8 @@ def _sum(function: Callable[[Any], Any], items: Any, starts: range) -> tuple[Any
     )
 
 
-def _add(a: Leaves, b: Leaves) -> Leaves:
-    return jax.tree.map(jnp.add, a, b)
+def _add(a: Any, b: Any, logs: bool = False) -> Any:
+    return jax.tree.map(jnp.logaddexp if logs else jnp.add, a, b)
 
 
 def _varies(primal: CustomVJPPrimal) -> bool:

@@ -16,6 +16,7 @@ from jax.extend import core
 from train.memory._analysis import Computation, size_bytes
 from train.memory._chunks import leading_size, near_divisor
 from train.memory._sites import Sites
+from train.memory._stream import Stream
 
 FLOPS_PER_BYTE = 10
 """Roughly the arithmetic that a processor does while one byte comes from memory."""
@@ -56,16 +57,23 @@ def survey(computation: Computation) -> Site:
 
 
 def stream_chunks(computation: Computation, cache_bytes: int) -> dict[str, int]:
-    """For each stream, how many items keep its largest temporary within `cache_bytes`."""
+    """For each stream, how many items keep its largest temporary within `cache_bytes`.
+
+    Every chunk passes over what the function closes over, so it is never much smaller than that.
+    """
     chunks: dict[str, int] = {}
 
     class Finder(Sites):
-        def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
-            def measure(function: Callable[[Any], Any]) -> Any:
-                length = leading_size(items)
-                largest = _largest_temporary(jax.make_jaxpr(lambda x: function(x))(items).jaxpr)
-                if largest > cache_bytes:
-                    size = near_divisor(max(1, length * cache_bytes // largest), length)
+        def stream(self, name: str, items: Any, axes: Any = None) -> Callable[..., Any]:
+            def measure(function: Callable[[Any], Any], *, logs: bool = False) -> Any:
+                length, traced = (
+                    Stream(items, axes).length,
+                    jax.make_jaxpr(lambda x: function(x))(items),
+                )
+                constant_bytes = size_bytes([jax.typeof(constant) for constant in traced.consts])
+                room = max(cache_bytes, 3 * constant_bytes)
+                if (largest := _largest_temporary(traced.jaxpr)) > room:
+                    size = near_divisor(max(1, length * room // largest), length)
                     chunks[name] = min(size, chunks.get(name, size))
                 return function(items)
 
@@ -93,9 +101,9 @@ class _Surveyor(Sites):
 
     sum = map
 
-    def stream(self, name: str, items: Any) -> Callable[[Callable[[Any], Any]], Any]:
-        length = leading_size(items)
-        return lambda function: self._measure(Site(name, "stream", length), function, items)
+    def stream(self, name: str, items: Any, axes: Any = None) -> Callable[..., Any]:
+        length = Stream(items, axes).length
+        return lambda function, **_: self._measure(Site(name, "stream", length), function, items)
 
     def scan(
         self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any

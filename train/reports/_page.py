@@ -16,7 +16,7 @@ from train._config import Config, config_values
 from train._files import write_text
 from train._history import History
 from train._sizes import format_size
-from train._task import Evaluation
+from train._task import Evaluation, Rows
 from train.reports._report import Report
 from train.reports._terminal import describe_plan
 
@@ -48,7 +48,7 @@ def write_run_page(
     }
     _write(
         folder,
-        step,
+        f"step {step}",
         evaluation,
         memory=memory,
         notes=[*notes, *describe_plan(report)],
@@ -58,10 +58,15 @@ def write_run_page(
 
 
 def write_gallery_page(folder: Path, step: int, evaluation: Evaluation) -> None:
-    _write(folder, step, evaluation, memory={})
+    _write(folder, f"step {step}", evaluation, memory={})
 
 
-def _write(folder: Path, step: int, evaluation: Evaluation, **sections: Any) -> None:
+def write_gallery(folder: Path, subtitle: str, rows: Rows) -> None:
+    """Writes `folder/index.html` with one table, such as a prediction's results."""
+    _write(folder, subtitle, Evaluation(samples=rows), memory={})
+
+
+def _write(folder: Path, subtitle: str, evaluation: Evaluation, **sections: Any) -> None:
     def cell(value: str | Path) -> dict[str, str]:
         if isinstance(value, Path):
             return {"image": urllib.parse.quote(os.fsencode(os.path.relpath(value, folder)))}
@@ -69,7 +74,7 @@ def _write(folder: Path, step: int, evaluation: Evaluation, **sections: Any) -> 
 
     page = _TEMPLATE.render(
         name=folder.resolve().name,
-        step=step,
+        subtitle=subtitle,
         metrics=evaluation.metrics,
         tables={
             heading: [{title: cell(value) for title, value in row.items()} for row in rows]

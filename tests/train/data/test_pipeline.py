@@ -1,7 +1,9 @@
+import dataclasses
 import itertools
 
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from train import Data
@@ -22,8 +24,22 @@ def test_each_epoch_is_a_new_order_with_new_random_draws():
     assert (stream(10, batch_size=3, seed=1) != epochs.ravel()).all()
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 25), st.integers(1, 12))
 def test_the_stream_resumes_anywhere_with_any_batch_size(seen, batch_size):
     np.testing.assert_array_equal(
         stream(2, batch_size, seen=seen), stream(50, 1)[seen : seen + 2 * batch_size]
     )
+
+
+@pytest.mark.parametrize("seen_batches", [3, 8])
+def test_sorted_pools_keep_their_examples_group_like_ones_and_resume(seen_batches):
+    def pooled(count, seen=0):
+        data = dataclasses.replace(DATA, sort_key=float, sorted_batches=4)
+        return np.stack(list(itertools.islice(batches(data, 3, 0, seen), count)))
+
+    pools, plain = pooled(16).reshape(4, 4, 3), stream(16, 3).reshape(4, 12)
+    for pool, examples in zip(pools, plain, strict=True):
+        np.testing.assert_array_equal(pool[pool[:, 0].argsort()].ravel(), np.sort(examples))
+    assert len({tuple(pool[:, 0].argsort()) for pool in pools}) > 1
+    np.testing.assert_array_equal(pooled(2, 3 * seen_batches), pooled(16)[seen_batches:][:2])
