@@ -1,4 +1,4 @@
-"""The normalisation and dropout of pix2pix, which behave alike in training and in use."""
+"""The normalisation of pix2pix, which behaves alike in training and in use."""
 
 import jax
 import jax.numpy as jnp
@@ -33,14 +33,3 @@ class Norm(nnx.Module):
         if self.per_image:
             return x
         return x * self.scale[None, None, None] + self.bias[None, None, None]
-
-
-def dropout(x: Images, rate: float, keys: Keys, layer: int) -> Images:
-    """Dropout whose mask for an example depends only on that example's key and the layer."""
-    if not rate:
-        return x
-
-    def keep(key: Key[Array, ""]) -> Array:
-        return jax.random.bernoulli(jax.random.fold_in(key, layer), 1 - rate, x.shape[1:])
-
-    return jnp.where(jax.vmap(keep)(keys), x / (1 - rate), 0)

@@ -10,9 +10,10 @@ from typing import Any
 import jax.numpy as jnp
 from flax import nnx
 
+from models._dropout import dropout
 from models.convolution import Conv, ConvTranspose
 from models.pix2pix._config import Pix2PixConfig
-from models.pix2pix._layers import Images, Keys, Norm, dropout, kernel_init
+from models.pix2pix._layers import Images, Keys, Norm, kernel_init
 from train import Sites
 
 _LEAK = 0.2

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from models._dropout import dropout
 from models.pix2pix import Pix2PixConfig
-from models.pix2pix._layers import dropout
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_close, compiled, random_variables
 from train import InputError, Sites
