@@ -1,1 +1,5 @@
-"""Captioning."""
+"""A CNN+LSTM image captioner, after Karpathy's neuraltalk2."""
+
+from models.captioning._config import CaptioningConfig
+
+__all__ = ["CaptioningConfig"]

@@ -1,0 +1,27 @@
+"""A captioner that learns on a laptop's CPU: a frozen ResNet-18, whose features are cached.
+
+    python -m train --config=captioning_small --data=flickr8k
+
+On 1,600 images it takes a few minutes on two cores. docs/results.md has its scores.
+"""
+
+from models.captioning import CaptioningConfig
+
+config = CaptioningConfig(
+    encoder="resnet18",
+    train_projection=True,
+    augment=False,
+    crop_fraction=1.0,
+    embedding_size=256,
+    hidden_size=256,
+    word_count_threshold=3,
+    batch_size=32,
+    learning_rate=2e-3,
+    decay_start=400,
+    decay_steps=200,
+    train_steps=800,
+    sample_steps=100,
+    eval_every=200,
+    beam_size=3,
+    allow_unknown=False,
+)

@@ -1,0 +1,82 @@
+"""The keys of the captioner. Defaults are neuraltalk2's."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from train import Config, InputError, Task
+
+_Fraction = Annotated[float, Field(ge=0, lt=1)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_StepOrNever = Annotated[int, Field(ge=-1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptioningConfig(Config):
+    """docs/captioning.md describes every key."""
+
+    batch_size: PositiveInt = 16
+    captions_per_image: PositiveInt = 5
+    learning_rate: _Positive = 4e-4
+    beta1: _Fraction = 0.8
+    grad_clip: _Positive = 0.1
+    decay_start: _StepOrNever = -1
+    decay_steps: PositiveInt = 50_000
+    checkpoint_every: NonNegativeInt = 2500
+    eval_every: NonNegativeInt = 2500
+    train_steps: PositiveInt = 250_000
+    sample_steps: PositiveInt = 10
+
+    encoder: Literal["vgg16", "resnet18", "resnet50"] = "vgg16"
+    encoder_weights: str | None = None
+    encoder_width: PositiveInt = 64
+    pixel_scale: Literal["torchvision", "caffe"] = "torchvision"
+    encoder_dropout: _Fraction = 0.5
+    finetune_after: _StepOrNever = -1
+    encoder_learning_rate: _Positive = 1e-5
+    encoder_weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    train_projection: bool = False
+
+    embedding_size: PositiveInt = 512
+    hidden_size: PositiveInt = 512
+    dropout: _Fraction = 0.5
+
+    image_size: Annotated[int, Field(ge=32, le=4096)] = 224
+    crop_fraction: Annotated[float, Field(ge=0.25, le=1)] = 224 / 256
+    augment: bool = True
+    vocab_size: PositiveInt = 9567
+    word_count_threshold: NonNegativeInt = 5
+    max_length: Annotated[int, Field(ge=1, le=1024)] = 16
+    image_folder: str | None = None
+    validation_images: NonNegativeInt = 0
+
+    eval_images: PositiveInt | None = 3200
+    decoding: Literal["beam", "greedy", "sample"] = "beam"
+    beam_size: Annotated[int, Field(ge=1, le=1024)] = 2
+    temperature: _Positive = 1.0
+    allow_unknown: bool = True
+
+    def __post_init__(self) -> None:
+        if self.encoder == "vgg16" and self.image_size % 32:
+            raise InputError(f"VGG-16 needs an image_size in steps of 32, not {self.image_size}.")
+
+    @property
+    def load_size(self) -> int:
+        """The side to which an image is resized before it is cropped."""
+        return round(self.image_size / self.crop_fraction)
+
+    @property
+    def feature_size(self) -> int:
+        return self.encoder_width * {"vgg16": 64, "resnet18": 8, "resnet50": 32}[self.encoder]
+
+    @property
+    def fixed_features(self) -> bool:
+        """Whether the frozen encoder gives an image the same features in every step."""
+        crops = self.augment and self.load_size > self.image_size
+        return not crops and not (self.encoder == "vgg16" and self.encoder_dropout)
+
+    def task(self) -> Task:
+        from models.captioning._task import CaptioningTask
+
+        return CaptioningTask(self)

@@ -1,0 +1,125 @@
+"""The captioner from the command line: frozen on cached features, and then unfrozen."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from orbax.checkpoint import v1 as ocp
+from safetensors.numpy import save_file
+
+from models.captioning._programs import Programs
+from tests.models.captioning import oracle
+from tests.support import flags, read_lines, save_image
+from train.cli import main
+
+COLOURS = {"red": (230, 20, 20), "grün": (20, 230, 20), "blue": (20, 20, 230)}
+TINY = {
+    "encoder_width": 2,
+    "image_size": 32,
+    "crop_fraction": 1,
+    "encoder_dropout": 0,
+    "train_projection": True,
+    "embedding_size": 16,
+    "hidden_size": 16,
+    "dropout": 0,
+    "max_length": 4,
+    "batch_size": 4,
+    "captions_per_image": 2,
+    "word_count_threshold": 1,
+    "learning_rate": 0.02,
+    "eval_every": 150,
+}
+
+
+def paint(path, colour, seed):
+    noise = np.random.default_rng(seed).integers(20, size=(40, 48, 3))
+    return save_image(path, np.uint8(noise + COLOURS[colour]))
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, lines = tmp_path_factory.mktemp("data"), ["image,caption,split"]
+    for seed, colour in enumerate([*COLOURS] * 5):
+        name = paint(folder / "images" / f"<i>{seed:02}.png", colour, seed).name
+        lines.append(f"{name},A {colour} wall.,{'train' if seed < 12 else 'val'}")
+    (folder / "captions.csv").write_text("\n".join(lines), encoding="utf-8")
+    tensors = oracle.Checkpoint()
+    tensors.vgg16(np.zeros((1, 32, 32, 3)), 2)
+    save_file(dict(tensors), folder / "vgg.safetensors")
+    return folder
+
+
+def train(data, workdir, steps, *more):
+    values = TINY | {"encoder_weights": data / "vgg.safetensors"}
+    words = ["--config=captioning", f"--data={data / 'captions.csv'}", f"--workdir={workdir}"]
+    assert main([*words, f"--steps={steps}", *flags(values), *more]) == 0
+
+
+def first_kernel(workdir, step):
+    parts = ocp.load_checkpointables(workdir / "checkpoints" / str(step))
+    return np.asarray(parts["variables"]["encoder/groups/0/0/kernel"])
+
+
+@pytest.fixture(scope="module")
+def run(data, tmp_path_factory):
+    """The workdir, and how many images the encoder saw."""
+    folder, counts, encode = tmp_path_factory.mktemp("run"), [], Programs.encode
+
+    def counting(self, *args):
+        counts.append(len(features := encode(self, *args)))
+        return features
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Programs, "encode", counting)
+        train(data, folder, 200)
+    return folder, sum(counts)
+
+
+def test_it_learns_from_features_that_are_computed_once(run):
+    workdir, encoded = run
+    assert encoded == 12 + 2 * 3
+    summary = json.loads((workdir / "summary.json").read_text())
+    assert (summary["examples"], summary["rouge_l"]) == (12, 1)
+    assert summary["cider"] > 2 * summary["cider_shuffled"]
+    words = json.loads((workdir / "vocabulary.json").read_text())["words"]
+    assert words == ["a", "wall", "blue", "grün", "red"]
+
+
+def test_eval_takes_the_best_checkpoint_and_writes_coco_results(run, tmp_path):
+    workdir, _ = run
+    assert [row["rouge_l"] for row in read_lines(workdir / "evaluations.jsonl")] == [1, 1]
+    for more, step in (([], 150), (["--newest"], 200)):
+        assert main(["eval", f"--workdir={workdir}", f"--json={tmp_path / 'e.json'}", *more]) == 0
+        assert json.loads((tmp_path / "e.json").read_text())["step"] == step
+    assert json.loads((workdir / "eval" / "results.json").read_text()) == [
+        {"image_id": f"<i>{12 + n}.png", "caption": f"a {colour} wall"}
+        for n, colour in enumerate(COLOURS)
+    ]
+
+
+def test_predict_captions_a_folder_and_ignores_its_own_gallery(run, tmp_path):
+    colours = [*COLOURS, *COLOURS][:5]
+    for n, colour in enumerate(colours):
+        paint(tmp_path / f"<i>{n}.jpg", colour, 100 + n)
+    words = ["predict", f"--workdir={run[0]}", f"--input={tmp_path}", f"--output={tmp_path}"]
+    for _ in range(2):
+        assert main(words) == 0
+    rows = read_lines(tmp_path / "predictions.jsonl")
+    assert [row["caption"] for row in rows] == [f"a {colour} wall" for colour in colours]
+    page = (tmp_path / "index.html").read_text()
+    assert ("&lt;i&gt;4.jpg" in page, "<i>" in page) == (True, False)
+    assert (tmp_path / "gallery_images" / "4.jpg").exists()
+
+
+def test_a_frozen_run_can_be_unfrozen_when_it_resumes(data, run, tmp_path):
+    workdir = shutil.copytree(run[0], tmp_path / "run")
+    pretrained = oracle.Checkpoint()
+    pretrained.vgg16(np.zeros((1, 32, 32, 3)), 2)
+    frozen = first_kernel(workdir, 200)
+    np.testing.assert_array_equal(frozen, pretrained["features.0.weight"].transpose(2, 3, 1, 0))
+    train(data, workdir, 202, "--config.finetune_after=100", "--allow_changes")
+    assert 0 < np.abs(first_kernel(workdir, 202) - frozen).max() < 1e-4
+    # The cached features were those of the images, and the language model carried on.
+    before, after = (row["loss"] for row in read_lines(workdir / "metrics.jsonl")[199:201])
+    assert after < 2 * before

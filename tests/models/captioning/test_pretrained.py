@@ -1,0 +1,72 @@
+import huggingface_hub
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.models.captioning import oracle
+from tests.support import assert_close, run_program
+from train import InputError
+from train._blueprint import Blueprint
+from train._config_files import load_config
+
+PIXELS = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+
+
+def checkpoint(encoder):
+    """Tensors as torchvision names and lays them out, and the features that they give."""
+    tensors, x = oracle.Checkpoint(), (PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    features = tensors.vgg16(x, 3) if encoder == "vgg16" else tensors.resnet(x, 3, encoder)
+    return dict(tensors), features
+
+
+def task_for(encoder, weights):
+    values = {"encoder": encoder, "encoder_weights": str(weights), "encoder_width": 3}
+    return load_config("captioning", values | {"image_size": 64, "batch_size": 2}).task()
+
+
+@pytest.mark.parametrize("encoder", ["vgg16", "resnet18", "resnet50"])
+def test_a_torchvision_file_gives_the_oracles_features(encoder, tmp_path):
+    """VGG's last map is 2x2 here, so the order of flattening before fc6 matters."""
+    tensors, expected = checkpoint(encoder)
+    save_file(tensors, tmp_path / "weights.safetensors")
+    task = task_for(encoder, tmp_path / "weights.safetensors")
+    variables = {path: np.zeros(s.shape, "f") for path, s in Blueprint(task).shapes.items()}
+    variables |= {path: load() for path, load in task.pretrained().items()}
+    assert expected.std() > 0.01
+    assert_close(run_program(task, task.evaluation_programs()[0], variables, PIXELS), expected)
+
+
+def test_timms_vgg_from_the_hub_gives_the_same_weights(tmp_path, monkeypatch):
+    tensors, _ = checkpoint("vgg16")
+    save_file(tensors, tmp_path / "model.safetensors")
+    for old, new, side in (("classifier.0", "fc1", 2), ("classifier.3", "fc2", 1)):
+        tensors[f"pre_logits.{new}.weight"] = tensors.pop(f"{old}.weight").reshape(
+            192, -1, side, side
+        )
+        tensors[f"pre_logits.{new}.bias"] = tensors.pop(f"{old}.bias")
+    save_file(tensors, tmp_path / "timm")
+    hub = {("timm/vgg16.tv_in1k", "model.safetensors"): tmp_path / "timm"}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *key: hub[key])
+    timm, torchvision = (
+        {path: load() for path, load in task_for("vgg16", source).pretrained().items()}
+        for source in ("none", tmp_path)
+    )
+    np.testing.assert_equal(timm, torchvision)
+    with pytest.raises(InputError, match="Cannot download someone/else"):
+        task_for("vgg16", "someone/else").pretrained()
+
+
+def test_only_the_word_random_gives_random_weights(tmp_path):
+    assert task_for("vgg16", "Random").pretrained() == {}
+    tensors, _ = checkpoint("resnet18")
+    save_file(tensors | {"layer1.2.conv1.weight": np.zeros(1)}, tmp_path / "resnet34")
+    (tmp_path / "pickle.pth").write_bytes(b"\x80\x02}q\x00." * 4)
+    for encoder, source, message in [
+        ("vgg16", "weights/absent.safetensors", "do not exist"),
+        ("vgg16", tmp_path / "pickle.pth", "not a safetensors file"),
+        ("vgg16", tmp_path / "resnet34", "is missing"),
+        ("resnet50", tmp_path / "resnet34", "but has the shape"),
+        ("resnet18", tmp_path / "resnet34", "deeper network: it also has layer1.2"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            task_for(encoder, source).pretrained()
