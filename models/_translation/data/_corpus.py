@@ -16,15 +16,11 @@ from models._translation.data._survey import Survey
 from models._translation.data._tokenizers import Tokenizer, tokenizer_from_json
 from train import InputError
 
-_SAMPLE_PAIRS = 200
-
 
 @dataclass(frozen=True)
 class Corpus:
     train: Pairs
     """Empty only where the tokenisers were given, as for scoring a folder of test files."""
-    train_sample: Texts
-    """Up to 200 of `train`, evenly spaced."""
     validation: Texts
     everything: Texts
     """Every pair of both splits that has two sides, however long, in the order of the files."""
@@ -98,7 +94,6 @@ def _open(
         )
     return Corpus(
         train=Pairs(store, train),
-        train_sample=Texts(store, train[:: max(1, len(train) // _SAMPLE_PAIRS)][:_SAMPLE_PAIRS]),
         validation=Texts(store, store.table("validation")),
         everything=Texts(store, store.table("everything")),
         source=source,

@@ -76,7 +76,7 @@ def test_aligned_layouts(load, train, validation, name):
     files = {train.format("en"): EN, train.format("fr"): FR, train.format("de"): "x\n"}
     files |= {validation.format("en"): "Winter\n", validation.format("fr"): "Hiver\n"}
     corpus = load(files | {"._train.en": b"\xff", "README.txt": "Hello."}, name)
-    assert trained(corpus) == list(corpus.train_sample) == PAIRS
+    assert trained(corpus) == PAIRS
     assert list(corpus.validation) == [("Winter", "Hiver")]
     assert list(corpus.everything) == [*PAIRS, ("Winter", "Hiver")]
     assert corpus.has_validation_split
@@ -281,7 +281,6 @@ def test_threads_read_the_same_pairs():
     corpus = corpus_from_lines(pairs, PAIRS, SETTINGS, None)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(trained, [corpus] * 4)) == [pairs] * 4
-    assert list(corpus.train_sample) == pairs[:400:2]
 
 
 MEASURE = """

@@ -1,0 +1,135 @@
+"""A translation model as the engine sees it. Each family adds its network and its optimiser."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from models._translation.config import TranslationConfig
+from models._translation.data import (
+    Settings,
+    Texts,
+    Tokenizer,
+    corpus_from_lines,
+    open_corpus,
+    tokenizer_from_json,
+)
+from models._translation.evaluation import evaluate, evaluation_programs
+from models._translation.prediction import scoring, translation
+from models._translation.programs import Pair, fitting, longer_side, pair_batch, pair_shapes
+from models._translation.sample import synthetic_pairs
+from models._translation.translator import Translator, sentence_losses
+from train import (
+    Context,
+    Data,
+    Evaluation,
+    Group,
+    InputError,
+    Phase,
+    Prediction,
+    Program,
+    Run,
+    Stage,
+    Task,
+    Term,
+)
+
+C = TypeVar("C", bound=TranslationConfig)
+_SIDES = ("source", "target")
+
+
+@dataclass(frozen=True)
+class TranslationTask(Task, Generic[C]):
+    config: C
+    tokenizers: tuple[Tokenizer, Tokenizer] | None = None
+
+    sums_loss: ClassVar[bool] = False
+    """Whether the loss is the batch's sum, and not the mean over its tokens."""
+
+    @abc.abstractmethod
+    def optimizer(self) -> optax.GradientTransformation: ...
+
+    def with_vocabulary(self, vocabulary: Any) -> Task:
+        source, target = (tokenizer_from_json(vocabulary.get(side)) for side in _SIDES)
+        return dataclasses.replace(self, tokenizers=(source, target))
+
+    def batch_shapes(self) -> list[Any]:
+        return [pair_shapes(self.config.batch_size, length) for length in self.config.buckets]
+
+    def stages(self) -> list[Stage]:
+        config = self.config
+
+        def loss(model: Translator, batch: Any, context: Context) -> dict[str, Term]:
+            losses, counts = sentence_losses(
+                model, batch, context.sites, context.keys, config.label_smoothing
+            )
+            mean = Term(losses.sum(), counts.sum(), weight=0 if self.sums_loss else 1)
+            return {"token_loss": mean} | ({"summed": Term(mean.total)} if self.sums_loss else {})
+
+        def decay(epoch: jax.Array) -> jax.Array:
+            return jnp.clip((config.epochs - epoch) / config.decay_epochs, 0, 1)
+
+        group = Group("all", nnx.Param, self.optimizer(), decay if config.decay_epochs else None)
+        return [Stage("train", [Phase(loss, [group])], independent_examples=True)]
+
+    def data(self, source: str | None, *, skip_bad: bool) -> Data:
+        config = self.config
+        settings = Settings(
+            **{f.name: getattr(config, f.name) for f in dataclasses.fields(Settings)}
+        )
+        if source is None:
+            lines = synthetic_pairs(0, 2000), synthetic_pairs(1, 32)
+            corpus = corpus_from_lines(*lines, settings, self.tokenizers)
+            steps = config.sample_steps
+            notes = ["No --data was given: this is a brief run on a built-in synthetic sample."]
+        else:
+            corpus = open_corpus(source, settings, self.tokenizers, skip_bad=skip_bad)
+            steps, notes = math.ceil(config.epochs * len(corpus.train) / config.batch_size), []
+        counts = (
+            f"{len(corpus.train)} pairs to train on and {len(corpus.validation)} to validate, "
+            f"with vocabularies of {corpus.source.size} and {corpus.target.size}."
+        )
+
+        def collate(pairs: Sequence[Pair]) -> Any:
+            length = fitting(max(map(longer_side, pairs)), config.buckets)
+            return pair_batch(pairs, len(pairs), length)
+
+        tokenizers = dict(zip(_SIDES, (corpus.source, corpus.target), strict=True))
+        return Data(
+            train=corpus.train,
+            validation=corpus.validation,
+            unsplit=None
+            if corpus.has_validation_split and len(corpus.validation)
+            else corpus.everything,
+            steps=steps,
+            collate=collate,
+            sort_key=longer_side,
+            notes=[*notes, *corpus.notes, counts],
+            config_values={f"{side}_vocab_size": t.size for side, t in tokenizers.items()},
+            vocabulary={side: tokenizer.to_json() for side, tokenizer in tokenizers.items()},
+        )
+
+    def evaluation_programs(self) -> list[Program]:
+        return evaluation_programs(self.config)
+
+    def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
+        held_out = len(data.validation) > 0
+        texts = cast(Texts, data.validation if held_out else data.unsplit)
+        return evaluate(self.config, self._tokenizers(), texts, run, folder, held_out=held_out)
+
+    def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+        work = scoring if self.config.score_pairs else translation
+        return work(self.config, self._tokenizers(), source, output)
+
+    def _tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
+        if self.tokenizers is None:
+            raise InputError("The run has lost its vocabulary.json, which holds the tokenisers.")
+        return self.tokenizers

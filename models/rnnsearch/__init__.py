@@ -1,0 +1,5 @@
+"""RNNsearch (Bahdanau, Cho and Bengio, 2015), as GroundHog has it."""
+
+from models.rnnsearch._config import RNNsearchConfig
+
+__all__ = ["RNNsearchConfig"]

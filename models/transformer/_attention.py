@@ -1,0 +1,52 @@
+"""Scaled dot-product attention, for padded sentences."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from train import Sites
+
+Heads = Float[Array, "batch places heads depth"]
+
+
+def attention_weights(
+    queries: Heads, keys: Heads, visible: Bool[Array, "#batch #queries keys"]
+) -> Float[Array, "batch heads queries keys"]:
+    scores = jnp.einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
+    return jax.nn.softmax(jnp.where(visible[:, None], scores, -jnp.inf))
+
+
+def mix(weights: Float[Array, "batch heads queries keys"], values: Heads) -> Heads:
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, values)
+
+
+def attend(
+    queries: Heads,
+    keys: Heads,
+    values: Heads,
+    lengths: Int[Array, " batch"],
+    sites: Sites,
+    *,
+    causal: bool,
+    fused: bool,
+) -> Heads:
+    """Each query sees the first `lengths` keys and, if `causal`, none after its own place."""
+    if fused and jax.default_backend() == "gpu":
+        # cuDNN's kernel takes only 16-bit floats, which is why it is an opt-in.
+        return jax.nn.dot_product_attention(
+            *(x.astype(jnp.bfloat16) for x in (queries, keys, values)),
+            is_causal=causal,
+            key_value_seq_lengths=lengths,
+            implementation="cudnn",
+        ).astype(queries.dtype)
+    places = jnp.arange(keys.shape[1])[None, None]
+
+    def rows(chunk: tuple[Array, Array]) -> Array:
+        queries, own_places = chunk
+        visible = places < lengths[:, None, None]
+        if causal:
+            visible &= places <= own_places[None, :, None]
+        return mix(attention_weights(queries.swapaxes(0, 1), keys, visible), values).swapaxes(0, 1)
+
+    items = queries.swapaxes(0, 1), jnp.arange(queries.shape[1])
+    return sites.map("queries", rows, items).swapaxes(0, 1)

@@ -1,0 +1,23 @@
+"""The Transformer's network and optimiser, for the shared translation task."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from models._translation.task import TranslationTask
+from models.transformer._config import TransformerConfig
+from models.transformer._network import Transformer
+
+
+class TransformerTask(TranslationTask[TransformerConfig]):
+    def model(self, rngs: nnx.Rngs) -> Transformer:
+        return Transformer(self.config, rngs)
+
+    def optimizer(self) -> optax.GradientTransformation:
+        def rate(steps_done: jax.Array) -> jax.Array:
+            """Rises linearly to `learning_rate`, then falls with the step's inverse square root."""
+            progress = (steps_done + 1) / self.config.warmup_steps
+            return self.config.learning_rate * jnp.minimum(progress, progress**-0.5)
+
+        return optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9)

@@ -1,0 +1,124 @@
+"""One suite for both networks."""
+
+import itertools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+from models._translation.programs import Programs, forced_decoding, pair_batch, pair_shapes
+from models.transformer._attention import attend
+from tests.models.translation import oracle
+from tests.support import assert_close, assert_same_step, random_variables, run_program, take_step
+from train import Levers, Program, Sites
+from train._blueprint import Blueprint
+from train._config_files import load_config
+
+TINY = {
+    "transformer": {"layers": 2, "width": 8, "heads": 2, "feed_forward_width": 6},
+    "rnnsearch": {"embedding_size": 5, "hidden_size": 6},
+}
+LEVERS = {
+    "transformer": Levers(
+        ("encoder/attention", "decoder/source attention", "decoder/feed-forward"),
+        {"decoder layers": 1, "queries": 4, "vocabulary": 4},
+    ),
+    "rnnsearch": Levers(
+        ("attention", "readout"), {"source words": 4, "target words": 2, "vocabulary": 4}, 2
+    ),
+}
+PAIRS = [([3, 4, 5, 1, 3], [4, 5]), ([5], [3, 3, 1, 5, 4]), ([4, 3], [5, 4, 3]), ([3, 3, 4], [1])]
+both = pytest.mark.parametrize("name", TINY)
+
+
+def tiny(name, **values):
+    sizes = {"vocab_size": 6, "max_length": 7, "batch_size": 4, "label_smoothing": 0.1}
+    config = load_config(name, TINY[name] | sizes | values)
+    return config, config.task(), random_variables(config.task())
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("rnnsearch", 84_349_101), ("transformer", 85_064_704)]
+)
+def test_parameter_counts(name, count):
+    assert sum(Blueprint(load_config(name).task()).parameter_counts().values()) == count
+
+
+@both
+def test_uncached_losses_and_cached_decoding_match_the_oracle_under_padding(name):
+    config, task, weights = tiny(name)
+
+    def both_ways(model, batch, context):
+        losses = model.losses(batch["source"], batch["target"], context.sites, None, 0.1)
+        return losses, *forced_decoding(model, batch, context)
+
+    program = Program("both", both_ways, pair_shapes(4, 7))
+    found = run_program(task, program, weights, pair_batch(PAIRS, 4, 7))
+    for (source, target), losses, cached, attention in zip(PAIRS, *found, strict=True):
+        log_p, shares = getattr(oracle, name)(weights, config, source, target)
+        chosen, end = log_p[range(len(log_p)), [*target, 0]], len(target) + 1
+        assert_close(losses[:end], -0.9 * chosen - 0.1 * log_p.mean(1), 1e-5)
+        assert_close(cached[:end], chosen, 1e-5)
+        assert_close(attention[:end, : len(source) + 1], shares, 1e-5)
+
+
+@both
+def test_neither_levers_nor_more_padding_change_the_step_with_dropout_on(name):
+    _, task, _ = tiny(name, dropout=0.2)
+    unplanned = take_step(task, pair_batch(PAIRS, 4, 5))
+    assert_same_step(take_step(task, pair_batch(PAIRS, 4, 8), LEVERS[name]), unplanned)
+    tokens = sum(len(target) + 1 for _, target in PAIRS) if name == "rnnsearch" else 1
+    assert unplanned[1]["loss"] == pytest.approx(tokens * unplanned[1]["token_loss"])
+
+
+@both
+def test_a_wide_beam_over_the_cache_finds_the_oracles_best_translation(name):
+    limits = {"beam_size": 40, "min_length_ratio": 0.5, "max_length_ratio": 0.5}
+    config, task, weights = tiny(name, allow_unknown=False, **limits)
+    weights = jax.tree.map(lambda w: 3 * w, weights)
+    source = pair_batch(PAIRS, 4, 5)["source"]
+    levers = Levers(chunks={"sentences": 2})
+    found = run_program(task, Programs(config).translator(5), weights, source, levers)
+    for (words, _), tokens, length, score in zip(PAIRS, *found, strict=True):
+        lengths = range(max(1, len(words) // 2), len(words) // 2 + 2)
+        scores = {}
+        for target in (t for n in lengths for t in itertools.product([3, 4, 5], repeat=n)):
+            log_p, _ = getattr(oracle, name)(weights, config, words, target)
+            scores[target] = log_p[range(len(log_p)), [*target, 0]].mean()
+        assert tuple(tokens[:length]) == max(scores, key=scores.get)
+        assert score == pytest.approx(max(scores.values()), abs=1e-4)
+
+
+def test_the_transformers_rate_is_the_originals():
+    optimizer, ones = load_config("transformer").task().optimizer(), np.ones(1, "f")
+    for step in (1000, 64_000, 200_000):
+        state = optax.tree.set(optimizer.init(ones), count=np.int32(step - 1), mu=ones, nu=ones)
+        rate = 512**-0.5 * min(step**-0.5, step * 64_000**-1.5)
+        assert optimizer.update(ones, state)[0] == pytest.approx(-rate, rel=1e-4)
+
+
+def test_rnnsearch_clips_the_whole_gradient_before_adadelta():
+    optimizer, gradient = load_config("rnnsearch").task().optimizer(), np.float32([3000, 0.004])
+    updates, _ = optimizer.update(gradient, optimizer.init(gradient), gradient)
+    clipped = np.float64(gradient) / 3000
+    np.testing.assert_allclose(updates, -1e-3 * clipped / np.sqrt(0.05 * clipped**2 + 1e-6), 1e-5)
+
+
+def test_fused_attention_is_given_the_same_masks(monkeypatch):
+    """XLA's own implementation stands in for cuDNN's."""
+    fused, asked = jax.nn.dot_product_attention, []
+
+    def stand_in(*args, implementation, **masks):
+        asked.append(implementation)
+        return fused(*args, **masks)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 5, 2, 8), np.float32)
+    results = [
+        jax.jit(lambda f=f: attend(q, k, v, np.int32([5, 2]), Sites(), causal=True, fused=f))()
+        for f in (True, False)
+    ]
+    assert asked == ["cudnn"]
+    assert_close(*results, 0.02)
