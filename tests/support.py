@@ -68,7 +68,10 @@ def take_step(task, batch, levers=None, *, rate=0.01, step=3):
     levers, blueprint, stage = levers or Levers(), Blueprint(task), task.stages()[-1]
     variables, optimizers, phases = random_variables(task), {}, []
     for phase in stage.phases:
-        groups = [dataclasses.replace(g, optimizer=recording_sgd(rate)) for g in phase.groups]
+        groups = [
+            dataclasses.replace(g, optimizer=recording_sgd(rate), clip_norm=None)
+            for g in phase.groups
+        ]
         phases.append(dataclasses.replace(phase, groups=groups))
         for group in groups:
             optimizers[group.name] = {p: variables[p] for p in blueprint.select(group.parameters)}

@@ -1,5 +1,6 @@
 """One training step, as a pure function of the state, for any levers."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from train._blueprint import Blueprint, Variables
 from train._task import Batch, Context, Group, Phase, Stage, Term
+from train._update import update
 from train.memory._chunks import leading_size, sum_chunks
 from train.memory._sites import Sites
 
@@ -77,8 +79,12 @@ class Step:
                 found = self._accumulate(index, initial, variables, shared, batch, keys)
             variables |= found.changes
             for group in phase.groups:
-                updated, optimizers[group.name], squares = self._update(
-                    group, variables, found.gradients, optimizers[group.name], clock
+                paths = self.blueprint.select(group.parameters)
+                weights, gradients = (
+                    {p: d[p] for p in paths} for d in (variables, found.gradients)
+                )
+                updated, optimizers[group.name], squares = update(
+                    group, weights, gradients, optimizers[group.name], _factor(group, clock)
                 )
                 variables |= updated
                 squared_norm += sum(squares.values())
@@ -180,47 +186,14 @@ class Step:
 
         return sum_chunks(part, (batch, keys), self.microbatch_size)
 
-    def _update(
-        self,
-        group: Group,
-        variables: Variables,
-        gradients: Variables,
-        optimizer: optax.OptState,
-        clock: Clock,
-    ) -> tuple[Variables, optax.OptState, Variables]:
-        """A group's new weights and optimiser state, and each gradient's sum of squares."""
-        weights = {path: variables[path] for path in self.blueprint.select(group.parameters)}
-        updates, optimizer = group.optimizer.update(
-            {path: gradients[path] for path in weights}, optimizer, weights
-        )
-        if group.epoch_schedule is not None:
-            updates = optax.tree.scale(group.epoch_schedule(clock.epoch), updates)
-        if group.step_schedule is not None:
-            updates = optax.tree.scale(group.step_schedule(jnp.float32(clock.step)), updates)
-        squares = {path: _sum_of_squares(gradients[path]) for path in weights}
-        return _tie_by_parameter((optax.apply_updates(weights, updates), optimizer, squares))
 
-
-def _sum_of_squares(gradient: Array) -> Array:
-    """The barrier keeps XLA from storing all the squares, to share them with the optimiser."""
-    gradient = jax.lax.optimization_barrier(gradient)
-    return (gradient * gradient).sum()
-
-
-def _tie_by_parameter(results: Any) -> Any:
-    """Joins everything that is computed from one gradient, so that it is scheduled together.
-
-    XLA would otherwise finish all first moments, then all second moments and so on, and keep
-    every gradient alive meanwhile. The values do not change.
-    """
-    entries, structure = jax.tree.flatten_with_path(results)
-    by_parameter: dict[Any, dict[int, Array]] = {}
-    for index, (path, leaf) in enumerate(entries):
-        by_parameter.setdefault(path[-1], {})[index] = leaf
-    tied: dict[int, Array] = {}
-    for leaves in by_parameter.values():
-        tied |= jax.lax.optimization_barrier(leaves)
-    return jax.tree.unflatten(structure, [tied[index] for index in range(len(entries))])
+def _factor(group: Group, clock: Clock) -> ArrayLike | None:
+    schedules = [
+        (group.epoch_schedule, clock.epoch),
+        (group.step_schedule, jnp.float32(clock.step)),
+    ]
+    factors = [schedule(time) for schedule, time in schedules if schedule is not None]
+    return functools.reduce(jnp.multiply, factors) if factors else None
 
 
 def _fold(keys: Array, stream: int) -> Array:

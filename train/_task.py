@@ -60,6 +60,10 @@ class Group:
     The optimiser sees a flat dict from path (`"decoder/0/kernel"`) to array. A group keeps its
     state through consecutive stages that use its name. `epoch_schedule` turns the epochs done
     so far, a fraction, into a factor on the update; `step_schedule` does so with the steps done.
+
+    Declare `elementwise` if the optimiser treats every number alone, as Adam and Adadelta do.
+    Large arrays are then updated in slices. `clip_norm` first clips the norm of the group's whole
+    gradient, which inside the optimiser would not be elementwise.
     """
 
     name: str
@@ -67,6 +71,8 @@ class Group:
     optimizer: optax.GradientTransformation
     epoch_schedule: Callable[[Float[Array, ""]], ArrayLike] | None = None
     step_schedule: Callable[[Float[Array, ""]], ArrayLike] | None = None
+    clip_norm: float | None = None
+    elementwise: bool = False
 
 
 @dataclass(frozen=True)

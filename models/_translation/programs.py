@@ -96,7 +96,7 @@ class Programs:
     ) -> list[Any]:
         """Runs each item in its own bucket, so that its result never depends on the others."""
         order = sorted(range(len(items)), key=lambda i: length(items[i]))
-        results = {}
+        results: dict[int, Any] = {}
         for bucket in buckets:
             inside = (i for i in order if fitting(length(items[i]), buckets) == bucket)
             for group in groups(inside, self._size):

@@ -10,8 +10,6 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-import optax
-from flax import nnx
 
 from models._translation.config import TranslationConfig
 from models._translation.data import (
@@ -55,7 +53,8 @@ class TranslationTask(Task, Generic[C]):
     """Whether the loss is the batch's sum, and not the mean over its tokens."""
 
     @abc.abstractmethod
-    def optimizer(self) -> optax.GradientTransformation: ...
+    def group(self) -> Group:
+        """All parameters, with their optimiser."""
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
         source, target = (tokenizer_from_json(vocabulary.get(side)) for side in _SIDES)
@@ -77,7 +76,9 @@ class TranslationTask(Task, Generic[C]):
         def decay(epoch: jax.Array) -> jax.Array:
             return jnp.clip((config.epochs - epoch) / config.decay_epochs, 0, 1)
 
-        group = Group("all", nnx.Param, self.optimizer(), decay if config.decay_epochs else None)
+        group = dataclasses.replace(
+            self.group(), epoch_schedule=decay if config.decay_epochs else None
+        )
         return [Stage("train", [Phase(loss, [group])], independent_examples=True)]
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:

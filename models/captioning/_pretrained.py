@@ -49,7 +49,7 @@ def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], n
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{file} is not a safetensors file ({error}). {_REMEDY}") from None
     side = sum(bool(re.fullmatch(r"fc6/\d+/kernel", path)) for path in shapes)
-    found = {}
+    found: dict[str, Callable[[], np.ndarray]] = {}
     for path, shape in shapes.items():
         name = _torchvision_name(path)
         layer, _, part = name.rpartition(".")

@@ -1,6 +1,6 @@
 """A bidirectional GRU encoder, and a GRU decoder that searches its annotations at every word.
 
-Only what depends on the state is inside a recurrence. Every other map runs once, on all words.
+Only what depends on the state is inside a recurrence. Other maps take many words at once.
 """
 
 from typing import NamedTuple
@@ -82,22 +82,25 @@ class Encoder(nnx.Module):
         self.forward, self.backward = GRU(make), GRU(make)
         self.rate = make.config.dropout
 
-    def __call__(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[Array, Array]:
-        """The annotations, and which of them are not padding."""
+    def __call__(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[Array, Array, State]:
+        """The annotations, which of them are not padding, and the backward state at the start."""
         tokens, real = with_end(source)
         embedded = dropout(self.embedding(tokens), self.rate, keys, 0).swapaxes(0, 1)
 
-        def run(gru: GRU, embedded: Array, real: Array) -> Array:
+        def run(gru: GRU, embedded: Array, real: Array) -> tuple[State, Array]:
             def tick(state: State, item: tuple[Array, Array]) -> tuple[State, State]:
                 state = jnp.where(item[1][:, None], gru(state, item[0]), state)
                 return state, state
 
             start = jnp.zeros((len(source), len(gru.bias[...])))
-            return sites.scan("source words", tick, start, (gru.drive(embedded), real))[1]
+            drives = {"before": lambda chunk: (gru.drive(chunk[0]), chunk[1])}
+            return sites.scan("source words", tick, start, (embedded, real), **drives)
 
-        forward = sites.block("encoder", run, self.forward, embedded, real.T)
-        backward = sites.block("encoder", run, self.backward, embedded[::-1], real.T[::-1])[::-1]
-        return jnp.concatenate([forward, backward], axis=-1).swapaxes(0, 1), real
+        _, forward = run(self.forward, embedded, real.T)
+        first, backward = run(self.backward, embedded[::-1], real.T[::-1])
+        annotations = jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1)
+        # Without the barrier, XLA keeps them in both orders of their axes.
+        return jax.lax.optimization_barrier(annotations), real, first
 
 
 class Attention(nnx.Module):
@@ -154,8 +157,7 @@ class RNNsearch(Translator):
 
     def encode(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[Source, State]:
         """Also the decoder's first state, from the backward state at the first word."""
-        annotations, real = self.encoder(source, sites, keys)
-        backward = annotations[:, 0, annotations.shape[-1] // 2 :]
+        annotations, real, backward = self.encoder(source, sites, keys)
         start = jnp.tanh(backward @ self.to_start[...] + self.start_bias[...])
         return Source(annotations, annotations @ self.attention.from_annotation[...], real), start
 
@@ -165,16 +167,24 @@ class RNNsearch(Translator):
         encoded, start = self.encode(source, sites, keys)
         tokens, _ = with_end(target)
         embedded = dropout(self.embedding(tokens), self.rate, keys, 1).swapaxes(0, 1)
+        previous = jnp.pad(embedded[:-1], [(1, 0), (0, 0), (0, 0)])
 
-        def tick(state: State, drive: Array) -> tuple[State, tuple[Array, State]]:
+        def tick(state: State, item: tuple[Array, Array]) -> tuple[State, tuple[Array, ...]]:
+            drive, previous = item
             context = self.attention(encoded, state[:, None], sites)[0][:, 0]
-            return self.gru(state, drive + context @ self.from_context[...]), (context, state)
+            following = self.gru(state, drive + context @ self.from_context[...])
+            return following, (context, state, previous)
 
-        _, (contexts, states) = sites.scan("target words", tick, start, self.gru.drive(embedded))
-        before = jnp.pad(embedded[:-1], [(1, 0), (0, 0), (0, 0)])
-        outputs = sites.block("readout", self.readout, contexts, states, before).swapaxes(0, 1)
+        _, outputs = sites.scan(
+            "target words",
+            tick,
+            start,
+            (embedded, previous),
+            before=lambda chunk: (self.gru.drive(chunk[0]), chunk[1]),
+            after=lambda seen: self.readout(*seen),
+        )
         return token_losses(
-            dropout(outputs, self.rate, keys, 2),
+            dropout(outputs.swapaxes(0, 1), self.rate, keys, 2),
             tokens,
             self.readout.words[...],
             self.readout.word_bias[...],

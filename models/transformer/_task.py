@@ -8,16 +8,17 @@ from flax import nnx
 from models._translation.task import TranslationTask
 from models.transformer._config import TransformerConfig
 from models.transformer._network import Transformer
+from train import Group
 
 
 class TransformerTask(TranslationTask[TransformerConfig]):
     def model(self, rngs: nnx.Rngs) -> Transformer:
         return Transformer(self.config, rngs)
 
-    def optimizer(self) -> optax.GradientTransformation:
+    def group(self) -> Group:
         def rate(steps_done: jax.Array) -> jax.Array:
             """Rises linearly to `learning_rate`, then falls with the step's inverse square root."""
             progress = (steps_done + 1) / self.config.warmup_steps
             return self.config.learning_rate * jnp.minimum(progress, progress**-0.5)
 
-        return optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9)
+        return Group("all", nnx.Param, optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9))

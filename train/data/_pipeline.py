@@ -22,7 +22,7 @@ class _Sorted:
         @functools.lru_cache(maxsize=1)
         def pool(number: int) -> list[Any]:
             places = range(number * self._size, (number + 1) * self._size)
-            ordered = sorted((examples[place] for place in places), key=data.sort_key)  # type: ignore[arg-type]
+            ordered = sorted((examples[place] for place in places), key=data.sort_key)
             order = np.random.default_rng([seed, number]).permutation(data.sorted_batches)
             return [x for at in order * batch_size for x in ordered[at : at + batch_size]]
 

@@ -71,7 +71,8 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
     for site in root.walk():
         length = _length(site, computation.batch_size, levers)
         share = min(length, levers.chunks.get(site.name, length)) / site.length
-        if site.kind != "block" and share * site.held_bytes > _SMALL_BYTES:
+        small = max(_SMALL_BYTES, site.constant_bytes if site.kind == "stream" else 0)
+        if site.kind != "block" and share * site.held_bytes > small:
             lengths[site.name] = max(length, lengths.get(site.name, 0))
     for name, length in lengths.items():
         if size := near_divisor(min(length, levers.chunks.get(name, length)) // 2, length):

@@ -58,12 +58,24 @@ class Sites:
         return Stream(items, axes, self._levers.chunks.get(name))
 
     def scan(
-        self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any
+        self,
+        name: str,
+        function: Callable[[Any, Any], tuple[Any, Any]],
+        carry: Any,
+        items: Any,
+        *,
+        before: Callable[[Any], Any] = lambda items: items,
+        after: Callable[[Any], Any] = lambda outputs: outputs,
     ) -> tuple[Any, Any]:
-        """`jax.lax.scan(function, carry, items)`, keeping every step or one carry per chunk."""
+        """`jax.lax.scan(function, carry, items)`, keeping every step or one carry per chunk.
+
+        `before` maps the items and `after` the outputs, each row alone. They run outside the
+        recurrence, on a whole chunk at once, and what lies between them is never held whole.
+        """
 
         def steps(carry: Any, chunk: Any) -> tuple[Any, Any]:
-            return jax.lax.scan(lambda carry, item: function(carry, item), carry, chunk)
+            carry, outputs = jax.lax.scan(lambda c, item: function(c, item), carry, before(chunk))
+            return carry, after(outputs)
 
         size = self._chunk_size(name, items)
         if size is None:

@@ -96,7 +96,9 @@ def _sum(
                 for i, rows in _add(cut(gradients[1], start), for_chunk).items()
             }
 
-        so_far = {i: handed_back.get(i, jnp.zeros_like(x)) for i, x in varied_arrays.items()}
+        # A plain zero would let XLA share this buffer's source with others, and keep it for them.
+        zero, wanted = lax.optimization_barrier((jnp.zeros(()), wanted))
+        so_far = {i: handed_back.get(i, jnp.full_like(x, zero)) for i, x in varied_arrays.items()}
         found = loop(add_chunk, (jax.tree.map(jnp.zeros_like, varied_constants), so_far))
         return dict.fromkeys(constants) | found[0], dict.fromkeys(arrays) | found[1]
 

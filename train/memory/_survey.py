@@ -3,6 +3,7 @@
 The figures only rank the levers. Whether a plan fits is always decided by compiling it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -106,11 +107,11 @@ class _Surveyor(Sites):
         return lambda function, **_: self._measure(Site(name, "stream", length), function, items)
 
     def scan(
-        self, name: str, function: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any
+        self, name: str, function: Callable[..., Any], carry: Any, items: Any, **maps: Any
     ) -> tuple[Any, Any]:
         site = Site(name, "scan", leading_size(items), size_bytes(jax.tree.map(jnp.asarray, carry)))
-        plain = Sites().scan
-        carry, outputs = self._measure(site, lambda *a: plain(name, function, *a), carry, items)
+        plain = functools.partial(Sites().scan, name, function, **maps)
+        carry, outputs = self._measure(site, plain, carry, items)
         return carry, outputs
 
     def _measure(self, site: Site, function: Callable[..., Any], *args: Any) -> Any:

@@ -14,6 +14,7 @@ from tests.support import assert_close, assert_same_step, random_variables, run_
 from train import Levers, Program, Sites
 from train._blueprint import Blueprint
 from train._config_files import load_config
+from train._update import update
 
 TINY = {
     "transformer": {"layers": 2, "width": 8, "heads": 2, "feed_forward_width": 6},
@@ -24,9 +25,7 @@ LEVERS = {
         ("encoder/attention", "decoder/source attention", "decoder/feed-forward"),
         {"decoder layers": 1, "queries": 4, "vocabulary": 4},
     ),
-    "rnnsearch": Levers(
-        ("attention", "readout"), {"source words": 4, "target words": 2, "vocabulary": 4}, 2
-    ),
+    "rnnsearch": Levers(("attention",), {"source words": 4, "target words": 2, "vocabulary": 4}, 2),
 }
 PAIRS = [([3, 4, 5, 1, 3], [4, 5]), ([5], [3, 3, 1, 5, 4]), ([4, 3], [5, 4, 3]), ([3, 3, 4], [1])]
 both = pytest.mark.parametrize("name", TINY)
@@ -91,7 +90,7 @@ def test_a_wide_beam_over_the_cache_finds_the_oracles_best_translation(name):
 
 
 def test_the_transformers_rate_is_the_originals():
-    optimizer, ones = load_config("transformer").task().optimizer(), np.ones(1, "f")
+    optimizer, ones = load_config("transformer").task().group().optimizer, np.ones(1, "f")
     for step in (1000, 64_000, 200_000):
         state = optax.tree.set(optimizer.init(ones), count=np.int32(step - 1), mu=ones, nu=ones)
         rate = 512**-0.5 * min(step**-0.5, step * 64_000**-1.5)
@@ -99,8 +98,9 @@ def test_the_transformers_rate_is_the_originals():
 
 
 def test_rnnsearch_clips_the_whole_gradient_before_adadelta():
-    optimizer, gradient = load_config("rnnsearch").task().optimizer(), np.float32([3000, 0.004])
-    updates, _ = optimizer.update(gradient, optimizer.init(gradient), gradient)
+    group, gradient = load_config("rnnsearch").task().group(), np.float32([3000, 0.004])
+    zeros = {"w": 0 * gradient}
+    updates = update(group, zeros, {"w": gradient}, group.optimizer.init(zeros), None)[0]["w"]
     clipped = np.float64(gradient) / 3000
     np.testing.assert_allclose(updates, -1e-3 * clipped / np.sqrt(0.05 * clipped**2 + 1e-6), 1e-5)
 
