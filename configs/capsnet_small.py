@@ -15,6 +15,6 @@ config = CapsNetConfig(
     learning_rate=2e-3,
     decay_rate=0.3,
     decay_steps=1000,
-    train_steps=2000,
+    train_steps=1000,
     sample_steps=200,
 )

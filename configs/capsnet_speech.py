@@ -19,6 +19,7 @@ config = CapsNetConfig(
     shift=0,
     sample="tones",
     sample_steps=10,
-    train_steps=200,
-    eval_every=100,
+    decay_rate=0.25,
+    decay_steps=100,
+    train_steps=105,
 )

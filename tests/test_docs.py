@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 import train
 from tests.support import ROOT, read_lines
 from train._config import config_values
@@ -23,6 +25,8 @@ def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, mo
     assert losses[-1] < losses[0] / 2
 
 
-def test_every_config_key_is_described():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("commands.md", "pix2pix.md"))
-    assert [key for key in config_values(load_config("pix2pix")) if f"`{key}`" not in manual] == []
+@pytest.mark.parametrize("name", ["capsnet", "captioning", "pix2pix", "rnnsearch", "transformer"])
+def test_every_config_key_is_described(name):
+    own = "translation" if name in ("rnnsearch", "transformer") else name
+    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", own))
+    assert [key for key in config_values(load_config(name)) if f"`{key}`" not in manual] == []

@@ -17,7 +17,7 @@ from train._workdir import Workdir
 from train.data._pipeline import batches
 from train.memory import _host
 from train.memory._device import Watch
-from train.reports._console import format_metrics, say
+from train.reports._console import format_metrics, say, status
 from train.reports._page import write_run_page
 from train.reports._progress import ProgressBar
 from train.reports._report import Report
@@ -57,7 +57,10 @@ class Loop:
     def _train_stage(self, stage: Stage, end: int, last_step: int, stop: StopRequest) -> None:
         config, task = self.config, self.executables.computations.task
         self.executables.enter(stage, self.state)
-        data = task.stage_data(stage, self.data, self._runner(stop), self.workdir.path / "cache")
+        with status("Preparing the data"):
+            data = task.stage_data(
+                stage, self.data, self._runner(stop), self.workdir.path / "cache"
+            )
         stream = batches(data, config.batch_size, config.seed, self.position.examples_seen)
         bar = ProgressBar(self.position.step, last_step, self.report.limit_bytes)
         with contextlib.closing(stream), bar:

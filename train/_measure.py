@@ -17,6 +17,8 @@ from train.reports._console import status
 from train.reports._report import Report, observed
 
 _TIMED_STEPS = 3
+_ENOUGH_SECONDS = 10
+"""Slow steps are timed fewer times."""
 
 
 def measure(report: Report, executables: Executables, device: Device, seed: int) -> Report:
@@ -35,6 +37,8 @@ def measure(report: Report, executables: Executables, device: Device, seed: int)
                     started = time.perf_counter()
                     state, _ = executables.step(stage, state, batch, Clock.at(seed, step))
                     seconds.append(time.perf_counter() - started)
+                    if sum(seconds[1:]) > _ENOUGH_SECONDS:
+                        break
                 medians.append(statistics.median(seconds[1:]))
         for program in computations.task.evaluation_programs():
             show(program.name)

@@ -51,6 +51,7 @@ class CapsNetConfig(Config):
     routing_rounds: Annotated[int, Field(ge=1, le=16)] = 3
     routing_bias: bool = False
     leaky: bool = False
+    init: Literal["fan_in", "original"] = "fan_in"
 
     margin_weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     use_decoder: bool = True

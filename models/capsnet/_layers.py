@@ -1,5 +1,8 @@
 """Capsule layers, which stack, and the margin loss. Capsules are (batch, capsules, width)."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -9,8 +12,15 @@ from models.capsnet._routing import Capsules, route, squash
 from models.convolution import Conv
 from train import Sites
 
-WEIGHTS = nnx.initializers.truncated_normal(0.1)
-BIASES = nnx.initializers.constant(0.1)
+
+def initializers(deviation: float | None) -> dict[str, Any]:
+    """For a convolution or dense layer: by its fan-in, or else the original's way."""
+    if deviation is None:
+        return {}
+    return {
+        "kernel_init": nnx.initializers.truncated_normal(deviation),
+        "bias_init": nnx.initializers.constant(0.1),
+    }
 
 
 class PrimaryCapsules(nnx.Module):
@@ -25,6 +35,7 @@ class PrimaryCapsules(nnx.Module):
         *,
         stride: int = 2,
         padding: int = 0,
+        deviation: float | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         self.conv = Conv(
@@ -33,9 +44,8 @@ class PrimaryCapsules(nnx.Module):
             kernel_size,
             stride=stride,
             padding=padding,
-            kernel_init=WEIGHTS,
-            bias_init=BIASES,
             rngs=rngs,
+            **initializers(deviation),
         )
         self.width = width
 
@@ -62,10 +72,16 @@ class RoutedCapsules(nnx.Module):
         rounds: int = 3,
         use_bias: bool = False,
         leaky: bool = False,
+        deviation: float | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        self.weights = nnx.Param(WEIGHTS(rngs.params(), (inputs, outputs, width, input_width)))
-        self.bias = nnx.Param(BIASES(rngs.params(), (outputs, width))) if use_bias else None
+        # By default, an output's first sum is about half as long as one input capsule.
+        draw = nnx.initializers.truncated_normal(
+            deviation or outputs / math.sqrt(4 * inputs * width)
+        )
+        self.weights = nnx.Param(draw(rngs.params(), (inputs, outputs, width, input_width)))
+        start = 0.1 if deviation else 0.0
+        self.bias = nnx.Param(jnp.full((outputs, width), start, jnp.float32)) if use_bias else None
         self.rounds, self.leaky = rounds, leaky
 
     def __call__(

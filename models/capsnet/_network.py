@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from models.capsnet._config import CapsNetConfig
-from models.capsnet._layers import BIASES, WEIGHTS, PrimaryCapsules, RoutedCapsules
+from models.capsnet._layers import PrimaryCapsules, RoutedCapsules, initializers
 from models.capsnet._routing import Capsules
 from models.convolution import Conv
 from train import Sites
@@ -18,14 +18,14 @@ Images = Float[Array, "batch height width channels"]
 
 class CapsNet(nnx.Module):
     def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
+        deviation = 0.1 if config.init == "original" else None
         self.conv = Conv(
             config.shape[2],
             config.conv_channels,
             config.kernel_size,
             padding=config.padding_pixels,
-            kernel_init=nnx.initializers.truncated_normal(0.05),
-            bias_init=BIASES,
             rngs=rngs,
+            **initializers(deviation and deviation / 2),
         )
         self.primary = PrimaryCapsules(
             config.conv_channels,
@@ -33,6 +33,7 @@ class CapsNet(nnx.Module):
             config.primary_width,
             config.kernel_size,
             padding=config.padding_pixels,
+            deviation=deviation,
             rngs=rngs,
         )
         layers = [
@@ -47,11 +48,12 @@ class CapsNet(nnx.Module):
                 rounds=config.routing_rounds,
                 use_bias=config.routing_bias,
                 leaky=config.leaky,
+                deviation=deviation,
                 rngs=rngs,
             )
             for below, above in itertools.pairwise(layers)
         )
-        self.decoder = Decoder(config, rngs) if config.use_decoder else None
+        self.decoder = Decoder(config, deviation, rngs) if config.use_decoder else None
 
     def __call__(self, images: Images, sites: Sites) -> Capsules:
         """One capsule per class."""
@@ -67,7 +69,7 @@ class CapsNet(nnx.Module):
 class Decoder(nnx.Module):
     """Draws the input again from class capsules, of which all but one are masked to zero."""
 
-    def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: CapsNetConfig, deviation: float | None, rngs: nnx.Rngs) -> None:
         self.shape = config.shape
         sizes = (
             config.num_classes * config.class_width,
@@ -76,7 +78,7 @@ class Decoder(nnx.Module):
             math.prod(config.shape),
         )
         self.layers = nnx.List(
-            nnx.Linear(*pair, kernel_init=WEIGHTS, bias_init=BIASES, rngs=rngs)
+            nnx.Linear(*pair, rngs=rngs, **initializers(deviation))
             for pair in itertools.pairwise(sizes)
         )
 

@@ -1,6 +1,7 @@
 """Orders a program's possible plans from the fastest to the smallest, by arithmetic alone."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from train.memory._survey import FLOPS_PER_BYTE, Site
 
 _LOOP_WORK = 2e6
 """What one more iteration of a loop costs, in floating-point operations."""
+_THINNER = 0.1
+"""What halving the batch costs in efficiency, as a share of the forward pass."""
 _WORTHWHILE = 0.001
 """A lever that saves less than this share of the estimated peak is left alone."""
 _SMALL_BYTES = 3 * 2**20
@@ -108,7 +111,8 @@ def _estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
     if levers.microbatch_size:
         count = computation.batch_size / levers.microbatch_size
         held = held / count + computation.gradient_bytes
-        # Every microbatch reads the weights, and adds to a whole gradient.
+        # Every microbatch reads the weights and adds to a whole gradient, and its matmuls are thin.
+        extra_work += _THINNER * math.log2(count) * root.work
         extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * computation.state_bytes)
     return Rung(levers, held, (3 if computation.trains else 1) * root.work + extra_work)
 

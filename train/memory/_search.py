@@ -8,6 +8,7 @@ from train.memory._plan import Levers
 _GUESSES = 3
 _SAME_SPEED = 1.03
 """Plans whose estimated times are within this ratio are not worth a compilation to tell apart."""
+_MARGIN = 0.6
 
 
 def search(
@@ -36,7 +37,9 @@ def search(
         same_speed = _SAME_SPEED * rungs[guess].work
         if fitting is not None and rungs[fitting].work <= same_speed:
             break
-        guess = max(i for i in between if rungs[i].work <= same_speed)
+        # A rung that is about as fast and somewhat smaller is more likely to fit.
+        near = (i for i in between if rungs[i].held_bytes >= _MARGIN * affordable)
+        guess = max([guess, *(i for i in near if rungs[i].work <= same_speed)])
         if peak_bytes(rungs[guess].levers) <= limit_bytes:
             fitting = guess
         else:
