@@ -19,7 +19,7 @@ config = CapsNetConfig(
     shift=0,
     sample="tones",
     sample_steps=10,
-    decay_rate=0.25,
-    decay_steps=100,
+    standardize=True,
+    learning_rate=1.5e-4,
     train_steps=105,
 )

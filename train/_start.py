@@ -40,7 +40,7 @@ def begin(
 ) -> Start:
     """Step 0, with another run's weights or else with new ones."""
     shapes = computations.blueprint.shapes
-    loaders = computations.task.pretrained() if pretrained and not donor else {}
+    loaders = computations.task.pretrained_variables() if pretrained and not donor else {}
     if donor:
         _, donor_step = donor.trained()
         donor.checkpoints.check(donor_step, State(shapes, {}))

@@ -194,7 +194,7 @@ class Task(abc.ABC):
         """This task, bound to a `Data.vocabulary`. Its `data` must then use that one."""
         return self
 
-    def pretrained(self) -> Mapping[str, Callable[[], np.ndarray]]:
+    def pretrained_variables(self) -> Mapping[str, Callable[[], np.ndarray]]:
         """By path, a loader for each variable that a new run on the user's data starts from.
 
         Fetch and check the file here. The loaders are called later, one at a time.

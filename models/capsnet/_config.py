@@ -39,6 +39,7 @@ class CapsNetConfig(Config):
     sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 8000
     sample: Literal["digits", "tones"] = "digits"
 
+    standardize: bool = False
     conv_channels: PositiveInt = 256
     kernel_size: PositiveInt = 9
     padding: Literal["valid", "same"] = "valid"

@@ -19,6 +19,7 @@ Images = Float[Array, "batch height width channels"]
 class CapsNet(nnx.Module):
     def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
         deviation = 0.1 if config.init == "original" else None
+        self.standardize = config.standardize
         self.conv = Conv(
             config.shape[2],
             config.conv_channels,
@@ -57,6 +58,8 @@ class CapsNet(nnx.Module):
 
     def __call__(self, images: Images, sites: Sites) -> Capsules:
         """One capsule per class."""
+        if self.standardize:
+            images = jax.nn.standardize(images, axis=(1, 2, 3))
         maps = sites.map(
             "convolutions", lambda x: self.primary.conv(jax.nn.relu(self.conv(x))), images
         )

@@ -37,6 +37,7 @@ class CaptioningConfig(Config):
     encoder_learning_rate: _Positive = 1e-5
     encoder_weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
     train_projection: bool = False
+    standardize_features: bool = False
 
     embedding_size: PositiveInt = 512
     hidden_size: PositiveInt = 512

@@ -35,7 +35,7 @@ class Captioner(nnx.Module):
         )
         self.projection = _linear(config.feature_size, config.embedding_size, rngs)
         self.language = LanguageModel(config, rngs)
-        self.pixel_scale = config.pixel_scale
+        self.pixel_scale, self.standardize = config.pixel_scale, config.standardize_features
 
     def features(
         self, pixels: UInt8[Array, "batch side side 3"], sites: Sites, keys: Keys = None
@@ -48,6 +48,8 @@ class Captioner(nnx.Module):
 
     def see(self, features: Features) -> Memory:
         """The LSTM's memory after the image, which all captions of that image share."""
+        if self.standardize:
+            features = jax.nn.standardize(features)
         gates = self.language.from_input(jax.nn.relu(self.projection(features)))
         zeros = jnp.zeros((len(features), gates.shape[-1] // 4))
         return self.language.advance((zeros, zeros), gates)

@@ -41,7 +41,7 @@ class CaptioningTask(Task):
     def stages(self) -> list[Stage]:
         return _objective.stages(self.config)
 
-    def pretrained(self) -> dict[str, Callable[[], np.ndarray]]:
+    def pretrained_variables(self) -> dict[str, Callable[[], np.ndarray]]:
         source = self.config.encoder_weights or STANDARD[self.config.encoder]
         if source.lower() == "random":
             return {}

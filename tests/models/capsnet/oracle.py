@@ -23,7 +23,10 @@ def route(inputs, weights, rounds, bias=0, leaky=False):
 def losses(w, batch, config):
     """The margin loss and the reconstruction's error, each a mean over the examples."""
     padding, width = config.padding_pixels, config.primary_width
-    x = np.maximum(conv(batch["image"], w["conv/kernel"], 1, padding) + w["conv/bias"], 0)
+    x = np.float64(batch["image"])
+    if config.standardize:
+        x = np.stack([(image - image.mean()) / np.sqrt(image.var() + 1e-5) for image in x])
+    x = np.maximum(conv(x, w["conv/kernel"], 1, padding) + w["conv/bias"], 0)
     x = conv(x, w["primary/conv/kernel"], 2, padding) + w["primary/conv/bias"]
     primary = [
         x[:, row, column, kind * width : (kind + 1) * width]

@@ -31,6 +31,7 @@ STACKED = {
     "routing_rounds": 2,
     "routing_bias": True,
     "leaky": True,
+    "standardize": True,
     "init": "original",
     "num_targets": 2,
 }

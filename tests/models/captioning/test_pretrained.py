@@ -31,7 +31,7 @@ def test_a_torchvision_file_gives_the_oracles_features(encoder, tmp_path):
     save_file(tensors, tmp_path / "weights.safetensors")
     task = task_for(encoder, tmp_path / "weights.safetensors")
     variables = {path: np.zeros(s.shape, "f") for path, s in Blueprint(task).shapes.items()}
-    variables |= {path: load() for path, load in task.pretrained().items()}
+    variables |= {path: load() for path, load in task.pretrained_variables().items()}
     assert expected.std() > 0.01
     assert_close(run_program(task, task.evaluation_programs()[0], variables, PIXELS), expected)
 
@@ -48,16 +48,16 @@ def test_timms_vgg_from_the_hub_gives_the_same_weights(tmp_path, monkeypatch):
     hub = {("timm/vgg16.tv_in1k", "model.safetensors"): tmp_path / "timm"}
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *key: hub[key])
     timm, torchvision = (
-        {path: load() for path, load in task_for("vgg16", source).pretrained().items()}
+        {path: load() for path, load in task_for("vgg16", source).pretrained_variables().items()}
         for source in ("none", tmp_path)
     )
     np.testing.assert_equal(timm, torchvision)
     with pytest.raises(InputError, match="Cannot download someone/else"):
-        task_for("vgg16", "someone/else").pretrained()
+        task_for("vgg16", "someone/else").pretrained_variables()
 
 
 def test_only_the_word_random_gives_random_weights(tmp_path):
-    assert task_for("vgg16", "Random").pretrained() == {}
+    assert task_for("vgg16", "Random").pretrained_variables() == {}
     tensors, _ = checkpoint("resnet18")
     save_file(tensors | {"layer1.2.conv1.weight": np.zeros(1)}, tmp_path / "resnet34")
     (tmp_path / "pickle.pth").write_bytes(b"\x80\x02}q\x00." * 4)
@@ -69,4 +69,4 @@ def test_only_the_word_random_gives_random_weights(tmp_path):
         ("resnet18", tmp_path / "resnet34", "deeper network: it also has layer1.2"),
     ]:
         with pytest.raises(InputError, match=message):
-            task_for(encoder, source).pretrained()
+            task_for(encoder, source).pretrained_variables()
