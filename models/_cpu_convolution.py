@@ -204,7 +204,8 @@ def _corners(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    return native(geometry, images, kernel)
+    # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
+    return lax.optimization_barrier(native(geometry, images, kernel))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -213,7 +214,7 @@ def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images
 
 
 conv.defvjp(
-    lambda geometry, x, kernel: (native(geometry, x, kernel), (x, kernel)),
+    lambda geometry, x, kernel: (conv(geometry, x, kernel), (x, kernel)),
     lambda geometry, saved, dy: (
         _backward(geometry, dy, saved[1]),
         _kernel_gradient(geometry, saved[0], dy),

@@ -1,5 +1,6 @@
 """Compiling one program from shapes alone, and reading what XLA says that it needs."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import jax
 
 from train.memory import _host
-from train.memory._device import Device
+from train.memory._device import YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 
@@ -43,7 +44,10 @@ def compile_program(
         donate_argnums=(0,) if computation.trains else (),
         keep_unused=True,  # An unused argument would vanish from the analysis, not from memory.
     )
-    compiled = function.lower(*computation.arguments).compile(device.compiler_options())
+    lowered, options = function.lower(*computation.arguments), device.compiler_options()
+    compiled = lowered.compile(options)
+    if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
+        compiled = lowered.compile(options | {YNN_OPTION: ""})
     stats = compiled.memory_analysis()
     if stats is None:
         raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
@@ -55,6 +59,18 @@ def compile_program(
         - stats.alias_size_in_bytes
         + stats.temp_size_in_bytes
         + stats.generated_code_size_in_bytes
+    )
+
+
+def _hides_buffers(program: str) -> bool:
+    """Whether a YNNPACK reduction has drawn in the convolution or matmul that feeds it.
+
+    YNNPACK then allocates their results itself, and the analysis does not count them.
+    """
+    called = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program))
+    return any(
+        body.partition(" ")[0] in called and re.search(r" (convolution|dot)\(", body)
+        for body in program.split("\n\n")
     )
 
 

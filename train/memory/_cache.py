@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from pydantic import TypeAdapter
 
 from train._cache_folder import cache_folder
 from train._config import Config, config_values
@@ -48,11 +49,12 @@ class AnalysisCache:
             key = _digest((type(config).__qualname__, values, versions, machine, code))
             self._folder = cache_folder() / f"analyses-{_FORMAT_VERSION}" / key
 
-    def get(self, key: Any) -> Any:
+    def get(self, key: Any, kind: Any) -> Any:
+        """None if the entry is absent, or damaged so that it is not of the type `kind`."""
         name = _digest(key)
         if name not in self._known and self._folder is not None:
             with contextlib.suppress(OSError, ValueError):
-                self._known[name] = json.loads((self._folder / name).read_text())
+                self._known[name] = TypeAdapter(kind).validate_json((self._folder / name).read_text())
         return self._known.get(name)
 
     def put(self, key: Any, value: Any) -> None:

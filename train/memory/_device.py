@@ -9,6 +9,7 @@ import jax
 from train._sizes import MIB, parse_size
 from train.memory import _host
 
+YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
 
@@ -68,7 +69,7 @@ class Device:
             # Without this, every weight and moment is copied before it is updated in place.
             "xla_cpu_copy_insertion_use_region_analysis": True,
             # YNNPACK's convolutions and matmuls take hundreds of MiB that no analysis shows.
-            "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+            YNN_OPTION: "LIBRARY_FUSION_TYPE_REDUCE",
             # Higher levels compile up to six times longer, for a step that is no faster.
             "xla_backend_optimization_level": 1,
         }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
+from pydantic import PositiveInt
 
 from train.memory._analysis import Computation, compile_program
 from train.memory._cache import AnalysisCache
@@ -89,13 +90,13 @@ class Planner:
     def _fastest(self, computation: Computation) -> Levers:
         """The levers that are worth using whatever the limit."""
         key = ("streams", *_key(computation, Levers()))
-        if (chunks := self._cache.get(key)) is None:
+        if (chunks := self._cache.get(key, dict[str, PositiveInt])) is None:
             chunks = stream_chunks(computation, self._device.cache_bytes())
             self._cache.put(key, chunks)
         return Levers(chunks=chunks)
 
     def _peak_bytes(self, computation: Computation, levers: Levers) -> int:
-        analysed = self._cache.get(_key(computation, levers))
+        analysed = self._cache.get(_key(computation, levers), int)
         if analysed is None:
             analysed = self._compile(computation, levers)
         return analysed + self._uncounted_bytes(computation)
