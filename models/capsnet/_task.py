@@ -50,8 +50,6 @@ class CapsNetTask(Task):
             "num_classes": len(found.classes),
             "num_targets": max(self.config.num_targets, _targets(found)),
         }
-        if self.classes and values["num_targets"] > self.config.num_targets:
-            raise InputError(f"{source} has two labels an example. Set num_targets=2.")
         config = dataclasses.replace(self.config, **values)
         counts = (
             f"{len(found.train)} to train on and {len(found.validation)} to validate: "
@@ -75,6 +73,8 @@ class CapsNetTask(Task):
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         held_out = len(data.validation) > 0
         examples = cast(Examples, data.validation if held_out else data.train)
+        if examples.config.num_targets > self.config.num_targets:
+            raise InputError("The data has two labels an example. Pass --config.num_targets=2.")
         return evaluate(examples, data.vocabulary["classes"], run, folder, held_out=held_out)
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:

@@ -9,6 +9,7 @@ _GUESSES = 3
 _SAME_SPEED = 1.03
 """Plans whose estimated times are within this ratio are not worth a compilation to tell apart."""
 _MARGIN = 0.6
+"""A guess may hold as little as this share of what is affordable, since estimates err."""
 
 
 def search(

@@ -17,6 +17,8 @@ Leaves = dict[int, Any]
 
 
 class Stream:
+    """What `Sites.stream` gives. With no `size`, or a large one, nothing is chunked."""
+
     def __init__(self, items: Any, axes: Sequence[int] | None, size: int | None = None) -> None:
         self._items, leaves = items, jax.tree.leaves(items)
         self._axes = dict(enumerate(axes or [0] * len(leaves)))

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 
 from tests.support import flags, read_lines, save_image
 from tests.tfds_sets import encoded, prepare_set
+from train._binding import bind
 from train._config_files import load_config
 from train.cli import main
 
@@ -97,3 +98,10 @@ def test_two_targets_are_overlaid_unless_the_data_already_is(tmp_path, labels, s
         example = data.train[0](np.random.default_rng(0))
         assert (example["image"].shape, example["present"].sum()) == ((side, side, 1), 2)
         assert config.shape == (side, side, 1)
+
+
+def test_data_with_two_labels_sets_num_targets_on_a_resume_too(tmp_path):
+    np.savez(tmp_path / "set.npz", x=np.zeros((2, 28, 28), np.uint8), y=np.array([[0, 2], [1, 2]]))
+    first = bind(load_config("capsnet"), tmp_path / "set.npz", {}, skip_bad=False)
+    again = bind(load_config("capsnet"), tmp_path / "set.npz", first.vocabulary, skip_bad=False)
+    assert (again.config, again.config.num_targets) == (first.config, 2)
