@@ -59,7 +59,10 @@ def _vgg_group(convs: nnx.List[Conv], x: Images) -> Images:
         x = jax.nn.relu(conv(x))
     batch, height, width, _ = (x := last(x)).shape
     # The maximum and the ReLU commute, and this way round the ReLU sees a quarter of the pixels.
-    return jax.nn.relu(x.reshape(batch, height // 2, 2, width // 2, 2, -1).max((2, 4)))
+    # As a reduction, it is three times slower on CPU and takes scratch that XLA does not count.
+    x = x.reshape(batch, height // 2, 2, width // 2, 2, -1)
+    x = jnp.maximum(x[:, :, 0], x[:, :, 1])
+    return jax.nn.relu(jnp.maximum(x[:, :, :, 0], x[:, :, :, 1]))
 
 
 class FixedNorm(nnx.Module):
