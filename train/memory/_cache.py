@@ -54,7 +54,9 @@ class AnalysisCache:
         name = _digest(key)
         if name not in self._known and self._folder is not None:
             with contextlib.suppress(OSError, ValueError):
-                self._known[name] = TypeAdapter(kind).validate_json((self._folder / name).read_text())
+                self._known[name] = TypeAdapter(kind).validate_json(
+                    (self._folder / name).read_text()
+                )
         return self._known.get(name)
 
     def put(self, key: Any, value: Any) -> None:
