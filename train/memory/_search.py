@@ -8,6 +8,8 @@ from train.memory._plan import Levers
 _GUESSES = 3
 _SAME_SPEED = 1.03
 """Plans whose estimated times are within this ratio are not worth a compilation to tell apart."""
+_CLIFF = 1.25
+"""A rung that is this much slower than the one before is worth a compilation to avoid."""
 _MARGIN = 0.6
 """A guess may hold as little as this share of what is affordable, since estimates err."""
 
@@ -43,8 +45,12 @@ def search(
         guess = max([guess, *(i for i in near if rungs[i].work <= same_speed)])
         if peak_bytes(rungs[guess].levers) <= limit_bytes:
             fitting = guess
-        else:
-            too_big = guess
+            continue
+        # XLA's memory does not always fall from rung to rung. Before a cliff, look one rung back.
+        cliff = guess + 1 < len(rungs) and rungs[guess + 1].work > _CLIFF * rungs[guess].work
+        if cliff and guess - 1 > too_big and peak_bytes(rungs[guess - 1].levers) <= limit_bytes:
+            return rungs[guess - 1].levers
+        too_big = guess
     if fitting is not None:
         return rungs[fitting].levers
     # These do not depend on the limit, so the smallest limit that they name will itself fit.

@@ -49,6 +49,13 @@ def test_with_proportional_estimates_it_finds_the_fastest_in_three_compilations(
     assert compilations <= 3
 
 
+def test_a_rung_that_is_too_big_by_chance_does_not_lead_to_a_slow_one():
+    table = [(1000, 1, 1100), (45, 1.1, 145), (40, 1.1, 160), (30, 2, 130)]
+    found = [Rung(Levers(chunks={"peak": peak}), held, work) for held, work, peak in table]
+    plans = Ladder(found, [found[-1].levers])
+    assert search(plans, lambda levers: levers.chunks["peak"], FIXED, 150) == found[1].levers
+
+
 def step_of(**values):
     task = dataclasses.replace(toy.config, **values).task()
     return next(computation for computation in Computations(task).training() if computation.trains)
