@@ -56,6 +56,7 @@ def _in_slices(
     def by_parameter(node: Any) -> bool:
         return isinstance(node, dict) and node.keys() == weights.keys()
 
+    structure: Any
     nodes, structure = jax.tree.flatten(optimizer, is_leaf=by_parameter)
 
     def apply(arrays: list[Variables], gradients: Variables) -> tuple[list[Variables], list[Any]]:
