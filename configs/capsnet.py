@@ -2,7 +2,7 @@
 
     python -m train --config=capsnet --data=mnist --memory_limit=224MiB --steps=468
 
-That is one epoch of the original's 640. docs/results.md has its time, memory and score.
+That is one epoch of the original's 640. docs/results.md has its memory and score.
 """
 
 from models.capsnet import CapsNetConfig

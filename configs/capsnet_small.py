@@ -1,8 +1,8 @@
-"""A CapsNet with a thirteenth of the parameters, which learns on a laptop's CPU.
+"""A CapsNet with 32 channels and 8 capsule types, for a laptop's CPU.
 
     python -m train --config=capsnet_small --data=mnist
 
-It takes a few minutes on two cores. docs/results.md has its score.
+Its 1,000 steps are about one epoch.
 """
 
 from models.capsnet import CapsNetConfig

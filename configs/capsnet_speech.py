@@ -2,7 +2,7 @@
 
     python -m train --config=capsnet_speech --data=fsdd --memory_limit=224MiB
 
-The 41 classes give way to those of the data. docs/results.md has its time, memory and score.
+The 41 classes give way to those of the data. docs/results.md has its memory and score.
 """
 
 from models.capsnet import CapsNetConfig

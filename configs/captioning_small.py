@@ -2,7 +2,7 @@
 
     python -m train --config=captioning_small --data=flickr8k
 
-On 1,600 images it takes a few minutes on two cores. docs/results.md has its scores.
+On 1,600 images it takes about twelve minutes of one core. docs/results.md has its scores.
 """
 
 from models.captioning import CaptioningConfig

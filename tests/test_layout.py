@@ -2,12 +2,13 @@
 
 import ast
 
+import jax
 import pytest
 
 import train
 import train.data
 from tests.support import ROOT
-from train._computations import Computations
+from train._binding import bind
 from train._config_files import load_config
 from train.data._pipeline import batches
 
@@ -53,10 +54,9 @@ def test_every_public_name_loads():
 
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "configs").glob("[!_]*.py")])
 def test_every_configs_sample_has_its_planned_shape(name):
-    config = load_config(name)
-    computations, data = Computations(config.task()), config.task().data(None, skip_bad=False)
+    config, task, data, _ = bind(load_config(name), None, {}, skip_bad=False)
     batch = next(batches(data, config.batch_size, config.seed, 0))
-    assert computations.step_name(computations.stages[0], batch) in {
-        computation.name for computation in computations.training()
-    }
+    assert (
+        jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), batch) in task.batch_shapes()
+    )
     assert "sample" in data.notes[0]
