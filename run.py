@@ -2,6 +2,7 @@
 
     python run.py python -m train --config=pix2pix
     python run.py pytest
+    python run.py --extra=cuda python -m train --config=pix2pix
 
 It needs Python 3.11 or later and nothing else, and installs only into this folder.
 """

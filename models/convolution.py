@@ -4,16 +4,15 @@ Accelerators run XLA's own convolution and gradients. On CPU, where XLA's gradie
 times slower than its forward pass, they come from `_cpu_convolution`.
 """
 
-import functools
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from models import _cpu_convolution as cpu
+from models import _sharded_convolution as sharded
 from models._cpu_convolution import Geometry, Images, Kernel
+from models._mesh import platform
 
 __all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
 
@@ -21,7 +20,9 @@ __all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
 def conv(images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0) -> Images:
     """Cross-correlates zero-padded images with a kernel of shape (rows, columns, in, out)."""
     geometry = Geometry(images.shape[1:3], kernel.shape[:2], stride, padding)
-    return _by_platform(cpu.conv, cpu.native, geometry)(images, kernel)
+    if platform() != "cpu":
+        return cpu.native(geometry, images, kernel)
+    return sharded.conv(geometry, images, kernel)
 
 
 def conv_transpose(
@@ -38,7 +39,9 @@ def conv_transpose(
         for side, taps in zip(images.shape[1:3], kernel.shape[:2], strict=True)
     )
     geometry = Geometry(size, kernel.shape[:2], stride, padding)
-    return _by_platform(cpu.conv_transpose, _native_transpose, geometry)(images, kernel)
+    if platform() != "cpu":
+        return _native_transpose(geometry, images, kernel)
+    return sharded.conv_transpose(geometry, images, kernel)
 
 
 class Conv(nnx.Module):
@@ -108,9 +111,3 @@ def _native_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Ima
     result = jax.ShapeDtypeStruct((len(images), *geometry.size, kernel.shape[2]), images.dtype)
     transpose = jax.linear_transpose(lambda x: cpu.native(geometry, x, kernel), result)
     return transpose(images)[0]
-
-
-def _by_platform(
-    on_cpu: Callable[..., Images], elsewhere: Callable[..., Images], geometry: Geometry
-) -> Callable[[Images, Kernel], Images]:
-    return functools.partial(on_cpu if jax.default_backend() == "cpu" else elsewhere, geometry)

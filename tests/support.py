@@ -17,6 +17,7 @@ from train._blueprint import Blueprint, variables_of
 from train._computations import Computations
 from train._step import Clock, State, Step
 from train.memory._device import Device
+from train.memory._placement import Placement
 
 ROOT = Path(__file__).parents[1]
 TOY = str(ROOT / "tests" / "toy.py")
@@ -76,7 +77,8 @@ def take_step(task, batch, levers=None, *, rate=0.01, step=3):
         for group in groups:
             optimizers[group.name] = {p: variables[p] for p in blueprint.select(group.parameters)}
     stage = dataclasses.replace(stage, phases=phases)
-    function = Step(blueprint, stage, Sites(levers), levers.microbatch_size).__call__
+    placement = Placement(Device.default().members)
+    function = Step(blueprint, stage, Sites(levers), levers.microbatch_size, placement).__call__
     return compiled(function, State(variables, optimizers), batch, Clock.at(1, step))
 
 

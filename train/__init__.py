@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from train._config import Config
     from train._errors import DivergedError, DoesNotFitError, InputError
     from train._fit import fit
-    from train._planning import plan
+    from train._report import plan
     from train._task import (
         Context,
         Data,
@@ -65,7 +65,7 @@ _HOMES = dict.fromkeys(__all__, "_task") | {
     "Report": "reports._report",
     "Sites": "memory._sites",
     "fit": "_fit",
-    "plan": "_planning",
+    "plan": "_report",
     "write_gallery": "reports._page",
 }
 

@@ -1,5 +1,6 @@
 """Every program of a run, from initialisation to evaluation, described by shapes alone."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,20 +13,37 @@ from train._blueprint import Blueprint, Variables, variables_of
 from train._errors import InputError
 from train._step import Clock, State, Step
 from train._task import Batch, Context, Group, Program, Stage, Task
-from train.memory._analysis import Computation, size_bytes
+from train.memory._analysis import Computation
 from train.memory._chunks import leading_size
-from train.memory._plan import Levers
+from train.memory._device import Device
+from train.memory._placement import Placement
+from train.memory._plan import Layout, Levers
 from train.memory._sites import Sites
+from train.memory._slots import Slot, device_bytes
+from train.memory._survey import streamed_weights
 
 INITIALISE = "initialise weights"
 
 
 class Computations:
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, task: Task, device: Device | None = None) -> None:
+        self.task, self.device = task, device or Device.default()
+        self.placement = Placement(self.device.members)
         self.blueprint = Blueprint(task)
         self.stages = list(task.stages())
         self._check_stages()
+
+    def under(self, device: Device, layout: Layout) -> "Computations":
+        """The same programs, with their arrays laid out in another way."""
+        split_axes = self.streamed_weights if layout.sharding == "layers" else {}
+        other = copy.copy(self)
+        other.device, other.placement = device, Placement(device.members, layout, split_axes)
+        return other
+
+    @functools.cached_property
+    def streamed_weights(self) -> dict[str, int]:
+        steps = (self._step(stage, self.batch_shapes(stage)[0]) for stage in self.stages)
+        return {path: axis for step in steps for path, axis in streamed_weights(step).items()}
 
     def stage_at(self, steps_done: int) -> Stage:
         return [stage for stage in self.stages if stage.start <= steps_done][-1]
@@ -42,6 +60,13 @@ class Computations:
     def state_shapes(self, stage: Stage) -> State:
         shapes = self.blueprint.shapes
         return State(shapes, jax.eval_shape(self._start(groups_of(stage)), shapes))
+
+    def state_slots(self, stage: Stage, placement: Placement | None = None) -> State:
+        placement, (variables, optimizers) = placement or self.placement, self.state_shapes(stage)
+        return State(placement.variables(variables), placement.optimizers(optimizers, variables))
+
+    def variable_slots(self) -> dict[str, Slot]:
+        return self.placement.variables(self.blueprint.shapes)
 
     def start_name(self, stage: Stage) -> str:
         return f"start {stage.name}"
@@ -60,7 +85,7 @@ class Computations:
         for stage in self.stages:
             computations.append(self._stage_start(stage))
             computations += [self._step(stage, batch) for batch in self.batch_shapes(stage)]
-        idle_bytes = max(size_bytes(self.state_shapes(s).optimizers) for s in self.stages)
+        idle_bytes = max(device_bytes(self.state_slots(s).optimizers) for s in self.stages)
         return computations + self.inference(self.task.evaluation_programs(), idle_bytes)
 
     def inference(self, programs: Sequence[Program], idle_bytes: int = 0) -> list[Computation]:
@@ -75,7 +100,10 @@ class Computations:
             name=INITIALISE,
             build=lambda _: initialise,
             arguments=(Clock.at(0),),
-            state_bytes=size_bytes(self.blueprint.shapes),
+            mesh=self.placement.mesh,
+            inputs=(None,),
+            outputs=self.variable_slots(),
+            state_bytes=device_bytes(self.variable_slots()),
         )
 
     def _start(self, groups: Sequence[Group]) -> Callable[[Variables], dict[str, Any]]:
@@ -87,25 +115,33 @@ class Computations:
 
     def _stage_start(self, stage: Stage) -> Computation:
         """Creates the optimiser state of the stage's new groups."""
-        state, started = self.state_shapes(stage), self.started_groups(stage)
+        state, started = self.state_slots(stage), self.started_groups(stage)
         kept = state.optimizers.keys() - {group.name for group in started}
         return Computation(
             name=self.start_name(stage),
             build=lambda _: self._start(started),
-            arguments=(state.variables,),
-            state_bytes=size_bytes(state),
-            idle_bytes=size_bytes([state.optimizers[name] for name in kept]),
+            arguments=(self.blueprint.shapes,),
+            mesh=self.placement.mesh,
+            inputs=(state.variables,),
+            outputs={group.name: state.optimizers[group.name] for group in started},
+            state_bytes=device_bytes(state),
+            idle_bytes=device_bytes([state.optimizers[name] for name in kept]),
         )
 
     def _step(self, stage: Stage, batch: Batch) -> Computation:
+        placement = self.placement.for_batch(batch)
+        state, batch_slots = self.state_slots(stage, placement), placement.batch(batch)
+
         def build(levers: Levers) -> Callable[..., Any]:
-            return Step(self.blueprint, stage, Sites(levers), levers.microbatch_size).__call__
+            sites = self._sites(levers)
+            return Step(self.blueprint, stage, sites, levers.microbatch_size, placement).__call__
 
         def forward(sites: Sites) -> Callable[..., Any]:
-            return Step(self.blueprint, stage, sites).forward
+            return Step(self.blueprint, stage, sites, None, self._unsharded).forward
 
         arguments = (self.state_shapes(stage), batch, Clock.at(0))
         trained = {p for group in groups_of(stage) for p in self.blueprint.select(group.parameters)}
+        gradients = placement.gradients(self.blueprint.shapes)
         # State that the forward pass changes, such as running statistics, ties the examples.
         independent = stage.independent_examples and not (
             self.blueprint.has_state and jax.eval_shape(forward(Sites()), *arguments)[1]
@@ -115,30 +151,53 @@ class Computations:
             build=build,
             forward=forward,
             arguments=arguments,
-            state_bytes=size_bytes(arguments[0]),
-            batch_bytes=size_bytes(batch),
+            mesh=placement.mesh,
+            inputs=(state, batch_slots, None),
+            outputs=(state, None),
+            state_bytes=device_bytes(state),
+            batch_bytes=device_bytes(batch_slots),
             trains=True,
-            gradient_bytes=size_bytes([self.blueprint.shapes[path] for path in trained]),
+            gradient_bytes=device_bytes([gradients[path] for path in trained]),
             batch_size=leading_size(batch),
             independent_examples=independent,
+            may_offload=self.device.platform != "cpu",
         )
 
     def _inference(self, program: Program, idle_bytes: int) -> Computation:
-        def run(sites: Sites, variables: Variables, batch: Batch, clock: Clock) -> Any:
+        def run(
+            placement: Placement, sites: Sites, variables: Variables, batch: Batch, clock: Clock
+        ) -> Any:
             # One key for all, so that a result depends on neither its place nor its neighbours.
             key = jax.random.fold_in(jax.random.key(clock.seed), 2)
             context = Context(sites, jnp.broadcast_to(key, (leading_size(batch),)))
-            return program.function(self.blueprint.build(variables), batch, context)
+            model = self.blueprint.build(placement.gather(variables))
+            return program.function(model, batch, context)
 
+        placement = self.placement.for_batch(program.batch)
+        variables, batch = (
+            placement.variables(self.blueprint.shapes),
+            placement.batch(program.batch),
+        )
         return Computation(
             name=program.name,
-            build=lambda levers: functools.partial(run, Sites(levers)),
-            forward=lambda sites: functools.partial(run, sites),
+            build=lambda levers: functools.partial(run, placement, self._sites(levers)),
+            forward=lambda sites: functools.partial(run, self._unsharded, sites),
             arguments=(self.blueprint.shapes, program.batch, Clock.at(0)),
-            state_bytes=size_bytes(self.blueprint.shapes) + idle_bytes,
+            mesh=placement.mesh,
+            inputs=(variables, batch, None),
+            state_bytes=device_bytes(variables) + idle_bytes,
             idle_bytes=idle_bytes,
-            batch_bytes=size_bytes(program.batch),
+            batch_bytes=device_bytes(batch),
+            batch_size=leading_size(program.batch),
         )
+
+    def _sites(self, levers: Levers) -> Sites:
+        return Sites(levers, _split=self.placement.layout.sharding == "layers")
+
+    @property
+    def _unsharded(self) -> Placement:
+        """For the traces that only look at a model."""
+        return Placement(self.device.members[:1])
 
     def _check_stages(self) -> None:
         starts = [stage.start for stage in self.stages]

@@ -29,3 +29,14 @@ class DivergedError(Exception):
             f"Step {step} gave a value that is not finite for {', '.join(names)}, and was not "
             "saved. Check the data, or lower learning_rate."
         )
+
+
+class LostProcessError(RuntimeError):
+    """Another process of the run is gone (exit 1)."""
+
+    def __init__(self, cause: Exception) -> None:
+        reason = str(cause).partition("\n")[0][:200]
+        super().__init__(
+            f"Lost contact with another process ({reason}). Start them all again to resume from "
+            "the last checkpoint."
+        )

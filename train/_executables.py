@@ -16,6 +16,8 @@ from train._task import Batch, Run, Stage
 class Executables:
     computations: Computations
     compiled: Mapping[str, jax.stages.Compiled]
+    inputs: Mapping[str, tuple[Any, ...]]
+    """The slots of each program's arguments."""
 
     def initialise(self, seed: int) -> Variables:
         return dict(self._call(INITIALISE, Clock.at(seed)))
@@ -30,16 +32,26 @@ class Executables:
             state.optimizers.update(started | state.optimizers)
 
     def step(
-        self, stage: Stage, state: State, batch: Batch, clock: Clock
+        self, stage: Stage, state: State, batch: Batch, clock: Clock, rows: range | None = None
     ) -> tuple[State, dict[str, float]]:
-        """One step, which consumes `state`."""
-        state, metrics = self._call(self.computations.step_name(stage, batch), state, batch, clock)
+        """One step, which consumes `state`. `batch` may be just the `rows` of `own_rows`."""
+        shapes = batch if rows is None else self.computations.batch_shapes(stage)[0]
+        name = self.computations.step_name(stage, shapes)
+        state, metrics = self._call(name, state, self._placed(name, batch, rows), clock)
         return state, {name: float(value) for name, value in metrics.items()}
+
+    def own_rows(self, stage: Stage) -> range:
+        """The examples of each batch that this process's devices work on."""
+        name = self.computations.step_name(stage, self.computations.batch_shapes(stage)[0])
+        return jax.tree.leaves(self.inputs[name][1])[0].own_rows()
 
     def runner(self, variables: Variables, seed: int) -> Run:
         return lambda name, batch: jax.device_get(
-            self._call(name, variables, batch, Clock.at(seed))
+            self._call(name, variables, self._placed(name, batch), Clock.at(seed))
         )
+
+    def _placed(self, name: str, batch: Batch, rows: range | None = None) -> Batch:
+        return jax.tree.map(lambda slot, x: slot.put(x, rows), self.inputs[name][1], batch)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         # Waiting keeps one program's temporaries from overlapping with the next one's.

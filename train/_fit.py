@@ -1,11 +1,16 @@
 """A training run from top to bottom: check, plan, restore, train, sum up."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from train import _processes as processes
+from train._advice import with_fewest_devices
 from train._binding import bind
 from train._config import Config, config_values, default_values
 from train._config_files import lasting_source, load_config
@@ -21,6 +26,7 @@ from train.reports._report import observations, observed
 from train.reports._terminal import describe_observed, print_report
 
 
+@processes.naming_losses()
 def fit(
     config: Config | str | Path,
     *,
@@ -32,6 +38,10 @@ def fit(
     init_from: str | Path | None = None,
     allow_changes: bool = False,
     skip_bad: bool = False,
+    devices: int | None = None,
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
 ) -> dict[str, Any]:
     """Trains, or resumes the run in `workdir`, and returns the content of `summary.json`.
 
@@ -40,18 +50,25 @@ def fit(
     """
     if steps is not None and steps < 1:
         raise InputError(f"--steps must be at least 1, not {steps}.")
+    processes.join(coordinator, num_processes, process_id, devices, memory_limit)
+    device = Device.default(devices, memory_limit)
+    limit_bytes = min(processes.from_all(device.limit_bytes(memory_limit)))
+    if workdir is None and jax.process_count() > 1:
+        raise InputError("Several processes need a --workdir that all of them can reach.")
     source, config = lasting_source(config), load_config(config, overrides)
     folder = Workdir(workdir or _new_folder(source or type(config).__name__))
-    Device.default().limit_bytes(memory_limit)  # A mistyped limit should not wait for the data.
     saved_step = folder.checkpoints.latest_step() if folder.origin() else None
     donor = folder if saved_step is not None else Workdir(init_from) if init_from else None
 
     known = donor.vocabulary() if donor else {}
-    config, task, examples, vocabulary = bind(config, data, known, skip_bad=skip_bad)
+    opened = processes.together(functools.partial(bind, config, data, known, skip_bad=skip_bad))
+    config, task, examples, vocabulary = opened
     if not len(examples.train):
         raise InputError(f"{data} holds no training examples. Check --data.")
     origin = Origin(source, lasting_path(data), len(examples.train), config_values(config))
     last_step = steps or examples.steps
+    processes.require_same("the config or the data", (origin.config, origin.examples, last_step))
+    processes.require_same("what they find in the workdir", saved_step)
     if not allow_changes:
         folder.refuse_changes(origin, default_values(config))
     for note in examples.notes:
@@ -60,7 +77,7 @@ def fit(
     if saved_step is not None and saved_step >= last_step and (summary := folder.summary()):
         say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
         return summary
-    planning = Planning(config, memory_limit, task)
+    planning = Planning(config, f"{limit_bytes} bytes", task, device)
     if saved_step is not None:
         start = resume(planning.computations, folder.checkpoints, saved_step, allow_changes)
     else:
@@ -68,30 +85,53 @@ def fit(
 
     report, executables = planning.training(examples.reader_bytes, folder.plan())
     if executables is None:
-        raise DoesNotFitError(report)
+        raise DoesNotFitError(with_fewest_devices(planning, report, examples.reader_bytes))
+    processes.require_same("their plan", report.plan)
     print_report(report)
 
-    with folder.locked(), contextlib.closing(planning.device.watch()) as watch:
-        if folder.checkpoints.latest_step() != saved_step:
-            raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
+    with contextlib.ExitStack() as held:
+
+        def claim() -> None:
+            if processes.is_leader():
+                held.enter_context(folder.locked())
+                if folder.checkpoints.latest_step() != saved_step:
+                    raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
+
+        processes.together(claim)
+        watch = held.enter_context(contextlib.closing(device.watch()))
         state, position = start(executables)
         say(f"Training in {folder.path} from step {position.step} to {last_step}.")
-        folder.begin(origin, report.plan, vocabulary)
-        with contextlib.closing(History(folder.path, position.step)) as history:
-            loop = Loop(
-                config, examples, folder, report, executables, watch, history, state, position
-            )
-            loop.run(last_step)
+        history = None
+        if processes.is_leader():
+            folder.begin(origin, report.plan, vocabulary)
+            history = held.enter_context(contextlib.closing(History(folder.path, position.step)))
+        loop = Loop(
+            config,
+            examples,
+            folder,
+            report,
+            executables,
+            watch,
+            history,
+            state,
+            position,
+            saved_step,
+        )
+        loop.run(last_step)
         report = observed(report, watch)
         say(describe_observed(report))
         say(f"Curves and samples: {folder.path / 'index.html'}")
         facts = {
             "steps": loop.position.step,
             "examples": origin.examples,
+            "devices": device.count,
             "limit_bytes": report.limit_bytes,
             "peak_bytes": report.peak_bytes,
         }
-        return folder.finish(history.latest() | facts | observations(report))
+        if history:
+            folder.finish(history.latest() | facts | observations(report))
+        processes.from_all(0)  # The others wait for the summary.
+        return folder.summary() or {}
 
 
 def _new_folder(name: str) -> Path:

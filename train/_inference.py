@@ -14,6 +14,7 @@ from train._planning import Planning
 from train._step import State
 from train._task import Program, Run
 from train._workdir import Workdir, lasting_path
+from train.memory._device import Device
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
 from train.reports._report import Report, observations, observed
@@ -33,7 +34,9 @@ class TrainedRun:
         limit: str | None,
         *,
         newest: bool = False,
+        devices: int | None = None,
     ) -> None:
+        device = Device.default(devices, limit)
         self._workdir = Workdir(workdir)
         self._origin, self._step = self._workdir.trained()
         self._checkpoints = self._workdir.checkpoints
@@ -47,9 +50,9 @@ class TrainedRun:
         values = default_values(config) | self._origin.config | dict(overrides)
         config = load_config(config, values)
         self._task = task_of(config, self._workdir.vocabulary())
-        self._planning = Planning(config, limit, self._task)
-        self._shapes = self._planning.computations.blueprint.shapes
-        self._checkpoints.check(self._step, State(self._shapes, {}))
+        self._planning = Planning(config, limit, self._task, device)
+        shapes = self._planning.computations.blueprint.shapes
+        self._checkpoints.check(self._step, State(shapes, {}))
 
     def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
         """Scores the run's own validation data, or `source`, and writes a gallery."""
@@ -96,7 +99,8 @@ class TrainedRun:
             say(note)
         report, executables = self._planning.inference(programs, reader_bytes)
         with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
-            variables = self._checkpoints.restore_variables(self._step, self._shapes)
+            slots = executables.computations.variable_slots()
+            variables = self._checkpoints.restore_variables(self._step, slots)
             result = work(executables.runner(variables, self._planning.config.seed))
             report = observed(report, watch)
         say(describe_observed(report))

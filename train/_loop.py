@@ -2,10 +2,14 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from train._checkpoints import Position
+import jax
+
+from train import _processes as processes
+from train._checkpoints import Checkpoints, Position
 from train._config import Config
 from train._errors import DivergedError, InputError
 from train._executables import Executables
@@ -22,6 +26,8 @@ from train.reports._page import write_run_page
 from train.reports._progress import ProgressBar
 from train.reports._report import Report
 
+T = TypeVar("T")
+
 
 @dataclass
 class Loop:
@@ -31,9 +37,14 @@ class Loop:
     report: Report
     executables: Executables
     watch: Watch
-    history: History
+    history: History | None
+    """Only the leading process has one."""
     state: State
     position: Position
+    saved_step: int | None
+
+    def __post_init__(self) -> None:
+        self._entered = self.executables.computations.stage_at(max(0, self.position.step - 1))
 
     def run(self, last_step: int) -> None:
         with deferred_signals() as stop:
@@ -55,72 +66,101 @@ class Loop:
             self._train_stage(stage, min([last_step, *later]), last_step, stop)
 
     def _train_stage(self, stage: Stage, end: int, last_step: int, stop: StopRequest) -> None:
-        config, task = self.config, self.executables.computations.task
+        config = self.config
         self.executables.enter(stage, self.state)
-        with status("Preparing the data"):
-            data = task.stage_data(
-                stage, self.data, self._runner(stop), self.workdir.path / "cache"
-            )
-        stream = batches(data, config.batch_size, config.seed, self.position.examples_seen)
+        self._entered = stage
+        data = self._stage_data(stage, stop)
+        # Where the examples decide the batch's shape, every process has to see them all.
+        one_shape = len(self.executables.computations.batch_shapes(stage)) == 1
+        shared = jax.process_count() > 1 and one_shape and data.collate is None
+        rows = self.executables.own_rows(stage) if shared else None
+        stream = batches(data, config.batch_size, config.seed, self.position.examples_seen, rows)
+
+        def read() -> Batch:
+            stop.raise_if_set()
+            return next(stream)
+
         bar = ProgressBar(self.position.step, last_step, self.report.limit_bytes)
         with contextlib.closing(stream), bar:
             while self.position.step < end:
-                stop.raise_if_set()
-                metrics = self._step(stage, next(stream))
+                metrics = self._step(stage, processes.together(read), rows)
                 step = self.position.step
-                self.history.add_step(step, metrics)
+                if self.history:
+                    self.history.add_step(step, metrics)
                 bar.update(step, metrics["loss"], self.watch.peak_bytes())
                 if config.checkpoint_every and step % config.checkpoint_every == 0:
                     self._save()
                 if config.eval_every and step % config.eval_every == 0 and step < last_step:
                     self._evaluate(stop)
 
-    def _step(self, stage: Stage, batch: Batch) -> dict[str, float]:
+    def _stage_data(self, stage: Stage, stop: StopRequest) -> Data:
+        """The processes take turns, so that the first fills the cache for the others."""
+        task, folder = self.executables.computations.task, self.workdir.path / "cache"
+        with status("Preparing the data"):
+            found = [
+                self._led_by(
+                    index, lambda run: task.stage_data(stage, self.data, run, folder), stop
+                )
+                for index in range(jax.process_count())
+            ]
+        return cast(Data, found[jax.process_index()])
+
+    def _step(self, stage: Stage, batch: Batch, rows: range | None) -> dict[str, float]:
         done, seen = self.position.step, self.position.examples_seen
         clock = Clock.at(self.config.seed, done, seen / len(self.data.train))
-        self.state, metrics = self.executables.step(stage, self.state, batch, clock)
+        self.state, metrics = self.executables.step(stage, self.state, batch, clock, rows)
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
             raise DivergedError(done + 1, broken)
         self.position = Position(done + 1, seen + self.config.batch_size)
         return metrics
 
     def _save(self) -> None:
-        checkpoints, config = self.workdir.checkpoints, self.config
-        if checkpoints.latest_step() != self.position.step:
-            checkpoints.save(self.state, self.position, config.seed, config.keep_checkpoints)
+        if self.saved_step != self.position.step:
+            self._write(self.workdir.checkpoints, self.state, self.config.keep_checkpoints)
+            self.saved_step = self.position.step
 
-    def _keep_if_best(self, metric: str) -> None:
-        scores = {row["step"]: row.get(metric, -math.inf) for row in self.history.evaluations}
-        best = self.workdir.best
-        if scores[self.position.step] > scores.get(best.latest_step(), -math.inf):
-            self._save()  # So that a resume never cuts the best step's score from the log.
-            best.save(State(self.state.variables, {}), self.position, self.config.seed, keep=1)
+    def _write(self, checkpoints: Checkpoints, state: State, keep: int) -> None:
+        variables, optimizers = self.executables.computations.state_slots(self._entered)
+        slots = State(variables, {name: optimizers[name] for name in state.optimizers})
+        checkpoints.save(state, slots, self.position, self.config.seed, keep)
 
-    def _runner(self, stop: StopRequest) -> Run:
+    def _led_by(self, index: int, work: Callable[[Run], T], stop: StopRequest) -> T | None:
+        def stoppable(run: Run) -> T:
+            def checked(name: str, batch: Batch) -> Any:
+                stop.raise_if_set()
+                return run(name, batch)
+
+            return work(checked)
+
         runner = self.executables.runner(self.state.variables, self.config.seed)
-
-        def run(name: str, batch: Batch) -> Any:
-            stop.raise_if_set()
-            return runner(name, batch)
-
-        return run
+        programs = self.executables.computations.task.evaluation_programs()
+        return processes.led_by(index, stoppable, runner, programs)
 
     def _evaluate(self, stop: StopRequest) -> None:
-        task = self.executables.computations.task
-        evaluation = task.evaluate(self.data, self._runner(stop), self.workdir.path / "samples")
+        if any(processes.from_all(bool(self._led_by(0, self._score, stop)))):
+            self._save()  # So that a resume never cuts the best step's score from the log.
+            self._write(self.workdir.best, State(self.state.variables, {}), keep=1)
+        _host.trim()
+
+    def _score(self, run: Run) -> bool:
+        """Evaluates, logs and writes the page. Gives whether these are the best weights so far."""
+        task, history, step = self.executables.computations.task, self.history, self.position.step
+        assert history is not None
+        evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
         if metrics := {name: float(value) for name, value in evaluation.metrics.items()}:
-            self.history.add_evaluation(self.position.step, metrics)
-            say(f"Step {self.position.step}: {format_metrics(metrics)}")
-        if evaluation.best_metric:
-            self._keep_if_best(evaluation.best_metric)
+            history.add_evaluation(step, metrics)
+            say(f"Step {step}: {format_metrics(metrics)}")
         write_run_page(
             self.workdir.path,
-            step=self.position.step,
+            step=step,
             config=self.config,
             report=self.report,
             observed_peak_bytes=self.watch.peak_bytes(),
-            history=self.history,
+            history=history,
             evaluation=evaluation,
             notes=self.data.notes,
         )
-        _host.trim()
+        if not (metric := evaluation.best_metric):
+            return False
+        scores = {row["step"]: row.get(metric, -math.inf) for row in history.evaluations}
+        return bool(scores[step] > scores.get(self.workdir.best.latest_step(), -math.inf))

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
-
 from train._blueprint import Variables
 from train._checkpoints import Checkpoints, Position
 from train._computations import Computations
@@ -28,7 +26,9 @@ def resume(
     position = checkpoints.position(step)
 
     def start(executables: Executables) -> tuple[State, Position]:
-        state = checkpoints.restore(step, shapes)
+        variables, optimizers = executables.computations.state_slots(stage)
+        slots = State(variables, {name: optimizers[name] for name in shapes.optimizers})
+        state = checkpoints.restore(step, slots)
         executables.enter(stage, state)
         return state, position
 
@@ -46,12 +46,13 @@ def begin(
         donor.checkpoints.check(donor_step, State(shapes, {}))
 
     def weights(executables: Executables) -> Variables:
+        slots = executables.computations.variable_slots()
         if donor:
-            return donor.checkpoints.restore_variables(donor_step, shapes)
+            return donor.checkpoints.restore_variables(donor_step, slots)
         variables = executables.initialise(seed)
         for path, load in loaders.items():
             del variables[path]  # Freed first, to make room for reading.
-            variables[path] = jnp.array(load(), shapes[path].dtype).block_until_ready()
+            variables[path] = slots[path].put(load()).block_until_ready()
         return variables
 
     def start(executables: Executables) -> tuple[State, Position]:

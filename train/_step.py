@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from train._blueprint import Blueprint, Variables
 from train._task import Batch, Context, Group, Phase, Stage, Term
 from train._update import update
 from train.memory._chunks import leading_size, sum_chunks
+from train.memory._placement import Placement
 from train.memory._sites import Sites
 
 Metrics = dict[str, Array]
@@ -63,7 +64,8 @@ class Step:
     blueprint: Blueprint
     stage: Stage
     sites: Sites
-    microbatch_size: int | None = None
+    microbatch_size: int | None
+    placement: Placement
 
     def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         keys = clock.keys(batch)
@@ -83,6 +85,9 @@ class Step:
                 weights, gradients = (
                     {p: d[p] for p in paths} for d in (variables, found.gradients)
                 )
+                if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
+                    # A loop over rows would gather the arrays, or fetch them, whole.
+                    group = replace(group, elementwise=False)
                 updated, optimizers[group.name], squares = update(
                     group, weights, gradients, optimizers[group.name], _factor(group, clock)
                 )
@@ -120,6 +125,7 @@ class Step:
     def _call(
         self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
     ) -> tuple[Any, Variables]:
+        variables = self.placement.gather(variables)
         model = self.blueprint.build(variables)
         return function(model, batch, context), self.blueprint.changes(model, variables)
 
@@ -130,7 +136,9 @@ class Step:
     def _shared_pass(self, variables: Variables, batch: Batch, keys: Array) -> _SharedPass:
         return _SharedPass(
             *jax.vjp(
-                lambda trained: self._shared(variables | trained, batch, keys),
+                self.placement.regathering(
+                    lambda trained: self._shared(variables | trained, batch, keys)
+                ),
                 self._trained(variables, *self.stage.phases),
                 has_aux=True,
             )
@@ -158,12 +166,12 @@ class Step:
 
         trained = self._trained(variables, self.stage.phases[index])
         (loss, (terms, changes)), (direct, cotangent) = jax.value_and_grad(
-            objective, argnums=(0, 1), has_aux=True, allow_int=True
+            self.placement.regathering(objective), argnums=(0, 1), has_aux=True, allow_int=True
         )(trained, shared.result)
         # Where the shared pass reads none of this phase's weights, this is dead code.
         (indirect,) = shared.pull_back(cotangent)
         gradients = {path: direct[path] + indirect[path] for path in trained}
-        return _Gradient(gradients, loss, terms, changes)
+        return _Gradient(self.placement.scatter(gradients), loss, terms, changes)
 
     def _accumulate(
         self,

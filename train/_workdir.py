@@ -124,10 +124,8 @@ class Workdir:
         write_json(self.path / "plan.json", plan.to_json())
         (self.path / "summary.json").unlink(missing_ok=True)
 
-    def finish(self, summary: dict[str, Any]) -> dict[str, Any]:
-        return self._write("summary.json", summary)
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._write("summary.json", summary)
 
-    def _write(self, name: str, value: dict[str, Any]) -> dict[str, Any]:
-        value = {"format_version": _FORMAT_VERSION, **value}
-        write_json(self.path / name, value)
-        return value
+    def _write(self, name: str, value: dict[str, Any]) -> None:
+        write_json(self.path / name, {"format_version": _FORMAT_VERSION, **value})

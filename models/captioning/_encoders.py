@@ -1,6 +1,7 @@
 """The CNNs, without their classifiers. Layers have torchvision's names where it has any."""
 
 import functools
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -47,9 +48,13 @@ class VGG16(nnx.Module):
             x = sites.block(f"encoder/conv{number}", _vgg_group, group, x)
         return x
 
-    def head(self, maps: Images, keys: Keys) -> Features:
-        rows = [layer(maps[:, row].reshape(len(maps), -1)) for row, layer in enumerate(self.fc6)]
-        x = dropout(jax.nn.relu(functools.reduce(jnp.add, rows)), self.rate, keys, 6)
+    def head(self, maps: Images, sites: Sites, keys: Keys) -> Features:
+        rows = [maps[:, row].reshape(len(maps), -1) for row in range(len(self.fc6))]
+        kernels = [layer.kernel[...] for layer in self.fc6]
+        # As a sum over its inputs, the layer can be split over devices.
+        over_inputs = sites.stream("fc6", (rows, kernels), [1] * len(rows) + [0] * len(rows))
+        x = over_inputs(lambda chunk: functools.reduce(jnp.add, map(jnp.matmul, *chunk)))
+        x = dropout(jax.nn.relu(x + cast(Array, self.fc6[0].bias)[...]), self.rate, keys, 6)
         return dropout(jax.nn.relu(self.fc7(x)), self.rate, keys, 7)
 
 
@@ -126,7 +131,7 @@ class ResNet(nnx.Module):
                 x = sites.block(f"encoder/layer{number}", block, x)
         return x.mean((1, 2))
 
-    def head(self, pooled: Features, keys: Keys) -> Features:
+    def head(self, pooled: Features, sites: Sites, keys: Keys) -> Features:
         return pooled
 
 

@@ -44,7 +44,7 @@ class Captioner(nnx.Module):
         maps = sites.map(
             "images", lambda x: self.encoder.trunk((x - mean) / deviation, sites), pixels
         )
-        return self.encoder.head(maps, keys)
+        return self.encoder.head(maps, sites, keys)
 
     def see(self, features: Features) -> Memory:
         """The LSTM's memory after the image, which all captions of that image share."""

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from models._mesh import platform
 from train import Sites
 
 Heads = Float[Array, "batch places heads depth"]
@@ -31,7 +32,7 @@ def attend(
     fused: bool,
 ) -> Heads:
     """Each query sees the first `lengths` keys and, if `causal`, none after its own place."""
-    if fused and jax.default_backend() == "gpu":
+    if fused and platform() == "gpu":
         # cuDNN's kernel takes only 16-bit floats, which is why it is an opt-in.
         return jax.nn.dot_product_attention(
             *(x.astype(jnp.bfloat16) for x in (queries, keys, values)),

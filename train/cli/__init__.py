@@ -1,9 +1,10 @@
 """The command line. Each command's module has `add_flags` and `run`, and imports JAX late."""
 
+import os
 import sys
 from collections.abc import Sequence
 
-from train._errors import DivergedError, DoesNotFitError, InputError
+from train._errors import DivergedError, DoesNotFitError, InputError, LostProcessError
 from train.cli import _eval, _predict, _report, _train
 from train.cli._flags import parse
 
@@ -30,6 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except DivergedError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except LostProcessError as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # A normal exit would wait for the lost process.
     except KeyboardInterrupt:
         return 130
     return 0

@@ -16,7 +16,12 @@ def run(flags: argparse.Namespace) -> None:
     from train._inference import TrainedRun
 
     trained = TrainedRun(
-        flags.workdir, flags.config, flags.overrides, flags.memory_limit, newest=flags.newest
+        flags.workdir,
+        flags.config,
+        flags.overrides,
+        flags.memory_limit,
+        newest=flags.newest,
+        devices=flags.devices,
     )
     scores = trained.evaluate(flags.data, skip_bad=flags.skip_bad)
     if flags.json:

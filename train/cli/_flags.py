@@ -18,6 +18,11 @@ _SHARED: dict[str, dict[str, Any]] = {
         "metavar": "SIZE",
         "help": "such as 900MiB, 1.4GB, 4g or 80%% (default: what the device has free)",
     },
+    "devices": {
+        "type": int,
+        "metavar": "N",
+        "help": "spread over N devices, each with the limit (CPU devices, if there is no GPU)",
+    },
     "skip_bad": {"action": "store_true", "help": "go on without unreadable files, and count them"},
 }
 
@@ -64,6 +69,7 @@ def add_trained_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workdir", type=path, required=True, metavar="DIR", help="a trained run")
     add_shared(parser, "config", help="needed only if the run's config file has moved")
     add_shared(parser, "memory_limit")
+    add_shared(parser, "devices")
     add_shared(parser, "skip_bad")
     parser.add_argument(
         "--newest", action="store_true", help="use the newest checkpoint, even if a best was kept"

@@ -19,6 +19,11 @@ def run(flags: argparse.Namespace) -> None:
     from train._inference import TrainedRun
 
     trained = TrainedRun(
-        flags.workdir, flags.config, flags.overrides, flags.memory_limit, newest=flags.newest
+        flags.workdir,
+        flags.config,
+        flags.overrides,
+        flags.memory_limit,
+        newest=flags.newest,
+        devices=flags.devices,
     )
     trained.predict(flags.input, flags.output, skip_bad=flags.skip_bad)

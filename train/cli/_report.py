@@ -11,6 +11,10 @@ from train.cli._flags import add_shared, path
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "config", required=True)
     add_shared(parser, "memory_limit")
+    add_shared(parser, "devices")
+    parser.add_argument(
+        "--target", metavar="GPU", help="compile for a card that is not here, such as t4 or h100"
+    )
     add_shared(parser, "data", help="take sizes from this data set, and make room for reading it")
     parser.add_argument(
         "--measure", action="store_true", help="also run a few steps, for observed memory and time"
@@ -27,6 +31,8 @@ def run(flags: argparse.Namespace) -> None:
         memory_limit=flags.memory_limit,
         data=flags.data,
         measure=flags.measure,
+        devices=flags.devices,
+        target=flags.target,
     )
     if flags.json:
         export_json(flags.json, report.to_json())

@@ -1,4 +1,4 @@
-"""Trains a model inside a memory limit, or resumes it. Other commands: report, eval, predict."""
+"""Trains inside a memory limit, or resumes. Other commands: report, eval, predict, sweep."""
 
 import argparse
 
@@ -13,6 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--workdir", type=path, metavar="DIR", help="the run's folder (default: a new one in runs/)"
     )
     add_shared(parser, "memory_limit")
+    add_shared(parser, "devices")
     parser.add_argument("--steps", type=int, metavar="N", help="the step at which to stop")
     parser.add_argument(
         "--init_from", type=path, metavar="WORKDIR", help="start from another run's weights"
@@ -21,6 +22,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--allow_changes", action="store_true", help="resume although the config or data differ"
     )
     add_shared(parser, "skip_bad")
+    hosts = parser.add_argument_group("several processes (found without these under srun)")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    hosts.add_argument("--num_processes", type=int, metavar="N", help="how many there are")
+    hosts.add_argument("--process_id", type=int, metavar="I", help="this one's number, from 0")
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -36,18 +36,39 @@ class _Sorted:
         return self._pool(number)[place]
 
 
+class _Share:
+    """The same rows of every batch. It comes after the augmentation, whose draws go by place."""
+
+    def __init__(self, examples: Any, batch_size: int, rows: range) -> None:
+        self._examples, self._batch_size, self._rows = examples, batch_size, rows
+
+    def __len__(self) -> int:
+        return len(self._examples) // self._batch_size * len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        number, place = divmod(index, len(self._rows))
+        return self._examples[number * self._batch_size + self._rows[place]]
+
+
 def batches(
-    data: Data, batch_size: int, seed: int, examples_seen: int
+    data: Data, batch_size: int, seed: int, examples_seen: int, rows: range | None = None
 ) -> Generator[Batch, None, None]:
-    """Whole batches without end. Each epoch has its own order and runs on into the next."""
+    """Batches without end. Each epoch has its own order and runs on into the next.
+
+    With `rows`, only those examples of each batch are read.
+    """
     examples = grain.MapDataset.source(cast(Any, data.train)).seed(seed).shuffle().repeat()
     if data.augment is not None:
         examples = examples.random_map(data.augment)
     if data.sort_key is not None:
         examples = grain.MapDataset.source(cast(Any, _Sorted(examples, data, batch_size, seed)))
+    examples = examples[examples_seen:_ENDLESS]
+    if rows is not None:
+        share = _Share(examples, batch_size, rows)
+        examples, batch_size = grain.MapDataset.source(cast(Any, share)), len(rows)
     # One reader and one batch ahead: that is what `Device.input_bytes` sets aside. Batching comes
     # first, because Grain's prefetching looks through its whole buffer for every item.
-    stream = examples[examples_seen:_ENDLESS].batch(batch_size, batch_fn=data.collate)
+    stream = examples.batch(batch_size, batch_fn=data.collate)
     iterator = iter(
         stream.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=1))
     )

@@ -1,16 +1,19 @@
 """Compiling one program from shapes alone, and reading what XLA says that it needs."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from train.memory import _host
 from train.memory._device import YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
+from train.memory._slots import Slot, each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +23,11 @@ class Computation:
     name: str
     build: Callable[[Levers], Callable[..., Any]]
     arguments: tuple[Any, ...]
-    """Shapes only."""
+    """Shapes only, of the whole arrays. The sizes below are those on one device."""
+    mesh: Mesh
+    inputs: tuple[Any, ...]
+    """The slots of the arguments. What stands under a None is whole on every device."""
+    outputs: Any = None
     state_bytes: int
     """All weights and optimiser state that are live while it runs."""
     idle_bytes: int = 0
@@ -33,18 +40,25 @@ class Computation:
     gradient_bytes: int = 0
     batch_size: int = 1
     independent_examples: bool = False
+    may_offload: bool = False
+    matmul_precision: str = "highest"
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What a compiled program needs, for each device."""
+
+    device_bytes: int
+    host_bytes: int = 0
+    """What it has offloaded."""
+    workspace_bytes: int = 0
+    """An allowance for the scratch that cuDNN would ask for, where it was not there to ask."""
 
 
 def compile_program(
     computation: Computation, levers: Levers, device: Device
-) -> tuple[jax.stages.Compiled, int]:
-    """The executable, and the bytes that XLA's analysis gives for it."""
-    function = jax.jit(
-        computation.build(levers),
-        donate_argnums=(0,) if computation.trains else (),
-        keep_unused=True,  # An unused argument would vanish from the analysis, not from memory.
-    )
-    lowered, options = function.lower(*computation.arguments), device.compiler_options()
+) -> tuple[jax.stages.Compiled, Analysis]:
+    lowered, options = _lower(computation, levers), device.compiler_options()
     compiled = lowered.compile(options)
     if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
         compiled = lowered.compile(options | {YNN_OPTION: ""})
@@ -52,14 +66,56 @@ def compile_program(
     if stats is None:
         raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
     _host.trim()
-    # Not `peak_memory_in_bytes`: on CPU that leaves the temporaries out.
-    return compiled, (
-        stats.argument_size_in_bytes
-        + stats.output_size_in_bytes
-        - stats.alias_size_in_bytes
-        + stats.temp_size_in_bytes
-        + stats.generated_code_size_in_bytes
+
+    def total(space: str) -> int:
+        # Not `peak_memory_in_bytes`: on CPU that leaves the temporaries out.
+        signs = {"argument": 1, "output": 1, "alias": -1, "temp": 1, "generated_code": 1}
+        return sum(n * getattr(stats, f"{space}{part}_size_in_bytes") for part, n in signs.items())
+
+    workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
+    return compiled, Analysis(total(""), total("host_"), workspace)
+
+
+def _lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:
+    function, mesh = computation.build(levers), computation.mesh
+    whole = NamedSharding(mesh, PartitionSpec())
+
+    def program(*arguments: Any) -> Any:
+        results = function(*each(Slot.open, computation.inputs, arguments))
+        return each(Slot.close, computation.outputs, results)
+
+    def stored(slot: Slot | None, shapes: Any) -> Any:
+        if slot is not None:
+            return slot.stored
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=whole), shapes
+        )
+
+    def is_none(node: Any) -> bool:
+        return node is None
+
+    jitted = jax.jit(
+        program,
+        out_shardings=jax.tree.map(
+            lambda slot: slot.sharding if slot else whole, computation.outputs, is_leaf=is_none
+        ),
+        donate_argnums=(0,) if computation.trains else (),
+        keep_unused=True,  # An unused argument would vanish from the analysis, not from memory.
     )
+    with (
+        jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
+        jax.default_matmul_precision(computation.matmul_precision),
+    ):
+        return jitted.lower(
+            *jax.tree.map(stored, computation.inputs, computation.arguments, is_leaf=is_none)
+        )
+
+
+def _workspace_bytes(program: str) -> int:
+    """Twice the largest result of a convolution: room to rearrange that and one operand."""
+    results = re.findall(r"= \(\w+?(\d+)\[([\d,]+)\].*__cudnn\$conv", program)
+    sizes = (int(bits) // 8 * math.prod(map(int, shape.split(","))) for bits, shape in results)
+    return 2 * max(sizes, default=0)
 
 
 def _hides_buffers(program: str) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import importlib.metadata
-import json
 import os
 import site
 import sys
@@ -12,14 +11,16 @@ from typing import Any
 
 import jax
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 from train._cache_folder import cache_folder
 from train._config import Config, config_values
 from train._files import write_text
 from train._sizes import GIB
 from train.memory._device import Device
+from train.memory._plan import Layout
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _NOT_COMPILED_IN = ("seed", "checkpoint_every", "eval_every", "keep_checkpoints")
 
 
@@ -38,13 +39,19 @@ class AnalysisCache:
     has no file, as in a notebook, cannot be recognised again and is remembered in memory only.
     """
 
-    def __init__(self, config: Config, task: object, device: Device) -> None:
+    def __init__(self, config: Config, task: object, device: Device, layout: Layout) -> None:
         self._known: dict[str, Any] = {}
         self._folder = None
         if sources := _sources([AnalysisCache, type(config), type(task)]):
             values = {k: v for k, v in config_values(config).items() if k not in _NOT_COMPILED_IN}
             versions = [importlib.metadata.version(n) for n in ("jaxlib", "flax", "optax")]
-            machine = (device.name, os.cpu_count(), os.environ.get("XLA_FLAGS"))
+            machine = (
+                device.name,
+                device.card,
+                layout,
+                os.cpu_count(),
+                os.environ.get("XLA_FLAGS"),
+            )
             code = sorted(_digest(path.read_bytes()) for path in sources)
             key = _digest((type(config).__qualname__, values, versions, machine, code))
             self._folder = cache_folder() / f"analyses-{_FORMAT_VERSION}" / key
@@ -64,7 +71,7 @@ class AnalysisCache:
         self._known[name] = value
         if self._folder is not None:
             with contextlib.suppress(OSError):  # Without a cache, planning is only slower.
-                write_text(self._folder / name, json.dumps(value))
+                write_text(self._folder / name, to_json(value).decode())
 
 
 def _sources(classes: list[type]) -> set[Path]:

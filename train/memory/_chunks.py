@@ -1,10 +1,14 @@
 """The one loop over chunks of a leading axis, behind sites and microbatches."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+EXAMPLES, ROWS = "examples", "rows"
+"""The axes of the mesh of devices: over the batch, and over the rows of an image."""
 
 
 def leading_size(items: Any) -> int:
@@ -15,22 +19,42 @@ def leading_size(items: Any) -> int:
     return int(sizes.pop()[0])
 
 
+def example_shares() -> int:
+    """Into how many shares the batch of the program being traced is split."""
+    return int(jax.sharding.get_abstract_mesh().shape.get(EXAMPLES, 1))
+
+
 def near_divisor(size: int, length: int) -> int:
     """`size`, or a divisor of `length` that is not much smaller: a rest is more code."""
     return next((n for n in range(size, size // 2, -1) if length % n == 0), size)
 
 
 def scan_chunks(
-    body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Any, size: int
+    body: Callable[[Any, Any], tuple[Any, Any]],
+    carry: Any,
+    items: Any,
+    size: int,
+    *,
+    in_order: bool = False,
 ) -> tuple[Any, Any]:
     """Scans `body` over chunks of `size` items, and joins its outputs along their first axis.
 
-    What is left over runs as one shorter chunk, so nothing is padded or masked.
+    What is left over runs as one shorter chunk, so nothing is padded or masked. Unless the items
+    must stay `in_order`, a chunk takes some from every device's share, so that none is idle.
     """
     count, rest = divmod(leading_size(items), size)
-    whole = jax.tree.map(lambda x: x[: count * size].reshape(count, size, *x.shape[1:]), items)
-    carry, outputs = jax.lax.scan(body, carry, whole)
-    outputs = jax.tree.map(lambda y: y.reshape(count * size, *y.shape[2:]), outputs)
+    shares = 1 if in_order else math.gcd(size, example_shares())
+
+    def cut(x: jax.Array) -> jax.Array:
+        x = x[: count * size].reshape(shares, count, size // shares, *x.shape[1:])
+        return x.swapaxes(0, 1).reshape(count, size, *x.shape[3:])
+
+    def join(y: jax.Array) -> jax.Array:
+        y = y.reshape(count, shares, size // shares, *y.shape[2:])
+        return y.swapaxes(0, 1).reshape(count * size, *y.shape[3:])
+
+    carry, outputs = jax.lax.scan(body, carry, jax.tree.map(cut, items))
+    outputs = jax.tree.map(join, outputs)
     if rest:
         carry, tail = body(carry, jax.tree.map(lambda x: x[count * size :], items))
         outputs = jax.tree.map(lambda *parts: jnp.concatenate(parts), outputs, tail)

@@ -1,17 +1,23 @@
-"""The device that a run is planned for: its memory, its compiler options and its observed peak."""
+"""The devices that a run is planned for: their memory, compiler options and observed peak."""
 
+import dataclasses
 import os
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
 
+from train._errors import InputError
 from train._sizes import MIB, parse_size
-from train.memory import _host
+from train.memory import _backend, _host
+from train.memory._cards import Card, find_card, stand_ins
 
 YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+MAX_DEVICES = 1024
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
+_DRIVER_BYTES = 768 * MIB
+"""Left free on a target for the CUDA context and its libraries, which no allocator counts."""
 
 
 class Watch(Protocol):
@@ -25,20 +31,65 @@ class Watch(Protocol):
 
 @dataclass(frozen=True)
 class Device:
+    """One kind of device, and all of that kind that the run uses. Sizes are those of one."""
+
     platform: str
     name: str
     total_bytes: int
     free_bytes: int
+    members: tuple[Any, ...]
+    card: Card | None = None
+    """Set if the members only stand in for this card: they compile, and run nothing."""
 
     @staticmethod
-    def default() -> "Device":
+    def default(
+        count: int | None = None, memory_limit: str | int | None = None, target: str | None = None
+    ) -> "Device":
+        """Starts JAX. Without a `count`, one device, or all of them if there are many processes."""
+        if count is not None and not 1 <= count <= MAX_DEVICES:
+            raise InputError(f"--devices must be from 1 to {MAX_DEVICES}, not {count}.")
         _host.tune_allocator()
-        device = jax.local_devices()[0]
-        if device.platform == "cpu":
-            return Device("cpu", "CPU", *_host.total_and_free_bytes())
-        stats = device.memory_stats()
-        total = stats["bytes_limit"]
-        return Device(device.platform, device.device_kind, total, total - stats["bytes_in_use"])
+        if not jax.distributed.is_initialized():
+            _backend.prepare(None if target else count, memory_limit, target=bool(target))
+        if target:
+            card = find_card(target)
+            total = card.memory_mib * MIB
+            members = stand_ins(card, count or 1)
+            return Device("gpu", card.name, total, total - _DRIVER_BYTES, members, card)
+        first, present = jax.local_devices()[0], tuple(jax.devices())
+        if first.platform == "cpu":
+            one = Device("cpu", "CPU", *_host.total_and_free_bytes(), (first,))
+        else:
+            stats = first.memory_stats()
+            total = _backend.gpu_total_bytes() or stats["bytes_limit"]
+            free = stats["bytes_limit"] - stats["bytes_in_use"]
+            one = Device(first.platform, first.device_kind, total, free, (first,))
+        alone = jax.process_count() == 1
+        count = count or (1 if alone else len(present))
+        found = one.with_count(count) if alone or count == len(present) else None
+        if found is None:
+            raise InputError(
+                f"--devices={count} does not match the {len(present)} x {one.name} found. "
+                "To plan for cards that you do not have, use report --target."
+            )
+        return found
+
+    @property
+    def count(self) -> int:
+        return len(self.members)
+
+    def with_count(self, count: int) -> "Device | None":
+        """The same kind in another number, if this process can compile for that many."""
+        if self.card is not None:
+            return dataclasses.replace(self, members=stand_ins(self.card, count))
+        members = tuple(jax.devices()[:count])
+        if self.platform != "cpu":
+            return dataclasses.replace(self, members=members) if len(members) == count else None
+        if len(members) < count:
+            members = _backend.more_cpu_devices(count)
+        grown = dataclasses.replace(self, members=members)
+        total, free = (n // grown._sharing for n in _host.total_and_free_bytes())
+        return dataclasses.replace(grown, total_bytes=total, free_bytes=free)
 
     def limit_bytes(self, memory_limit: str | int | None) -> int:
         if memory_limit is None:
@@ -49,7 +100,8 @@ class Device:
         """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
         if self.platform != "cpu":
             return 64 * MIB
-        return (40 + (os.cpu_count() or 1)) * MIB
+        # Every device has the scratch of its own matmuls and collectives. The rest is shared.
+        return 12 * MIB + (28 + (os.cpu_count() or 1)) * MIB // self._sharing
 
     def cache_bytes(self) -> int:
         """How large the temporaries of a tight loop may be before they slow it down."""
@@ -59,9 +111,12 @@ class Device:
         """Batches on their way to the device, which on CPU share its memory."""
         if self.platform != "cpu":
             return 0
-        return 3 * batch_bytes + max(reader_bytes, _READER_BYTES)
+        return 3 * batch_bytes + max(reader_bytes, _READER_BYTES) // self._sharing
 
     def compiler_options(self) -> dict[str, Any]:
+        if self.platform == "gpu":
+            # Hosts may compile different candidates, so none may wait for another's autotuning.
+            return {"xla_gpu_shard_autotuning": False}
         if self.platform != "cpu":
             return {}
         options: dict[str, Any] = {
@@ -73,23 +128,40 @@ class Device:
             # Higher levels compile up to six times longer, for a step that is no faster.
             "xla_backend_optimization_level": 1,
         }
+        passes = []
+        if self.count > 1:
+            # Summing all gradients in one collective would hold them all, twice.
+            passes.append("cpu-all-reduce-combiner")
         if jax.__version_info__ < (0, 11):
             # jax 0.10 drops the barriers around recomputation so early that it saves nothing,
-            options["xla_disable_hlo_passes"] = "cse_barrier_expander"
+            passes.append("cse_barrier_expander")
             # and its newer code generator needs 500 MiB more to compile, for no faster code.
             options["xla_cpu_use_fusion_emitters"] = False
-        return options
+        return options | ({"xla_disable_hlo_passes": ",".join(passes)} if passes else {})
 
     def watch(self) -> Watch:
         """Starts to observe. Call it after compiling and before any state exists."""
-        return _host.ResidentWatch() if self.platform == "cpu" else _AllocatorWatch()
+        if self.platform == "cpu":
+            return _host.ResidentWatch(self._sharing)
+        return _AllocatorWatch(self._own)
+
+    @property
+    def _own(self) -> list[Any]:
+        return [member for member in self.members if member.process_index == jax.process_index()]
+
+    @property
+    def _sharing(self) -> int:
+        """How many CPU devices share this process's memory."""
+        return max(1, len(self._own))
 
 
+@dataclass
 class _AllocatorWatch:
-    runtime_bytes = 0
+    devices: list[Any]
+    runtime_bytes: int = 0
 
     def peak_bytes(self) -> int:
-        return int(jax.local_devices()[0].memory_stats()["peak_bytes_in_use"])
+        return max(int(device.memory_stats()["peak_bytes_in_use"]) for device in self.devices)
 
     def close(self) -> None:
         """The allocator keeps its own count, so there is nothing to stop."""

@@ -56,14 +56,15 @@ def total_and_free_bytes() -> tuple[int, int]:
 
 
 class ResidentWatch:
-    """Follows the growth of resident memory over its level when the watch began.
+    """Follows the growth of resident memory over its level when the watch began, per device.
 
     The kernel's high-water mark is exact, but only once it passes what compiling reached.
     Below that, a thread samples.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, devices: int = 1) -> None:
         trim()
+        self._devices = devices
         self.runtime_bytes = self._sampled = resident_bytes()
         self._earlier_mark = high_water_bytes()
         self._closed = threading.Event()
@@ -73,7 +74,7 @@ class ResidentWatch:
     def peak_bytes(self) -> int:
         mark = high_water_bytes()
         exact = mark if mark > self._earlier_mark else 0
-        return max(exact, self._sampled, resident_bytes()) - self.runtime_bytes
+        return (max(exact, self._sampled, resident_bytes()) - self.runtime_bytes) // self._devices
 
     def close(self) -> None:
         self._closed.set()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from train.memory._analysis import Computation
-from train.memory._chunks import near_divisor
+from train.memory._chunks import EXAMPLES, near_divisor
 from train.memory._plan import Levers
 from train.memory._survey import FLOPS_PER_BYTE, Site
 
@@ -18,6 +18,8 @@ _WORTHWHILE = 0.001
 """A lever that saves less than this share of the estimated peak is left alone."""
 _SMALL_BYTES = 3 * 2**20
 """A chunk that holds less is not cut further: it is in the cache, and would only get slower."""
+_OFFLOAD_WORK = 1000
+"""What an accelerator computes while one byte goes to the host and back."""
 
 
 class Rung(NamedTuple):
@@ -36,7 +38,7 @@ class Ladder(NamedTuple):
 def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
     """Microbatches cost a whole gradient up front, so they are climbed apart and then merged."""
     climbs = [_climb(computation, root, fastest, microbatches=False)]
-    if computation.independent_examples and computation.batch_size > 1:
+    if computation.independent_examples and computation.batch_size > _shares(computation):
         halved = _halve_microbatch(computation, root, fastest)
         climbs.append(_climb(computation, root, halved, microbatches=True))
     # The unplanned program is compiled in any case, so the search calibrates itself by it.
@@ -54,7 +56,7 @@ def _climb(computation: Computation, root: Site, start: Levers, microbatches: bo
         last = rungs[-1]
         enough = _WORTHWHILE * (computation.state_bytes + last.held_bytes)
         changes = list(_tighter(computation, root, last.levers))
-        if microbatches and last.levers.microbatch_size != 1:
+        if microbatches and last.levers.microbatch_size != _shares(computation):
             changes.append(_halve_microbatch(computation, root, last.levers))
         options = [
             rung
@@ -71,25 +73,38 @@ def _climb(computation: Computation, root: Site, start: Levers, microbatches: bo
 def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[Levers]:
     """Every plan in which one site is tighter than in `levers`."""
     lengths: dict[str, int] = {}
+    units = {s.name: _shares(computation) for s in root.walk() if _over_examples(s, computation)}
     for site in root.walk():
-        length = _length(site, computation.batch_size, levers)
+        length = _length(site, computation, levers)
         share = min(length, levers.chunks.get(site.name, length)) / site.length
         small = max(_SMALL_BYTES, site.constant_bytes if site.kind == "stream" else 0)
-        if site.kind != "block" and share * site.held_bytes > small:
+        if site.kind != "block" and share * site.held_bytes / computation.mesh.size > small:
             lengths[site.name] = max(length, lengths.get(site.name, 0))
     for name, length in lengths.items():
-        if size := near_divisor(min(length, levers.chunks.get(name, length)) // 2, length):
+        if size := _half(min(length, levers.chunks.get(name, length)), length, units.get(name, 1)):
             yield dataclasses.replace(levers, chunks={**levers.chunks, name: size})
     if computation.trains:
         blocks = {site.name for site in root.walk() if site.kind == "block"}
         for name in sorted(blocks - {*levers.recompute}):
             yield dataclasses.replace(levers, recompute=tuple(sorted([*levers.recompute, name])))
+    if computation.may_offload:
+        for name in sorted({*levers.recompute} - {*levers.offload}):
+            yield dataclasses.replace(levers, offload=tuple(sorted([*levers.offload, name])))
+
+
+def _shares(computation: Computation) -> int:
+    return int(computation.mesh.shape[EXAMPLES])
+
+
+def _half(size: int, length: int, unit: int) -> int:
+    """About half of `size`, in whole units, so that every device has its part; or else 0."""
+    return unit * near_divisor(-(-size // unit) // 2, -(-length // unit))
 
 
 def _halve_microbatch(computation: Computation, root: Site, levers: Levers) -> Levers:
     """Streams get longer chunks in return, since theirs were sized to fill the cache."""
     before = levers.microbatch_size or computation.batch_size
-    size = near_divisor(before // 2, computation.batch_size)
+    size = _half(before, computation.batch_size, _shares(computation))
     longer = {
         site.name: near_divisor(levers.chunks[site.name] * before // size, site.length)
         for site in root.walk()
@@ -98,22 +113,28 @@ def _halve_microbatch(computation: Computation, root: Site, levers: Levers) -> L
     return dataclasses.replace(levers, chunks={**levers.chunks, **longer}, microbatch_size=size)
 
 
-def _length(site: Site, batch_size: int, levers: Levers) -> int:
-    """Within one microbatch. A split whose length is a multiple of the batch runs over it."""
-    over_examples = site.kind == "split" and site.length % batch_size == 0
-    if levers.microbatch_size and over_examples:
-        return site.length // batch_size * levers.microbatch_size
+def _over_examples(site: Site, computation: Computation) -> bool:
+    """A split whose length is a multiple of the batch is taken to run over it."""
+    return site.kind == "split" and site.length % computation.batch_size == 0
+
+
+def _length(site: Site, computation: Computation, levers: Levers) -> int:
+    """Within one microbatch."""
+    if levers.microbatch_size and _over_examples(site, computation):
+        return site.length // computation.batch_size * levers.microbatch_size
     return site.length
 
 
 def _estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
     held, extra_work = _site_estimate(computation, root, levers)
+    held /= computation.mesh.size
     if levers.microbatch_size:
         count = computation.batch_size / levers.microbatch_size
         held = held / count + computation.gradient_bytes
+        state_bytes = computation.state_bytes * computation.mesh.size
         # Every microbatch reads the weights and adds to a whole gradient, and its matmuls are thin.
         extra_work += _THINNER * math.log2(count) * root.work
-        extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * computation.state_bytes)
+        extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * state_bytes)
     return Rung(levers, held, (3 if computation.trains else 1) * root.work + extra_work)
 
 
@@ -125,10 +146,12 @@ def _site_estimate(computation: Computation, site: Site, levers: Levers) -> tupl
     held = own + repeats * sum(held for held, _ in inner)
     work = repeats * sum(work for _, work in inner)
     recompute_work = site.recompute_work if computation.trains else 0
+    if site.kind == "block" and site.name in levers.offload:
+        return held / 4 - site.input_bytes, work + recompute_work + _OFFLOAD_WORK * site.input_bytes
     if site.kind == "block":
         # A recomputed block's activations still exist while its own gradient is taken.
         return (held / 4, work + recompute_work) if site.name in levers.recompute else (held, work)
-    length = _length(site, computation.batch_size, levers)
+    length = _length(site, computation, levers)
     chunks = length / levers.chunks.get(site.name, length)
     if chunks <= 1:
         return held, work

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PositiveInt, TypeAdapter
 
@@ -20,13 +20,26 @@ class Levers:
     chunks: Mapping[str, PositiveInt] = field(default_factory=dict)
     """For a sum, map or recurrence, how many items are in flight at once."""
     microbatch_size: PositiveInt | None = None
+    offload: tuple[str, ...] = ()
+    """Recomputed blocks whose inputs wait for the backward pass in the host's memory."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the state lies. All programs of a run share one."""
+
+    devices: PositiveInt = 1
+    sharding: Literal["none", "data", "optimizer", "weights", "layers"] = "none"
+    """Each splits what those before it do. `optimizer` takes the gradients with it."""
+    offload_optimizer: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The levers of each compiled program, by its name."""
+    """The levers of each compiled program, by its name, and the layout of the state."""
 
     programs: Mapping[str, Levers] = field(default_factory=dict)
+    layout: Layout = Layout()
 
     def to_json(self) -> dict[str, Any]:
         return {

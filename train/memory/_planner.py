@@ -1,16 +1,16 @@
 """Chooses each program's levers under the limit, and keeps the executables that it measured."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import jax
 from pydantic import PositiveInt
 
-from train.memory._analysis import Computation, compile_program
+from train.memory._analysis import Analysis, Computation, compile_program
 from train.memory._cache import AnalysisCache
 from train.memory._device import Device
-from train.memory._ladder import ladder
+from train.memory._ladder import Ladder, ladder
 from train.memory._plan import Levers
 from train.memory._search import search
 from train.memory._survey import stream_chunks, survey
@@ -27,6 +27,8 @@ class ProgramPlan:
     temporary_bytes: int
     allowance_bytes: int
     unplanned_peak_bytes: int
+    host_bytes: int = 0
+    """What each device has offloaded. It is no part of the peak."""
 
     @property
     def peak_bytes(self) -> int:
@@ -45,6 +47,7 @@ class Planner:
         self._device, self._limit_bytes, self._input_bytes = device, limit_bytes, input_bytes
         self._cache, self._on_compile = cache, on_compile
         self._compiled: dict[str, tuple[Levers, jax.stages.Compiled]] = {}
+        self._ladders: dict[tuple[str, bool], Ladder] = {}
 
     def choose(self, computation: Computation, earlier: Levers | None = None) -> ProgramPlan:
         """The `earlier` levers while they fit; else the fastest that fit; else the smallest."""
@@ -70,10 +73,44 @@ class Planner:
             fastest = self._fastest(computation)
             levers = fastest if peak_bytes(fastest) <= self._limit_bytes else Levers()
         else:
-            plans = ladder(computation, survey(computation), self._fastest(computation))
+            plans = self.ladder(computation)
             levers = search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
-        temporary_bytes = peak_bytes(levers) - fixed.peak_bytes
-        return dataclasses.replace(fixed, levers=levers, temporary_bytes=temporary_bytes)
+        analysis = self._analysis(computation, levers)
+        return dataclasses.replace(
+            fixed,
+            levers=levers,
+            temporary_bytes=peak_bytes(levers) - fixed.peak_bytes - analysis.workspace_bytes,
+            allowance_bytes=fixed.allowance_bytes + analysis.workspace_bytes,
+            host_bytes=analysis.host_bytes,
+        )
+
+    def least_bytes(self, computation: Computation, *, with_levers: bool = True) -> int:
+        """A peak that fits, if `choose` can find one, and otherwise the lowest. It is quicker."""
+        fixed_bytes = computation.state_bytes + self._input_bytes + self._device.allowance_bytes()
+        if fixed_bytes > self._limit_bytes:
+            return fixed_bytes
+
+        def candidates() -> Iterator[Levers]:
+            if computation.forward is not None and with_levers:
+                yield Levers()
+                yield from self.ladder(computation).tightest
+            else:
+                yield self._fastest(computation) if computation.forward else Levers()
+
+        peaks = []
+        for levers in candidates():
+            peaks.append(self._peak_bytes(computation, levers))
+            if peaks[-1] <= self._limit_bytes:
+                break
+        return min(peaks)
+
+    def ladder(self, computation: Computation) -> Ladder:
+        key = (computation.name, computation.independent_examples)
+        if key not in self._ladders:
+            self._ladders[key] = ladder(
+                computation, survey(computation), self._fastest(computation)
+            )
+        return self._ladders[key]
 
     def choose_and_compile(
         self, computation: Computation, earlier: Levers | None = None
@@ -95,31 +132,32 @@ class Planner:
             self._cache.put(key, chunks)
         return Levers(chunks=chunks)
 
+    def _analysis(self, computation: Computation, levers: Levers) -> Analysis:
+        known = self._cache.get(_key(computation, levers), Analysis)
+        return known or self._compile(computation, levers)
+
     def _peak_bytes(self, computation: Computation, levers: Levers) -> int:
-        analysed = self._cache.get(_key(computation, levers), int)
-        if analysed is None:
-            analysed = self._compile(computation, levers)
-        return analysed + self._uncounted_bytes(computation)
+        analysis = self._analysis(computation, levers)
+        uncounted = computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
+        return analysis.device_bytes + analysis.workspace_bytes + uncounted
 
-    def _uncounted_bytes(self, computation: Computation) -> int:
-        return computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
-
-    def _compile(self, computation: Computation, levers: Levers) -> int:
+    def _compile(self, computation: Computation, levers: Levers) -> Analysis:
         self._on_compile(computation.name)
-        executable, analysed = compile_program(computation, levers, self._device)
-        self._cache.put(_key(computation, levers), analysed)
-        if analysed + self._uncounted_bytes(computation) <= self._limit_bytes:
+        executable, analysis = compile_program(computation, levers, self._device)
+        self._cache.put(_key(computation, levers), analysis)
+        if self._peak_bytes(computation, levers) <= self._limit_bytes:
             self._compiled[computation.name] = (levers, executable)
-        return analysed
+        return analysis
 
 
 def _allows(computation: Computation, levers: Levers) -> bool:
-    """Whether levers from an earlier run are still exact, now that its config may have changed."""
+    """Whether levers from an earlier run still apply, now that its config may have changed."""
     size = levers.microbatch_size
-    return size is None or (computation.independent_examples and size < computation.batch_size)
+    exact = size is None or (computation.independent_examples and size < computation.batch_size)
+    return exact and (computation.may_offload or not levers.offload)
 
 
 def _key(computation: Computation, levers: Levers) -> tuple[object, ...]:
     shapes = [(leaf.shape, str(leaf.dtype)) for leaf in jax.tree.leaves(computation.arguments)]
-    choices = (levers.recompute, sorted(levers.chunks.items()), levers.microbatch_size)
-    return computation.name, shapes, choices
+    ordered = dataclasses.replace(levers, chunks=dict(sorted(levers.chunks.items())))
+    return computation.name, shapes, ordered

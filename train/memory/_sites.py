@@ -8,6 +8,7 @@ import jax
 from train.memory._chunks import leading_size, scan_chunks, sum_chunks
 from train.memory._plan import Levers
 from train.memory._recompute import recompute
+from train.memory._split import SplitStream
 from train.memory._stream import Stream
 
 
@@ -18,17 +19,18 @@ class Sites:
     that of modules that it is given.
     """
 
-    def __init__(self, levers: Levers | None = None) -> None:
-        self._levers = levers or Levers()
+    def __init__(self, levers: Levers | None = None, *, _split: bool = False) -> None:
+        self._levers, self._split = levers or Levers(), _split
 
     def block(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
-        """`function(*args)`, with its activations either kept or recomputed.
+        """`function(*args)`, with its activations kept or recomputed.
 
-        `function` and any of `args` may be modules.
+        `function` and any of `args` may be modules. Those of `args` that are arrays are what a
+        recomputed block keeps, and a plan for an accelerator may keep them on the host.
         """
         if name not in self._levers.recompute:
             return function(*args)
-        return recompute(function, *args)
+        return recompute(function, *args, offload=name in self._levers.offload)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
         """`function(items)`, for a function that treats each row of the first axis alone."""
@@ -53,9 +55,10 @@ class Sites:
         That is the first axis of each array, or the one that `axes` lists for it.
         The planner always chunks it, to stay in the processor's cache, and all the sums share
         one gradient of `items`. Use the result only in the function that asked for it. Pass it
-        `logs=True` for a function that gives the logarithms of its sums.
+        `logs=True` for a function that gives the logarithms of its sums. A plan for many devices
+        may split the axis, and with it the weights among `items`.
         """
-        return Stream(items, axes, self._levers.chunks.get(name))
+        return (SplitStream if self._split else Stream)(items, axes, self._levers.chunks.get(name))
 
     def scan(
         self,
@@ -80,7 +83,7 @@ class Sites:
         size = self._chunk_size(name, items)
         if size is None:
             return steps(carry, items)
-        return scan_chunks(jax.checkpoint(steps), carry, items, size)
+        return scan_chunks(jax.checkpoint(steps), carry, items, size, in_order=True)
 
     def _chunk_size(self, name: str, items: Any) -> int | None:
         size = self._levers.chunks.get(name)

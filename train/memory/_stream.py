@@ -30,13 +30,18 @@ class Stream:
 
     def __call__(self, function: Callable[[Any], Any], *, logs: bool = False) -> Any:
         """The sum of `function` over all chunks. With `logs`, both give logarithms of sums."""
-        length, size = self.length, self._size
-        if size is None:
+        return self.over(range(self.length), function, logs)
+
+    def over(self, places: range, function: Callable[[Any], Any], logs: bool) -> Any:
+        """The same, over a part of the axis."""
+        size = min(self._size or self.length, len(places))
+        if size == self.length:
             return function(self._items)
-        whole = length - length % size
-        total, self._items = _sum(function, self._items, self._axes, range(0, whole, size), logs)
-        if whole < length:
-            last = range(whole, length, length - whole)
+        whole = places.stop - len(places) % size
+        starts = range(places.start, whole, size)
+        total, self._items = _sum(function, self._items, self._axes, starts, logs)
+        if whole < places.stop:
+            last = range(whole, places.stop, places.stop - whole)
             rest, self._items = _sum(function, self._items, self._axes, last, logs)
             total = _add(total, rest, logs)
         return total

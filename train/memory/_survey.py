@@ -16,6 +16,7 @@ from jax.extend import core
 
 from train.memory._analysis import Computation, size_bytes
 from train.memory._chunks import leading_size, near_divisor
+from train.memory._recompute import kept_inputs
 from train.memory._sites import Sites
 from train.memory._stream import Stream
 
@@ -37,6 +38,8 @@ class Site:
     """What it keeps for the backward pass or, if that is more, its largest temporary."""
     constant_bytes: int = 0
     """What it closes over, and so reads again for every chunk."""
+    input_bytes: int = 0
+    """What a block could offload."""
     work: float = 0.0
     """Of the forward pass, in floating-point operations, with memory traffic converted."""
     recompute_work: float = 0.0
@@ -85,6 +88,28 @@ def stream_chunks(computation: Computation, cache_bytes: int) -> dict[str, int]:
     return chunks
 
 
+def streamed_weights(computation: Computation) -> dict[str, int]:
+    """By path, the axis of each weight that a training step hands to a stream as it is."""
+    found: dict[str, int] = {}
+
+    def trace(state: Any, *others: Any) -> Any:
+        paths = {id(array): path for path, array in state.variables.items()}
+
+        class Finder(Sites):
+            def stream(self, name: str, items: Any, axes: Any = None) -> Callable[..., Any]:
+                leaves = jax.tree.leaves(items)
+                for leaf, axis in zip(leaves, axes or [0] * len(leaves), strict=True):
+                    if id(leaf) in paths:
+                        found[paths[id(leaf)]] = axis % leaf.ndim
+                return super().stream(name, items, axes)
+
+        assert computation.forward is not None
+        return computation.forward(Finder())(state, *others)
+
+    jax.eval_shape(trace, *computation.arguments)
+    return found
+
+
 class _Surveyor(Sites):
     def __init__(self) -> None:
         super().__init__()
@@ -95,7 +120,8 @@ class _Surveyor(Sites):
             copies = (nnx.clone(x) if isinstance(x, nnx.Module) else x for x in (function, *args))
             return next(copies)(*copies)
 
-        return self._measure(Site(name, "block"), on_copies)
+        site = Site(name, "block", input_bytes=size_bytes(kept_inputs(args)))
+        return self._measure(site, on_copies)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Any) -> Any:
         return self._measure(Site(name, "split", leading_size(items)), function, items)

@@ -9,7 +9,7 @@ from typing import Any
 
 from train.memory import _host
 from train.memory._device import Watch
-from train.memory._plan import Plan
+from train.memory._plan import Layout, Plan
 from train.memory._planner import ProgramPlan
 
 _FORMAT_VERSION = 1
@@ -29,6 +29,10 @@ class Report:
     runtime_bytes: int | None = None
     process_peak_bytes: int | None = None
     seconds_per_step: float | None = None
+    layout: Layout = dataclasses.field(default_factory=Layout)
+    compiled_only: bool = False
+    """Whether the device is a `--target` that was compiled for, and is not there."""
+    min_devices: int | None = None
 
     @property
     def peak_bytes(self) -> int:
@@ -53,7 +57,7 @@ class Report:
 
     @property
     def plan(self) -> Plan:
-        return Plan({program.name: program.levers for program in self.programs})
+        return Plan({program.name: program.levers for program in self.programs}, self.layout)
 
     def to_json(self) -> dict[str, Any]:
         programs = [
@@ -65,10 +69,14 @@ class Report:
             "format_version": _FORMAT_VERSION,
             "fits": self.fits,
             "device": self.device,
+            "devices": self.layout.devices,
+            "compiled_only": self.compiled_only,
             "limit_bytes": self.limit_bytes,
             "peak_bytes": self.peak_bytes,
             "unplanned_peak_bytes": self.unplanned_peak_bytes,
             "min_bytes": self.min_bytes,
+            "min_devices": self.min_devices,
+            "host_bytes": max(program.host_bytes for program in self.programs),
             "microbatched_min_bytes": self.microbatched_min_bytes,
             **observations(self),
             "seconds_per_step": self.seconds_per_step,

@@ -8,10 +8,23 @@ from train.memory._plan import Levers
 from train.reports._console import console, say
 from train.reports._report import Report
 
+_SHARDING_NAMES = ["none", "data", "optimizer", "weights", "layers"]
+_SHARDINGS = [
+    "split each batch over the devices",
+    "shard the optimiser's state and the gradients",
+    "shard the weights",
+    "split the largest layers themselves",
+]
+UNCOUNTED = (
+    "This was compiled without the card, and not run. XLA could not count the workspace of cuDNN, "
+    "autotuning or fragmentation; the allowance is an estimate for them. The CUDA context and "
+    "NCCL's buffers are outside the limit."
+)
+
 
 def print_report(report: Report) -> None:
     networks = ", ".join(f"{name} {count:,}" for name, count in report.parameter_counts.items())
-    say(f"{report.parameters:,} parameters ({networks}) on {report.device}")
+    say(f"{report.parameters:,} parameters ({networks}) on {describe_device(report)}")
     table = Table("program", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in ("state", "batches", "temporary", "allowance", "peak"):
         table.add_column(title, justify="right", no_wrap=True)
@@ -21,6 +34,8 @@ def print_report(report: Report) -> None:
     console.print(table)
     for sentence in (*describe_plan(report), *_verdict(report)):
         say(sentence)
+    if report.compiled_only:
+        say(UNCOUNTED)
     if report.observed_peak_bytes is not None:
         say(describe_observed(report))
     if report.seconds_per_step is not None:
@@ -34,7 +49,20 @@ def describe_plan(report: Report) -> list[str]:
         for program in report.programs
         if program.levers != Levers()
     ]
+    layout = report.layout
+    placed = _SHARDINGS[: _SHARDING_NAMES.index(layout.sharding)]
+    placed += ["keep the optimiser's state on the host"] * layout.offload_optimizer
+    if placed:
+        sentences.insert(0, f"{title}: {'; '.join(placed)}.")
+    if host_bytes := max(program.host_bytes for program in report.programs):
+        sentences.append(f"The host needs {format_size(host_bytes)} of pinned memory per device.")
     return sentences or [f"{title}: keep every activation, and run each batch whole."]
+
+
+def describe_device(report: Report) -> str:
+    count = report.layout.devices
+    name = report.device if count == 1 else f"{count} x {report.device}, per device"
+    return name + " (compiled only)" * report.compiled_only
 
 
 def describe_observed(report: Report) -> str:
@@ -57,6 +85,8 @@ def _describe_levers(levers: Levers) -> list[str]:
     parts += [f"run {name} in chunks of {size}" for name, size in levers.chunks.items()]
     if levers.recompute:
         parts.append(f"recompute {', '.join(levers.recompute)} in the backward pass")
+    if levers.offload:
+        parts.append(f"keep the inputs of {', '.join(levers.offload)} on the host")
     return parts
 
 
@@ -74,6 +104,8 @@ def _verdict(report: Report) -> list[str]:
         "What to change:",
         f"  - Pass --memory_limit={need.replace(' ', '')}.",
     ]
+    if report.min_devices is not None:
+        sentences.append(f"  - Or pass --devices={report.min_devices}, the fewest found that fit.")
     if worst.state_bytes + worst.allowance_bytes > report.limit_bytes:
         sentences.append("  - Or choose a smaller model: no batch size fits beside this state.")
     else:

@@ -81,7 +81,7 @@ def test_editing_a_config_file_empties_its_cache(tmp_path, compilations):
     assert "tuned step" in compilations
 
 
-@pytest.mark.parametrize("content", ["1", "damaged"])
+@pytest.mark.parametrize("content", ['{"device_bytes": 1}', "damaged"])
 def test_a_wrong_cache_cannot_make_a_run_exceed_its_limit(tmp_path, monkeypatch, content):
     monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
     right = train.plan(CONFIG, memory_limit="200MiB")
