@@ -21,7 +21,7 @@ def conv(images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0) -
     """Cross-correlates zero-padded images with a kernel of shape (rows, columns, in, out)."""
     geometry = Geometry(images.shape[1:3], kernel.shape[:2], stride, padding)
     if platform() != "cpu":
-        return cpu.native(geometry, images, kernel)
+        return cpu.native(geometry, _reached(geometry, images), kernel)
     return sharded.conv(geometry, images, kernel)
 
 
@@ -105,6 +105,17 @@ class ConvTranspose(nnx.Module):
 
 def _add_bias(images: Images, bias: nnx.Param[Float[Array, " channels"]] | None) -> Images:
     return images if bias is None else images + jnp.broadcast_to(bias[...], images.shape)
+
+
+def _reached(geometry: Geometry, images: Images) -> Images:
+    """Without the last pixels that no patch covers. For these, a GPU pads the whole kernel."""
+    if geometry.padding:
+        return images
+    height, width = (
+        (outputs - 1) * geometry.stride + taps
+        for outputs, taps in zip(geometry.output_size, geometry.taps, strict=True)
+    )
+    return images[:, :height, :width]
 
 
 def _native_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:

@@ -1,6 +1,7 @@
 """Every program of a run, from initialisation to evaluation, described by shapes alone."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from train.memory._placement import Placement
 from train.memory._plan import Layout, Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, device_bytes
+from train.memory._submodules import marks_sites, watching
 from train.memory._survey import streamed_weights
 
 INITIALISE = "initialise weights"
@@ -132,19 +134,27 @@ class Computations:
         placement = self.placement.for_batch(batch)
         state, batch_slots = self.state_slots(stage, placement), placement.batch(batch)
 
+        def plain(sites: Sites) -> Step:
+            return Step(self.blueprint, stage, sites, None, self._unsharded)
+
+        @functools.cache
+        def unmarked() -> bool:
+            return not marks_sites(lambda sites: plain(sites).forward, *arguments)
+
         def build(levers: Levers) -> Callable[..., Any]:
-            sites = self._sites(levers)
-            return Step(self.blueprint, stage, sites, levers.microbatch_size, placement).__call__
+            sites, size = self._sites(levers), levers.microbatch_size
+            blocks = bool(levers.recompute) and unmarked()
+            return Step(self.blueprint, stage, sites, size, placement, blocks).__call__
 
         def forward(sites: Sites) -> Callable[..., Any]:
-            return Step(self.blueprint, stage, sites, None, self._unsharded).forward
+            return dataclasses.replace(plain(sites), submodule_blocks=unmarked()).forward
 
         arguments = (self.state_shapes(stage), batch, Clock.at(0))
         trained = {p for group in groups_of(stage) for p in self.blueprint.select(group.parameters)}
         gradients = placement.gradients(self.blueprint.shapes)
         # State that the forward pass changes, such as running statistics, ties the examples.
         independent = stage.independent_examples and not (
-            self.blueprint.has_state and jax.eval_shape(forward(Sites()), *arguments)[1]
+            self.blueprint.has_state and jax.eval_shape(plain(Sites()).forward, *arguments)[1]
         )
         return Computation(
             name=self.step_name(stage, batch),
@@ -171,7 +181,8 @@ class Computations:
             key = jax.random.fold_in(jax.random.key(clock.seed), 2)
             context = Context(sites, jnp.broadcast_to(key, (leading_size(batch),)))
             model = self.blueprint.build(placement.gather(variables))
-            return program.function(model, batch, context)
+            with watching(model, sites, as_blocks=False):
+                return program.function(model, batch, context)
 
         placement = self.placement.for_batch(program.batch)
         variables, batch = (

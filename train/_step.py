@@ -17,6 +17,7 @@ from train._update import update
 from train.memory._chunks import leading_size, sum_chunks
 from train.memory._placement import Placement
 from train.memory._sites import Sites
+from train.memory._submodules import watching
 
 Metrics = dict[str, Array]
 _RESERVED_NAMES = ("step", "loss", "grad_norm")
@@ -66,6 +67,8 @@ class Step:
     sites: Sites
     microbatch_size: int | None
     placement: Placement
+    submodule_blocks: bool = False
+    """For a model that marks no sites."""
 
     def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         keys = clock.keys(batch)
@@ -127,7 +130,9 @@ class Step:
     ) -> tuple[Any, Variables]:
         variables = self.placement.gather(variables)
         model = self.blueprint.build(variables)
-        return function(model, batch, context), self.blueprint.changes(model, variables)
+        with watching(model, self.sites, self.submodule_blocks):
+            result = function(model, batch, context)
+        return result, self.blueprint.changes(model, variables)
 
     def _trained(self, variables: Variables, *phases: Phase) -> Variables:
         groups = [group for phase in phases for group in phase.groups]

@@ -14,6 +14,8 @@ _COMMANDS = {"train": _train, "report": _report, "eval": _eval, "predict": _pred
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns the exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    # XLA's warnings, such as how it reshards an array, are nothing that a user can act on.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         name = words.pop(0) if words and not words[0].startswith("-") else "train"
         if name not in _COMMANDS:

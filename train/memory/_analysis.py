@@ -1,15 +1,19 @@
 """Compiling one program from shapes alone, and reading what XLA says that it needs."""
 
+import contextlib
+import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from train.memory import _host
+from train.memory._buffers import Buffer, peak_buffers
 from train.memory._device import YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
@@ -58,10 +62,9 @@ class Analysis:
 def compile_program(
     computation: Computation, levers: Levers, device: Device
 ) -> tuple[jax.stages.Compiled, Analysis]:
-    lowered, options = _lower(computation, levers), device.compiler_options()
-    compiled = lowered.compile(options)
-    if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
-        compiled = lowered.compile(options | {YNN_OPTION: ""})
+    # An executable for an absent card cannot be loaded again, so it is not worth storing.
+    with _without_cache() if device.card else contextlib.nullcontext():
+        compiled = _compile(_lower(computation, levers), device, {})
     stats = compiled.memory_analysis()
     if stats is None:
         raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
@@ -74,6 +77,37 @@ def compile_program(
 
     workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
     return compiled, Analysis(total(""), total("host_"), workspace)
+
+
+def live_buffers(computation: Computation, levers: Levers, device: Device) -> list[Buffer]:
+    """The temporaries at the peak. A cached executable could name lines that have since moved."""
+    state = jax.tree.leaves(computation.inputs[0])
+    shapes = {s.shape for s in state} | {s.sharding.shard_shape(s.stored.shape) for s in state}
+    with _without_cache():
+        again = functools.partial(_compile, _lower(computation, levers), device)
+        return peak_buffers(None if device.card else again({}), shapes, again)
+
+
+def _compile(
+    lowered: jax.stages.Lowered, device: Device, more_options: dict[str, Any]
+) -> jax.stages.Compiled:
+    options = device.compiler_options() | more_options
+    compiled = lowered.compile(options)
+    if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
+        return lowered.compile(options | {YNN_OPTION: ""})
+    return compiled
+
+
+@contextlib.contextmanager
+def _without_cache() -> Iterator[None]:
+    enabled = jax.config.values["jax_enable_compilation_cache"]
+    try:
+        jax.config.update("jax_enable_compilation_cache", False)
+        compilation_cache.reset_cache()  # JAX reads the setting only once.
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        compilation_cache.reset_cache()
 
 
 def _lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:

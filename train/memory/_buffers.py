@@ -42,18 +42,18 @@ class Buffer:
 
 
 def peak_buffers(
-    compiled: jax.stages.Compiled,
+    compiled: jax.stages.Compiled | None,
     parameter_shapes: Collection[tuple[int, ...]] = (),
     compile_with: Callable[[dict[str, Any]], object] | None = None,
 ) -> list[Buffer]:
     """Every temporary on one device at the moment when they add up to most, largest first.
 
     They may add up to less than `temp_size_in_bytes`, which includes the gaps between them.
-    `parameter_shapes` are those on one device. Only if the executable does not say where its
+    `parameter_shapes` are those on one device. Only if no executable says where its
     buffers are, `compile_with` is asked to compile it again with some more compiler options.
     Without that, the list is then empty.
     """
-    program = read_executable(compiled)
+    program = compiled and read_executable(compiled)
     if program is None and compile_with is not None:
         program = read_dump(compile_with)
     if program is None:
