@@ -4,10 +4,16 @@ import sys
 from collections.abc import Sequence
 
 from train._errors import DivergedError, DoesNotFitError, InputError
-from train.cli import _eval, _predict, _report, _train
+from train.cli import _eval, _predict, _report, _sweep, _train
 from train.cli._flags import parse
 
-_COMMANDS = {"train": _train, "report": _report, "eval": _eval, "predict": _predict}
+_COMMANDS = {
+    "train": _train,
+    "report": _report,
+    "eval": _eval,
+    "predict": _predict,
+    "sweep": _sweep,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name not in _COMMANDS:
             raise InputError(f"Unknown command {name!r}. Choose from: {', '.join(_COMMANDS)}.")
         command = _COMMANDS[name]
-        command.run(parse(name, command.__doc__, command.add_flags, words))
+        return command.run(parse(name, command.__doc__, command.add_flags, words)) or 0
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -32,4 +38,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0

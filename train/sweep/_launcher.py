@@ -1,0 +1,59 @@
+"""What the sweep asks of a place that runs jobs."""
+
+import abc
+import os
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from train.sweep import _worker
+from train.sweep._trial import Trial
+
+Job = submitit.Job[Any]
+
+_IMPORT_PATH = os.pathsep.join(map(os.path.abspath, sys.path))
+"""Taken before a config file adds its folder, which may hold a `train.py` of the user's."""
+
+
+class Launcher(abc.ABC):
+    def obstacle(self, trial: Trial) -> str | None:
+        """Why a trial that fits its own limit could not run here, even alone."""
+        return None
+
+    @abc.abstractmethod
+    def has_room(self, trial: Trial, running: Collection[Trial]) -> bool: ...
+
+    @abc.abstractmethod
+    def plan(self, trials: Sequence[Trial]) -> Job:
+        """Starts one job that plans them all."""
+
+    @abc.abstractmethod
+    def train(self, trial: Trial, running: Collection[Trial]) -> Job: ...
+
+
+def python_command(*environment: str) -> str:
+    """Starts a Python that imports what this one does, whatever the current folder holds."""
+    return shlex.join(["env", *environment, f"PYTHONPATH={_IMPORT_PATH}", sys.executable, "-P"])
+
+
+def new_folder(parent: Path) -> Path:
+    """A job starts by unpickling a file from its folder, so no folder is used twice."""
+    parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+    folder.chmod(parent.stat().st_mode)
+    return folder
+
+
+def submit(
+    executor: submitit.Executor, work: _worker.Work, trials: Sequence[Trial], owner: int | None
+) -> Job:
+    folder = executor.folder
+    lock = (trials[0].jobs if work is _worker.train_trials else folder) / ".lock"
+    arguments = {trial.name: trial.arguments for trial in trials}
+    return executor.submit(_worker.job, work, folder, arguments, lock, owner)

@@ -1,0 +1,137 @@
+"""Takes trials from pending to planned to finished, and stops them when the sweep is stopped."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import filelock
+
+from train._errors import InputError
+from train._signals import StopRequest, deferred_signals
+from train.reports._console import say, status
+from train.sweep import _jobs
+from train.sweep._launcher import Job, Launcher
+from train.sweep._terminal import describe
+from train.sweep._trial import State, Trial
+
+_POLL_SECONDS = 0.1
+_RESEND_SECONDS = 0.5
+
+
+class Schedule:
+    def __init__(self, trials: Sequence[Trial], launcher: Launcher) -> None:
+        self._trials, self._launcher = trials, launcher
+        self._running: dict[Trial, Job] = {}
+
+    def recover(self) -> None:
+        """Finds out what became of an earlier command's jobs. What is unfinished is tried again."""
+        for trial in self._trials:
+            if trial.state.status == "running" and (job := _jobs.still_on_slurm(trial)):
+                say(f"{trial} is still Slurm's job {job.job_id}.")
+                self._running[trial] = job
+                continue
+            _wait_for_earlier_job(trial)
+            if trial.state.status in ("running", "interrupted"):
+                trial.update(**trial.outcome() or {})
+            if not trial.is_complete():
+                trial.state = State()
+            elif trial.state.status != "finished":
+                trial.update(status="finished", error=None)
+
+    def plan(self) -> None:
+        """One job plans the trials that have the same `devices`. If it dies, another goes on."""
+        while pending := self._with("pending"):
+            batch = [trial for trial in pending if trial.devices == pending[0].devices]
+            jobs: list[Job] = []
+            with _stopping(jobs) as stop, status("Planning") as show:
+                jobs.append(job := self._launcher.plan(batch))
+                for trial in batch:
+                    trial.update(**_jobs.handle(job, trial))
+                while not _jobs.has_ended(job):
+                    show(f"{len(list(job.paths.folder.glob('*.json')))} of {len(batch)} trials")
+                    _pause(stop)
+                stop.raise_if_set()
+            for trial in batch:
+                # A job that never began blames its first trial, so that this loop ends.
+                outcome = trial.outcome() or ({"status": "running"} if trial is batch[0] else {})
+                died = outcome.get("status") == "running"
+                trial.update(**_jobs.post_mortem(job) if died else outcome)
+                if trial.state.status == "planned" and (reason := self._launcher.obstacle(trial)):
+                    trial.update(status="does_not_fit", error=reason)
+
+    def train(self, while_waiting: Callable[[], None]) -> None:
+        """Runs every planned trial. A later one may go first if only it has room."""
+        waiting, running = self._with("planned"), self._running
+        try:
+            with _stopping(running.values()) as stop, status("Training") as show:
+                while waiting or running:
+                    for trial in list(waiting):
+                        stop.raise_if_set()
+                        if self._launcher.has_room(trial, running):
+                            waiting.remove(trial)
+                            self._launch(trial)
+                    show(f"{len(running)} running, {len(waiting)} waiting")
+                    while running and not any(map(_jobs.has_ended, running.values())):
+                        while_waiting()
+                        _pause(stop)
+                    stop.raise_if_set()
+                    for trial in [t for t, job in running.items() if _jobs.has_ended(job)]:
+                        job = running.pop(trial)
+                        _settle(trial, trial.outcome() or _jobs.post_mortem(job))
+        finally:
+            for trial in running:
+                _settle(trial, trial.outcome() or {"status": "interrupted"})
+
+    def _launch(self, trial: Trial) -> None:
+        try:
+            job = self._launcher.train(trial, self._running)
+        except InputError as error:
+            _settle(trial, {"status": "failed", "error": str(error), "bad_input": True})
+            return
+        self._running[trial] = job
+        trial.update(status="running", goal=trial.goal, **_jobs.handle(job, trial))
+        say(f"{trial} started. Log: {job.paths.stdout}")
+
+    def _with(self, wanted: str) -> list[Trial]:
+        return [trial for trial in self._trials if trial.state.status == wanted]
+
+
+def _settle(trial: Trial, outcome: dict[str, Any]) -> None:
+    trial.update(**outcome)
+    if trial.state.status == "finished" and not trial.is_complete():
+        trial.update(
+            status="interrupted", error="An earlier command's job stopped at its own step."
+        )
+    say(f"{trial}: {describe(trial.state)}")
+
+
+def _pause(stop: StopRequest) -> None:
+    stop.raise_if_set()
+    time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _stopping(jobs: Collection[Job]) -> Iterator[StopRequest]:
+    """However the block is left, the jobs that are then in `jobs` are stopped."""
+    try:
+        with deferred_signals() as stop:
+            yield stop
+    finally:
+        if left := [job for job in jobs if _jobs.ask_to_stop(job)]:
+            say("Stopping. Trials save at the end of their step.")
+        while left:  # A job that is only starting misses the signal.
+            time.sleep(_RESEND_SECONDS)
+            left = [job for job in left if _jobs.ask_to_stop(job)]
+
+
+def _wait_for_earlier_job(trial: Trial) -> None:
+    """A job whose sweep was killed holds its lock until it has saved."""
+    if trial.jobs.exists():
+        lock = filelock.FileLock(trial.jobs / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            say(f"{trial} is still in use by an earlier job. Waiting for it to end.")
+            lock.acquire()
+        lock.release()
