@@ -78,11 +78,11 @@ def _curves(results: Results) -> Figure:
     figure = Figure(figsize=(10, 3.2))
     best = [row.trial for row in results.ranked[:_CURVES]]
     logs = {"loss": "metrics.jsonl"}
-    if any(results.metric in row for row in logged(best[0], "evaluations.jsonl")):
+    if sum(results.metric in row for row in logged(best[0], "evaluations.jsonl")) > 1:
         logs[results.metric] = "evaluations.jsonl"
     for index, (name, log) in enumerate(logs.items(), start=1):
         axes = figure.add_subplot(1, len(logs), index, xlabel="step", ylabel=name)
-        axes.locator_params("x", integer=True)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
         for trial in best:
             rows = ((row["step"], row[name]) for row in logged(trial, log) if name in row)
             points = np.fromiter(rows, np.dtype((float, 2)))
