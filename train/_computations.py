@@ -15,7 +15,7 @@ from train._errors import InputError
 from train._step import Clock, State, Step
 from train._task import Batch, Context, Group, Program, Stage, Task
 from train.memory._analysis import Computation
-from train.memory._chunks import leading_size
+from train.memory._chunks import EXAMPLES, leading_size
 from train.memory._device import Device
 from train.memory._placement import Placement
 from train.memory._plan import Layout, Levers
@@ -171,6 +171,7 @@ class Computations:
             batch_size=leading_size(batch),
             independent_examples=independent,
             may_offload=self.device.platform != "cpu",
+            stream_shares=self._stream_shares(placement),
         )
 
     def _inference(self, program: Program, idle_bytes: int) -> Computation:
@@ -200,10 +201,15 @@ class Computations:
             idle_bytes=idle_bytes,
             batch_bytes=device_bytes(batch),
             batch_size=leading_size(program.batch),
+            stream_shares=self._stream_shares(placement),
         )
 
     def _sites(self, levers: Levers) -> Sites:
         return Sites(levers, _split=self.placement.layout.sharding == "layers")
+
+    def _stream_shares(self, placement: Placement) -> int:
+        """A split stream gives each device chunks of its own, for the whole batch."""
+        return 1 if placement.layout.sharding == "layers" else placement.mesh.shape[EXAMPLES]
 
     @property
     def _unsharded(self) -> Placement:

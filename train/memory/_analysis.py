@@ -45,6 +45,8 @@ class Computation:
     batch_size: int = 1
     independent_examples: bool = False
     may_offload: bool = False
+    stream_shares: int = 1
+    """Over how many devices the temporaries of one chunk of a stream are spread."""
     matmul_precision: str = "highest"
 
 

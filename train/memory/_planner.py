@@ -128,7 +128,8 @@ class Planner:
         """The levers that are worth using whatever the limit."""
         key = ("streams", *_key(computation, Levers()))
         if (chunks := self._cache.get(key, dict[str, PositiveInt])) is None:
-            chunks = stream_chunks(computation, self._device.cache_bytes())
+            room = computation.stream_shares * self._device.cache_bytes()
+            chunks = stream_chunks(computation, room)
             self._cache.put(key, chunks)
         return Levers(chunks=chunks)
 

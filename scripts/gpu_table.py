@@ -1,0 +1,52 @@
+"""Compiles configs for a GPU that need not be here, and prints what each device would hold.
+
+    python scripts/gpu_table.py capsnet pix2pix [--target=h100] [--devices 1 8 64]
+
+It needs the `target` extra. Translation is compiled for its longest sentences alone.
+"""
+
+import argparse
+
+from train._config_files import load_config
+from train._planning import Planning
+from train._sizes import MIB, format_size
+from train.memory._device import Device
+from train.memory._plan import Layout
+
+_OVERRIDES = {
+    "captioning": {"finetune_after": 0},
+    "rnnsearch": {"length_buckets": 1},
+    "transformer": {"length_buckets": 1},
+}
+
+
+def row(name: str, device: Device) -> list[str]:
+    config = load_config(name, _OVERRIDES.get(name))
+    roomy, _ = Planning(config, None, device=device).training(0, compile_all=False)
+    cramped = Planning(config, MIB, device=device)
+
+    def smallest(layout: Layout) -> int:
+        report, _ = cramped.attempt(layout, 0, lambda _: None).plan({}, compile_all=False)
+        return report.peak_bytes
+
+    *_, resident, offloaded = cramped.layouts()
+    sizes = [roomy.peak_bytes, smallest(resident), smallest(offloaded)]
+    return [f"`{name}`", str(device.count), *map(format_size, sizes)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="+")
+    parser.add_argument("--target", default="h100")
+    parser.add_argument("--devices", nargs="+", type=int, default=[1, 8, 64])
+    flags = parser.parse_args()
+    print("| config | devices | with no limit | smallest | with the optimiser on the host |")
+    print("|---|---|---|---|---|")
+    for name in flags.configs:
+        for count in flags.devices:
+            cells = row(name, Device.default(count, target=flags.target))
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
