@@ -1,5 +1,7 @@
 """The one convolution, and its transpose, for every model. Images are NHWC.
 
+Both compute in the kernel's type.
+
 Accelerators run XLA's own convolution and gradients. On CPU, where XLA's gradients are several
 times slower than its forward pass, they come from `_cpu_convolution`.
 """
@@ -20,6 +22,7 @@ __all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
 def conv(images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0) -> Images:
     """Cross-correlates zero-padded images with a kernel of shape (rows, columns, in, out)."""
     geometry = Geometry(images.shape[1:3], kernel.shape[:2], stride, padding)
+    images = images.astype(kernel.dtype)
     if platform() != "cpu":
         return cpu.native(geometry, _reached(geometry, images), kernel)
     return sharded.conv(geometry, images, kernel)
@@ -39,6 +42,7 @@ def conv_transpose(
         for side, taps in zip(images.shape[1:3], kernel.shape[:2], strict=True)
     )
     geometry = Geometry(size, kernel.shape[:2], stride, padding)
+    images = images.astype(kernel.dtype)
     if platform() != "cpu":
         return _native_transpose(geometry, images, kernel)
     return sharded.conv_transpose(geometry, images, kernel)

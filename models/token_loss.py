@@ -3,6 +3,7 @@
 import jax
 from jaxtyping import Array, Float, Int
 
+from models._precision import at_least_float32
 from train import Sites
 
 __all__ = ["token_losses"]
@@ -27,6 +28,7 @@ def token_losses(
 
     Only the first term needs them all. The others take one row of the table, and its mean.
     """
+    states, table, bias = at_least_float32((states, table, bias))
     flat, chosen = states.reshape(-1, states.shape[-1]), targets.reshape(-1)
 
     def log_partition(chunk: tuple[Array, Array | None]) -> Float[Array, " tokens"]:

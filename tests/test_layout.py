@@ -8,7 +8,7 @@ import pytest
 import train
 import train.data
 from tests.support import ROOT
-from train._binding import bind
+from train._binding import bind, task_of
 from train._config_files import load_config
 from train.data._pipeline import batches
 
@@ -54,7 +54,8 @@ def test_every_public_name_loads():
 
 @pytest.mark.parametrize("name", [path.stem for path in (ROOT / "configs").glob("[!_]*.py")])
 def test_every_configs_sample_has_its_planned_shape(name):
-    config, task, data, _ = bind(load_config(name), None, {}, skip_bad=False)
+    config, data, vocabulary = bind(load_config(name), None, {}, skip_bad=False)
+    task = task_of(config, vocabulary)
     batch = next(batches(data, config.batch_size, config.seed, 0))
     assert (
         jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), batch) in task.batch_shapes()

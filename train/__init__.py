@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         Task,
         Term,
     )
-    from train.memory._plan import Levers, Plan
+    from train.memory._plan import Layout, Levers, Plan
     from train.memory._sites import Sites
     from train.reports._page import write_gallery
     from train.reports._report import Report
@@ -39,6 +39,7 @@ __all__ = [
     "Evaluation",
     "Group",
     "InputError",
+    "Layout",
     "Levers",
     "Phase",
     "Plan",
@@ -60,6 +61,7 @@ _HOMES = dict.fromkeys(__all__, "_task") | {
     "DivergedError": "_errors",
     "DoesNotFitError": "_errors",
     "InputError": "_errors",
+    "Layout": "memory._plan",
     "Levers": "memory._plan",
     "Plan": "memory._plan",
     "Report": "reports._report",

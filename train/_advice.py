@@ -1,66 +1,161 @@
-"""What would make a run fit. Every answer is compiled, and none is extrapolated."""
+"""What else would fit, and what would help. Every answer is compiled, and none is extrapolated."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 
+from train._attempt import Attempt
+from train._boundary import boundary
+from train._config import with_values
+from train._errors import InputError
 from train._planning import Planning
-from train.memory._slots import device_bytes
 from train.reports._console import status
+from train.reports._findings import Advice, Saving
 from train.reports._report import Report
 
-MOST_DEVICES = 64
-_TRIES = 4
+_MOST_DEVICES = 64
+_MOST_GROWTH = 64
+"""A size is searched up to this many times the config's."""
+_POWERS = {"batch_size": 1, "image_size": 2, "max_length": 1}
+"""The keys that say how large a run is, and the power of each that memory grows with."""
+_ROUND_SIZES = sorted({digits << zeros for digits in range(1, 32) for zeros in range(24)})
+
+
+class _OutOfTimeError(Exception):
+    pass
 
 
 def with_fewest_devices(planning: Planning, report: Report, reader_bytes: int) -> Report:
-    """Only the programs that are too big now are compiled again, each with its smallest plan."""
+    """Only the programs that are too big now are compiled again."""
     too_big = {p.name for p in report.programs if p.peak_bytes > report.limit_bytes}
     now = planning.device.count
 
     def peak_bytes(count: int) -> float:
         if (device := planning.device.with_count(count)) is None:
             return math.inf
-        other = planning.on(device)
-        *_, smallest = other.layouts()
-        return other.attempt(smallest, reader_bytes, show).least_bytes(too_big)
+        return planning.on(device).tightest(reader_bytes, show).least_bytes(too_big)
 
-    # Only weights stay on a device whatever the layout.
-    weight_bytes = device_bytes(planning.computations.variable_slots())
-    if jax.process_count() > 1 or weight_bytes / MOST_DEVICES > report.limit_bytes:
+    hopeless = report.peak_bytes * now / _MOST_DEVICES > report.limit_bytes
+    if hopeless or jax.process_count() > 1:
         return report
     with status("Trying more devices") as show:
-        more = range(now + 1, MOST_DEVICES + 1)
-        count = boundary(
-            peak_bytes, {now: report.peak_bytes}, report.limit_bytes, more, lambda n: 1 / n
-        )
+        known, more = {now: report.peak_bytes}, range(now + 1, _MOST_DEVICES + 1)
+        count = boundary(peak_bytes, known, report.limit_bytes, more, lambda n: 1 / n, 0)
     return dataclasses.replace(report, min_devices=count)
 
 
-def boundary(
-    peak_bytes: Callable[[int], float],
-    known: dict[int, float],
-    limit: int,
-    choices: Sequence[int],
-    load: Callable[[int], float],
-) -> int | None:
-    """The choice with the greatest `load` found that fits, where the peak is about linear in it."""
-    peaks = {load(choice): peak for choice, peak in known.items()}
-    best = None
-    for _ in range(_TRIES):
-        fitting = sorted(x for x, peak in peaks.items() if peak <= limit)
-        missed = sorted(x for x, peak in peaks.items() if peak > limit)
-        low, high = max(fitting, default=0.0), min(missed, default=math.inf)
-        if not (left := [choice for choice in choices if low < load(choice) < high]):
-            break
-        # The line runs through the nearest two figures or, if there is only one, through zero.
-        nearest = [low, high] if fitting and missed else fitting[-2:] + missed[:2]
-        (x0, y0), (x1, y1) = [(0.0, 0.0), *((x, peaks[x]) for x in nearest)][-2:]
-        level = high / 2 if missed else 2 * low
-        guess = x0 + (limit - y0) * (x1 - x0) / (y1 - y0) if y0 < y1 < math.inf else level
-        choice = max((c for c in left if load(c) <= guess), key=load, default=min(left, key=load))
-        peaks[load(choice)] = peak_bytes(choice)
-        best = choice if peaks[load(choice)] <= limit else best
-    return best
+def with_advice(
+    planning: Planning, report: Report, reader_bytes: int, deadline: float, *, full: bool
+) -> Report:
+    """Starts no compilation after `deadline`. Unless `full`, it only looks for remedies."""
+    advice = Advice()
+
+    def in_time(part: str) -> None:
+        if time.monotonic() > deadline:
+            raise _OutOfTimeError
+        show(part)
+
+    with status("Looking for what else fits") as show, contextlib.suppress(_OutOfTimeError):
+        for found in _Search(planning, report, reader_bytes, in_time).answers(full):
+            advice = dataclasses.replace(advice, **found)
+        advice = dataclasses.replace(advice, complete=True)
+    return dataclasses.replace(report, advice=advice)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Search:
+    planning: Planning
+    report: Report
+    reader_bytes: int
+    show: Callable[[str], None]
+
+    def answers(self, full: bool) -> Iterator[dict[str, Any]]:
+        """Fields of `Advice`, as they become known."""
+        report, attempt = self.report, self.planning.tightest(self.reader_bytes, self.show)
+        smallest = report.min_bytes or min(attempt.smallest_bytes(), report.peak_bytes)
+        yield {"smallest_limit_bytes": smallest}
+        if full:
+            planned = self.planning.attempt(report.layout, self.reader_bytes, self.show)
+            step = planned.largest_step
+            plans = planned.planner.trade_offs(step, report.plan.programs[step.name])
+            yield {"step": step.name, "trade_offs": plans}
+        largest: dict[str, int | None] = {}
+        for key in _POWERS:
+            if now := self._size(key):
+                largest = largest | {key: self._largest(key, now, attempt)}
+                yield {"largest": largest}
+        savings: tuple[Saving, ...] = ()
+        for key, value in self._opt_ins(attempt):
+            if other := self._changed(key, value):
+                needed = other.smallest_bytes()
+                savings += (Saving(key, value, needed, smallest - needed),)
+                yield {"savings": savings}
+
+    def _changed(self, key: str, value: Any) -> Attempt | None:
+        """None if the config refuses that value, or the model cannot be traced with it."""
+        self.show(f"{key}={value}")
+        try:
+            attempt = self.planning.with_values({key: value}).tightest(self.reader_bytes, self.show)
+            attempt.planner.ladder(attempt.largest_step)
+        except (InputError, TypeError, ValueError):
+            return None
+        return attempt
+
+    def _size(self, key: str) -> int | None:
+        """Where `image_size` is not one number, the side of a square of the batch's area."""
+        config, computations = self.planning.config, self.planning.computations
+        if type(value := getattr(config, key, None)) is int:
+            return value
+        if key != "image_size" or not hasattr(config, key):
+            return None
+        images = [x for x in jax.tree.leaves(computations.task.batch_shapes()) if x.ndim == 4]
+        return math.isqrt(min(x.shape[1] * x.shape[2] for x in images)) if images else None
+
+    def _largest(self, key: str, now: int, attempt: Attempt) -> int | None:
+        """The largest step alone points to a value. Only then are all programs compiled for it."""
+        limit, step = self.report.limit_bytes, attempt.largest_step
+        if key == "batch_size" and attempt.fixed_bytes(step) > limit + attempt.input_bytes:
+            return None
+        at = functools.cache(lambda value: self._changed(key, value))
+        choices = [n for n in _ROUND_SIZES if n <= _MOST_GROWTH * now and self._allows(key, n)]
+        search = functools.partial(
+            boundary,
+            limit_bytes=limit,
+            load=lambda value: value ** _POWERS[key],
+            floor_bytes=attempt.fixed_bytes(step) - attempt.input_bytes,
+        )
+
+        def step_bytes(value: int) -> float:
+            return other.step_bytes() if (other := at(value)) else math.inf
+
+        def run_bytes(value: int) -> float:
+            return other.smallest_bytes() if (other := at(value)) else math.inf
+
+        whole = {now: self.report.peak_bytes}
+        start = {now: min(attempt.step_bytes(), limit)} if self.report.fits else whole
+        value = search(step_bytes, start, choices=choices)
+        if value in (None, now) or ((other := at(value)) and other.fits()):
+            return value
+        return search(run_bytes, whole | {value: run_bytes(value)}, choices=choices)
+
+    def _allows(self, key: str, value: int) -> bool:
+        try:
+            with_values(self.planning.config, {key: value})
+        except InputError:
+            return False
+        return True
+
+    def _opt_ins(self, attempt: Attempt) -> Iterator[tuple[str, Any]]:
+        config, step = self.planning.config, attempt.largest_step
+        for key in ("bfloat16_optimizer", "bfloat16_compute"):
+            if not getattr(config, key):
+                yield key, True
+        if not step.independent_examples and step.batch_size > 1 and not config.norm_batch_size:
+            # The statistics of one example are no use to a dense layer, so two are the least.
+            yield "norm_batch_size", min(max(2, step.batch_size // 4), step.batch_size - 1)

@@ -34,12 +34,12 @@ class Attempt:
             program.name: dataclasses.replace(program, matmul_precision=config.matmul_precision)
             for program in programs
         }
-        self._placed, self._limit_bytes = placed, limit_bytes
+        self.placed, self._limit_bytes = placed, limit_bytes
         self._device, self._layout = placed.device, placed.placement.layout
         batch_bytes = max((program.batch_bytes for program in programs), default=0)
-        self._input_bytes = self._device.input_bytes(batch_bytes, reader_bytes)
+        self.input_bytes = self._device.input_bytes(batch_bytes, reader_bytes)
         cache = AnalysisCache(config, placed.task, self._device, self._layout)
-        self.planner = Planner(self._device, limit_bytes, self._input_bytes, cache, show)
+        self.planner = Planner(self._device, limit_bytes, self.input_bytes, cache, show)
 
     def fits(self) -> bool:
         return self.least_bytes(self.programs) <= self._limit_bytes
@@ -48,14 +48,38 @@ class Attempt:
         """What these programs need. It starts with the largest, and stops at one too big."""
         # Sharding the optimiser adds no communication, so it comes before any lever that adds work.
         with_levers = self._layout.sharding != "data"
-        programs = [program for name, program in self.programs.items() if name in names]
-        programs.sort(key=lambda p: (p.trains, p.state_bytes, p.batch_bytes), reverse=True)
         most = self._checkpointing().peak_bytes
-        for program in programs:
-            if most > self._limit_bytes:
+        for program in (program for program in self._largest_first() if program.name in names):
+            if (most := max(most, self.fixed_bytes(program))) > self._limit_bytes:
                 break
-            most = max(most, self.planner.least_bytes(program, with_levers=with_levers))
+            least = self.planner.least_bytes(program, self._limit_bytes, with_levers=with_levers)
+            most = max(most, least)
         return most
+
+    def smallest_bytes(self) -> int:
+        """The smallest limit that fits. No program is tightened below what another needs."""
+        most = self._checkpointing().peak_bytes
+        for program in self._largest_first():
+            most = max(most, self.planner.least_bytes(program, most))
+        return most
+
+    def step_bytes(self) -> int:
+        """What the largest step needs with every lever: a quick guide to whether the run fits."""
+        if (fixed_bytes := self.fixed_bytes(self.largest_step)) > self._limit_bytes:
+            return fixed_bytes
+        return self.planner.tightest_bytes(self.largest_step)
+
+    def fixed_bytes(self, program: Computation) -> int:
+        """The part of its peak that no lever changes."""
+        return program.state_bytes + self.input_bytes + self._device.allowance_bytes()
+
+    @property
+    def largest_step(self) -> Computation:
+        return self._largest_first()[0]
+
+    def _largest_first(self) -> list[Computation]:
+        programs = self.programs.values()
+        return sorted(programs, key=lambda p: (p.trains, p.state_bytes, p.batch_bytes))[::-1]
 
     def plan(
         self, earlier: Mapping[str, Levers], *, compile_all: bool
@@ -67,10 +91,11 @@ class Attempt:
                 device=self._device.name,
                 limit_bytes=self._limit_bytes,
                 programs=(*plans, self._checkpointing()),
-                parameter_counts=self._placed.blueprint.parameter_counts(),
+                parameter_counts=self.placed.blueprint.parameter_counts(),
                 planning_seconds=0.0,
                 layout=self._layout,
                 compiled_only=self._device.card is not None,
+                opt_ins=tuple(key for key, value in vars(self.placed.opt_ins).items() if value),
             )
 
         report = report_of([planner.choose(p, earlier.get(name)) for name, p in programs.items()])
@@ -83,11 +108,11 @@ class Attempt:
             needed = self._if_microbatched(report)
             return dataclasses.replace(report, microbatched_min_bytes=needed), None
         inputs = {name: program.inputs for name, program in programs.items()}
-        return report, Executables(self._placed, compiled, inputs) if compile_all else None
+        return report, Executables(self.placed, compiled, inputs) if compile_all else None
 
     def _checkpointing(self) -> ProgramPlan:
         """Saving and restoring run no XLA program, so their peak is worked out from sizes."""
-        slots, programs = self._placed.variable_slots(), self.programs.values()
+        slots, programs = self.placed.variable_slots(), self.programs.values()
         state_bytes = max([device_bytes(slots), *(program.state_bytes for program in programs)])
         largest = max(map(device_bytes, jax.tree.leaves(slots)))
         in_flight = max(min(CHECKPOINT_BUFFER_BYTES, state_bytes), largest)
@@ -95,7 +120,7 @@ class Attempt:
             name="save and restore" if any(p.trains for p in programs) else "load weights",
             levers=Levers(),
             state_bytes=state_bytes,
-            batch_bytes=self._input_bytes,
+            batch_bytes=self.input_bytes,
             temporary_bytes=2 * in_flight if self._device.platform == "cpu" else 0,
             allowance_bytes=self._device.allowance_bytes(),
             unplanned_peak_bytes=0,
@@ -107,7 +132,11 @@ class Attempt:
         peaks = {program.name: program.peak_bytes for program in report.programs}
         for name, program in self.programs.items():
             tied = program.trains and program.batch_size > 1 and not program.independent_examples
-            if tied and peaks[name] > report.limit_bytes:
+            if (
+                tied
+                and not self.placed.opt_ins.norm_batch_size
+                and peaks[name] > report.limit_bytes
+            ):
                 declared = dataclasses.replace(program, independent_examples=True)
                 peaks[name] = self.planner.choose(declared).peak_bytes
         return max(peaks.values()) if max(peaks.values()) < report.peak_bytes else None

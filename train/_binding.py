@@ -9,7 +9,6 @@ from train._task import Data, Task, Vocabulary
 
 class Bound(NamedTuple):
     config: Config
-    task: Task
     data: Data
     vocabulary: Vocabulary
 
@@ -22,9 +21,8 @@ def bind(
     config: Config, source: str | Path | None, vocabulary: Vocabulary, *, skip_bad: bool
 ) -> Bound:
     """Opens the data. A `vocabulary` from earlier training stays: the weights depend on it."""
-    task = task_of(config, vocabulary)
-    data = task.data(None if source is None else str(source), skip_bad=skip_bad)
+    source = None if source is None else str(source)
+    data = task_of(config, vocabulary).data(source, skip_bad=skip_bad)
     if data.config_values or data.vocabulary:
         config, vocabulary = with_values(config, data.config_values), vocabulary or data.vocabulary
-        task = task_of(config, vocabulary)
-    return Bound(config, task, data, vocabulary)
+    return Bound(config, data, vocabulary)

@@ -29,6 +29,12 @@ class Blueprint:
         leaves = [variables[path] for path in self.shapes]
         return nnx.merge(self._graph, jax.tree.unflatten(jax.tree.structure(self._state), leaves))
 
+    def parameters(self, variables: Variables) -> Variables:
+        return {path: value for path, value in variables.items() if path in self._parameters}
+
+    def state(self, variables: Variables) -> Variables:
+        return {path: value for path, value in variables.items() if path not in self._parameters}
+
     def changes(self, model: nnx.Module, before: Variables) -> Variables:
         """What running `model` overwrote, such as running statistics."""
         if not self.has_state:

@@ -12,6 +12,7 @@ from flax import nnx
 
 from train._blueprint import Blueprint, Variables, variables_of
 from train._errors import InputError
+from train._opt_ins import OptIns
 from train._step import Clock, State, Step
 from train._task import Batch, Context, Group, Program, Stage, Task
 from train.memory._analysis import Computation
@@ -28,8 +29,11 @@ INITIALISE = "initialise weights"
 
 
 class Computations:
-    def __init__(self, task: Task, device: Device | None = None) -> None:
+    def __init__(
+        self, task: Task, device: Device | None = None, opt_ins: OptIns | None = None
+    ) -> None:
         self.task, self.device = task, device or Device.default()
+        self.opt_ins = opt_ins or OptIns()
         self.placement = Placement(self.device.members)
         self.blueprint = Blueprint(task)
         self.stages = list(task.stages())
@@ -44,7 +48,9 @@ class Computations:
 
     @functools.cached_property
     def streamed_weights(self) -> dict[str, int]:
-        steps = (self._step(stage, self.batch_shapes(stage)[0]) for stage in self.stages)
+        exact = copy.copy(self)
+        exact.opt_ins = OptIns()  # A weight that is cast on its way would not be recognised.
+        steps = (exact._step(stage, self.batch_shapes(stage)[0]) for stage in self.stages)
         return {path: axis for step in steps for path, axis in streamed_weights(step).items()}
 
     def stage_at(self, steps_done: int) -> Stage:
@@ -109,11 +115,11 @@ class Computations:
         )
 
     def _start(self, groups: Sequence[Group]) -> Callable[[Variables], dict[str, Any]]:
-        select = self.blueprint.select
-        return lambda variables: {
-            group.name: group.optimizer.init({p: variables[p] for p in select(group.parameters)})
-            for group in groups
-        }
+        def start(group: Group, variables: Variables) -> Any:
+            weights = {path: variables[path] for path in self.blueprint.select(group.parameters)}
+            return self.opt_ins.optimizer(group.optimizer, 0).init(weights)
+
+        return lambda variables: {group.name: start(group, variables) for group in groups}
 
     def _stage_start(self, stage: Stage) -> Computation:
         """Creates the optimiser state of the stage's new groups."""
@@ -135,7 +141,7 @@ class Computations:
         state, batch_slots = self.state_slots(stage, placement), placement.batch(batch)
 
         def plain(sites: Sites) -> Step:
-            return Step(self.blueprint, stage, sites, None, self._unsharded)
+            return Step(self.blueprint, stage, sites, None, self._unsharded, opt_ins=self.opt_ins)
 
         @functools.cache
         def unmarked() -> bool:
@@ -144,7 +150,7 @@ class Computations:
         def build(levers: Levers) -> Callable[..., Any]:
             sites, size = self._sites(levers), levers.microbatch_size
             blocks = bool(levers.recompute) and unmarked()
-            return Step(self.blueprint, stage, sites, size, placement, blocks).__call__
+            return Step(self.blueprint, stage, sites, size, placement, blocks, opt_ins).__call__
 
         def forward(sites: Sites) -> Callable[..., Any]:
             return dataclasses.replace(plain(sites), submodule_blocks=unmarked()).forward
@@ -156,6 +162,9 @@ class Computations:
         independent = stage.independent_examples and not (
             self.blueprint.has_state and jax.eval_shape(plain(Sites()).forward, *arguments)[1]
         )
+        opt_ins = self.opt_ins
+        if independent or (opt_ins.norm_batch_size or 0) >= leading_size(batch):
+            opt_ins = dataclasses.replace(opt_ins, norm_batch_size=None)  # It would change nothing.
         return Computation(
             name=self.step_name(stage, batch),
             build=build,

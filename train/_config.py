@@ -1,4 +1,4 @@
-"""The Config: what to learn. It holds no memory switch; those belong to the Plan."""
+"""The Config: what to learn. Savings that leave the maths as they are belong to the Plan."""
 
 from __future__ import annotations
 
@@ -32,6 +32,9 @@ class Config(abc.ABC):
     eval_every: NonNegativeInt = 1000
     keep_checkpoints: PositiveInt = 2
     matmul_precision: Literal["highest", "high", "default"] = "highest"
+    bfloat16_compute: bool = False
+    bfloat16_optimizer: bool = False
+    norm_batch_size: PositiveInt | None = None
 
     @abc.abstractmethod
     def task(self) -> Task:

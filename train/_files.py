@@ -19,10 +19,14 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, _as_json(value))
 
 
-def export_json(path: Path, value: Any) -> None:
+def export_text(path: Path, text: str) -> None:
     """Writes in place, because a path that the user names may be a pipe or a link."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(_as_json(value))
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def export_json(path: Path, value: Any) -> None:
+    export_text(path, _as_json(value))
 
 
 def _as_json(value: Any) -> str:

@@ -23,7 +23,8 @@ from train._workdir import Origin, Workdir, lasting_path
 from train.memory._device import Device
 from train.reports._console import say
 from train.reports._report import observations, observed
-from train.reports._terminal import describe_observed, print_report
+from train.reports._terminal import print_report
+from train.reports._words import describe_observed
 
 
 @processes.naming_losses()
@@ -62,7 +63,7 @@ def fit(
 
     known = donor.vocabulary() if donor else {}
     opened = processes.together(functools.partial(bind, config, data, known, skip_bad=skip_bad))
-    config, task, examples, vocabulary = opened
+    config, examples, vocabulary = opened
     if not len(examples.train):
         raise InputError(f"{data} holds no training examples. Check --data.")
     origin = Origin(source, lasting_path(data), len(examples.train), config_values(config))
@@ -77,7 +78,7 @@ def fit(
     if saved_step is not None and saved_step >= last_step and (summary := folder.summary()):
         say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
         return summary
-    planning = Planning(config, f"{limit_bytes} bytes", task, device)
+    planning = Planning(config, f"{limit_bytes} bytes", vocabulary, device)
     if saved_step is not None:
         start = resume(planning.computations, folder.checkpoints, saved_step, allow_changes)
     else:

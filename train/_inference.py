@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from train._binding import task_of
 from train._config import default_values
 from train._config_files import load_config
 from train._errors import InputError
@@ -18,7 +17,7 @@ from train.memory._device import Device
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
 from train.reports._report import Report, observations, observed
-from train.reports._terminal import describe_observed
+from train.reports._words import describe_observed
 
 T = TypeVar("T")
 
@@ -49,8 +48,8 @@ class TrainedRun:
         config = load_config(source)
         values = default_values(config) | self._origin.config | dict(overrides)
         config = load_config(config, values)
-        self._task = task_of(config, self._workdir.vocabulary())
-        self._planning = Planning(config, limit, self._task, device)
+        self._planning = Planning(config, limit, self._workdir.vocabulary(), device)
+        self._task = self._planning.computations.task
         shapes = self._planning.computations.blueprint.shapes
         self._checkpoints.check(self._step, State(shapes, {}))
 

@@ -3,14 +3,17 @@
 import copy
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from train._attempt import Attempt
+from train._binding import task_of
 from train._computations import Computations
-from train._config import Config
+from train._config import Config, with_values
 from train._errors import DoesNotFitError
 from train._executables import Executables
-from train._task import Program, Task
+from train._opt_ins import OptIns
+from train._task import Program, Vocabulary
 from train.memory._analysis import Computation
 from train.memory._cache import cache_executables
 from train.memory._device import Device
@@ -28,14 +31,19 @@ class Planning:
         self,
         config: Config,
         memory_limit: str | int | None,
-        task: Task | None = None,
+        vocabulary: Vocabulary | None = None,
         device: Device | None = None,
     ) -> None:
-        self.config = config
+        self.config, self._vocabulary = config, vocabulary or {}
         self.device = device or Device.default(memory_limit=memory_limit)
         self.limit_bytes = self.device.limit_bytes(memory_limit)
         cache_executables()
-        self.computations = Computations(task or config.task(), self.device)
+        task = task_of(config, self._vocabulary)
+        self.computations = Computations(task, self.device, OptIns.of(config))
+
+    def with_values(self, values: Mapping[str, Any]) -> "Planning":
+        config = with_values(self.config, values)
+        return Planning(config, f"{self.limit_bytes} bytes", self._vocabulary, self.device)
 
     def on(self, device: Device) -> "Planning":
         other = copy.copy(self)
@@ -65,6 +73,10 @@ class Planning:
     ) -> Attempt:
         placed = self.computations.under(self.device, layout)
         return Attempt(self.config, placed, programs(placed), self.limit_bytes, reader_bytes, show)
+
+    def tightest(self, reader_bytes: int, show: Callable[[str], None]) -> Attempt:
+        *_, layout = self.layouts()
+        return self.attempt(layout, reader_bytes, show)
 
     def layouts(self) -> Iterator[Layout]:
         """From the least communication to the least memory."""

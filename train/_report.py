@@ -1,18 +1,22 @@
 """`report`: plans a whole run without allocating the model, and says what would help."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._advice import with_fewest_devices
+from train._advice import with_advice, with_fewest_devices
 from train._binding import bind
 from train._config import Config
 from train._config_files import load_config
 from train._errors import InputError
+from train._explain import explained
 from train._measure import measure as measure_steps
 from train._planning import Planning
 from train.memory._device import Device
 from train.reports._report import Report
+
+_BRIEF_SECONDS, _FULL_SECONDS = 30, 600
 
 
 def plan(
@@ -24,6 +28,9 @@ def plan(
     measure: bool = False,
     devices: int | None = None,
     target: str | None = None,
+    explain: bool = False,
+    full: bool = False,
+    search_seconds: float | None = None,
 ) -> Report:
     """Plans a whole training run without allocating the model. See `Report.fits`.
 
@@ -31,18 +38,32 @@ def plan(
     `data` is optional: it gives the sizes that a data set decides, and the room needed to read
     unusually large examples. With `measure`, a run that fits also takes a few steps on random
     batches. The limit holds for each of `devices`. `target` names a GPU to compile for.
+
+    `explain` adds what the `report` command shows: the parts of the peak, its largest buffers and,
+    if the run does not fit, remedies. `full` adds the plans and sizes that would also fit.
     """
+    if search_seconds is None:
+        search_seconds = _FULL_SECONDS if full else _BRIEF_SECONDS
+    if not search_seconds >= 0:
+        raise InputError(f"--search_seconds must be 0 or more, not {search_seconds}.")
+    started = time.monotonic()
     if measure and target:
         raise InputError("--measure needs the card itself. Leave out --target or --measure.")
     device = Device.default(devices, memory_limit, target)
-    config, task, reader_bytes = load_config(config, overrides), None, 0
+    config, vocabulary, reader_bytes = load_config(config, overrides), None, 0
     if data is not None:
-        config, task, examples, _ = bind(config, data, {}, skip_bad=True)
+        config, examples, vocabulary = bind(config, data, {}, skip_bad=True)
         reader_bytes = examples.reader_bytes
-    planning = Planning(config, memory_limit, task, device)
+    planning = Planning(config, memory_limit, vocabulary, device)
     report, executables = planning.training(reader_bytes, compile_all=measure)
     if not report.fits:
-        return with_fewest_devices(planning, report, reader_bytes)
-    if executables is None:
-        return report
-    return measure_steps(report, executables, planning.device, planning.config.seed)
+        report = with_fewest_devices(planning, report, reader_bytes)
+    if executables is not None:
+        report = measure_steps(report, executables, planning.device, planning.config.seed)
+    if explain or full:
+        report = explained(planning, report, reader_bytes)
+    if full or (explain and not report.fits):
+        # A plain report is brief as a whole. A full one has its time for the search alone.
+        deadline = (time.monotonic() if full else started) + search_seconds
+        report = with_advice(planning, report, reader_bytes, deadline, full=full)
+    return report

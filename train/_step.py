@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +12,10 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from train._blueprint import Blueprint, Variables
+from train._opt_ins import OptIns
 from train._task import Batch, Context, Group, Phase, Stage, Term
 from train._update import update
-from train.memory._chunks import leading_size, sum_chunks
+from train.memory._chunks import leading_size, scan_chunks, sum_chunks
 from train.memory._placement import Placement
 from train.memory._sites import Sites
 from train.memory._submodules import watching
@@ -69,16 +70,21 @@ class Step:
     placement: Placement
     submodule_blocks: bool = False
     """For a model that marks no sites."""
+    opt_ins: OptIns = field(default_factory=OptIns)
 
     def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         keys = clock.keys(batch)
         initial = state.variables
         shared = self._shared_pass(initial, batch, keys)
-        variables, optimizers = initial | shared.changes, dict(state.optimizers)
+        in_parts = self.opt_ins.norm_batch_size is not None
+        variables = initial | ({} if in_parts else shared.changes)
+        optimizers = dict(state.optimizers)
         metrics: Metrics = {}
         loss = squared_norm = jnp.zeros(())
         for index, phase in enumerate(self.stage.phases):
-            if self.microbatch_size is None:
+            if in_parts:
+                found = self._in_parts(index, initial, variables, shared, batch, keys)
+            elif self.microbatch_size is None:
                 found = self._gradient(index, variables, shared, batch, keys)
             else:
                 found = self._accumulate(index, initial, variables, shared, batch, keys)
@@ -88,6 +94,8 @@ class Step:
                 weights, gradients = (
                     {p: d[p] for p in paths} for d in (variables, found.gradients)
                 )
+                optimizer = self.opt_ins.optimizer(group.optimizer, clock.step)
+                group = replace(group, optimizer=optimizer)
                 if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
                     # A loop over rows would gather the arrays, or fetch them, whole.
                     group = replace(group, elementwise=False)
@@ -129,9 +137,10 @@ class Step:
         self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
     ) -> tuple[Any, Variables]:
         variables = self.placement.gather(variables)
+        variables |= self.opt_ins.operands(self.blueprint.parameters(variables))
         model = self.blueprint.build(variables)
         with watching(model, self.sites, self.submodule_blocks):
-            result = function(model, batch, context)
+            result = function(model, self.opt_ins.operands(batch), context)
         return result, self.blueprint.changes(model, variables)
 
     def _trained(self, variables: Variables, *phases: Phase) -> Variables:
@@ -189,15 +198,55 @@ class Step:
     ) -> _Gradient:
         """One phase's gradient, summed over microbatches that each repeat the shared pass."""
         assert self.microbatch_size is not None
-        # Only the counts of the whole-batch pass are used, so the compiler drops the rest.
-        whole, _ = self._terms(index, variables, shared.result, batch, keys)
-        counts = {name: term.count for name, term in whole.items()}
+        counts = self._counts(index, variables, shared, batch, keys)
 
         def part(examples: tuple[Batch, Array]) -> _Gradient:
             shared = self._shared_pass(initial, *examples)
             return self._gradient(index, variables, shared, *examples, counts)._replace(changes={})
 
         return sum_chunks(part, (batch, keys), self.microbatch_size)
+
+    def _in_parts(
+        self,
+        index: int,
+        initial: Variables,
+        variables: Variables,
+        shared: _SharedPass,
+        batch: Batch,
+        keys: Array,
+    ) -> _Gradient:
+        """The same for `norm_batch_size`: each part is a batch of its own, and moves the state.
+
+        The shared pass has a state apart, so that it repeats exactly in every phase.
+        """
+        size = self.opt_ins.norm_batch_size
+        assert size is not None
+        counts = self._counts(index, variables, shared, batch, keys)
+
+        @jax.jit
+        def part(states: tuple[Variables, Variables], examples: tuple[Batch, Array]) -> Any:
+            of_shared, own = states
+            shared = self._shared_pass(initial | of_shared, *examples)
+            own = own | (shared.changes if index == 0 else {})
+            found = self._gradient(index, variables | own, shared, *examples, counts)
+            return (of_shared | shared.changes, own | found.changes), found._replace(changes={})
+
+        def add(carry: Any, examples: tuple[Batch, Array]) -> tuple[Any, None]:
+            states, found = part(carry[0], examples)
+            return (states, jax.tree.map(jnp.add, carry[1], found)), None
+
+        states = self.blueprint.state(initial), self.blueprint.state(variables)
+        _, shapes = jax.eval_shape(part, states, jax.tree.map(lambda x: x[:size], (batch, keys)))
+        start = states, jax.tree.map(jnp.zeros_like, shapes)
+        ((_, own), total), _ = scan_chunks(add, start, (batch, keys), size, in_order=True)
+        return total._replace(changes=own)
+
+    def _counts(
+        self, index: int, variables: Variables, shared: _SharedPass, batch: Batch, keys: Array
+    ) -> dict[str, ArrayLike]:
+        """Nothing else of this pass over the whole batch is used, so the compiler drops it."""
+        whole, _ = self._terms(index, variables, shared.result, batch, keys)
+        return {name: term.count for name, term in whole.items()}
 
 
 def _factor(group: Group, clock: Clock) -> ArrayLike | None:

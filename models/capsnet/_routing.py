@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from models._precision import at_least_float32
 from train import Sites
 
 Capsules = Float[Array, "batch capsules width"]
@@ -49,7 +50,7 @@ def route(
     """
     if rounds < 1:
         raise ValueError(f"routing needs at least one round, got {rounds}")
-    sum_inputs = (sites or Sites()).stream(name, (inputs, weights), axes=(1, 0))
+    sum_inputs = (sites or Sites()).stream(name, at_least_float32((inputs, weights)), axes=(1, 0))
 
     def activate(totals: Float[Array, "outputs width batch"]) -> Capsules:
         totals = totals.transpose(2, 0, 1)

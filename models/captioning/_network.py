@@ -51,7 +51,7 @@ class Captioner(nnx.Module):
         if self.standardize:
             features = jax.nn.standardize(features)
         gates = self.language.from_input(jax.nn.relu(self.projection(features)))
-        zeros = jnp.zeros((len(features), gates.shape[-1] // 4))
+        zeros = jnp.zeros((len(features), gates.shape[-1] // 4), gates.dtype)
         return self.language.advance((zeros, zeros), gates)
 
 

@@ -92,7 +92,7 @@ class Encoder(nnx.Module):
                 state = jnp.where(item[1][:, None], gru(state, item[0]), state)
                 return state, state
 
-            start = jnp.zeros((len(source), len(gru.bias[...])))
+            start = jnp.zeros((len(source), len(gru.bias[...])), embedded.dtype)
             drives = {"before": lambda chunk: (gru.drive(chunk[0]), chunk[1])}
             return sites.scan("source words", tick, start, (embedded, real), **drives)
 

@@ -64,7 +64,8 @@ class Stack(nnx.Module):
         return {name: value for name, value in weights.items() if name != "embedding"}
 
     def embed(self, tokens: Int[Array, "batch places"], positions: Array) -> States:
-        return self.embedding[...][tokens] * math.sqrt(self.config.width) + positions[None]
+        words = self.embedding[...][tokens] * math.sqrt(self.config.width)
+        return words + positions[None].astype(words.dtype)
 
     def heads(self, x: Array) -> Heads:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)

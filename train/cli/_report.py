@@ -4,7 +4,7 @@ import argparse
 
 import train
 from train._errors import DoesNotFitError
-from train._files import export_json
+from train._files import export_json, export_text
 from train.cli._flags import add_shared, path
 
 
@@ -19,10 +19,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--measure", action="store_true", help="also run a few steps, for observed memory and time"
     )
+    parser.add_argument(
+        "--full", action="store_true", help="also find other plans, the largest sizes, and savings"
+    )
+    parser.add_argument(
+        "--search_seconds",
+        type=float,
+        metavar="N",
+        help="how long to look for what else fits (default: 600 with --full, or else 30)",
+    )
     parser.add_argument("--json", type=path, metavar="FILE", help="also write the report here")
+    parser.add_argument("--html", type=path, metavar="FILE", help="write the full report as a page")
 
 
 def run(flags: argparse.Namespace) -> None:
+    from train.reports._console import say
     from train.reports._terminal import print_report
 
     report = train.plan(
@@ -33,9 +44,18 @@ def run(flags: argparse.Namespace) -> None:
         measure=flags.measure,
         devices=flags.devices,
         target=flags.target,
+        explain=True,
+        full=flags.full or flags.html is not None,
+        search_seconds=flags.search_seconds,
     )
     if flags.json:
         export_json(flags.json, report.to_json())
+    if flags.html:
+        from train.reports._report_page import report_page
+
+        export_text(flags.html, report_page(flags.config, report))
     if not report.fits:
         raise DoesNotFitError(report)
     print_report(report)
+    if report.advice is None:
+        say("For the smallest limit, the largest batch and further savings, add --full or --html.")

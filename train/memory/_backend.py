@@ -53,4 +53,5 @@ def gpu_total_bytes() -> int | None:
 @functools.cache
 def more_cpu_devices(count: int) -> tuple[Any, ...]:
     """For a process in which JAX has already started with fewer."""
-    return tuple(xla_client.make_cpu_client(num_devices=count).devices())
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return tuple(client.devices())

@@ -53,7 +53,7 @@ def peak_buffers(
     buffers are, `compile_with` is asked to compile it again with some more compiler options.
     Without that, the list is then empty.
     """
-    program = compiled and read_executable(compiled)
+    program = read_executable(compiled) if compiled else None
     if program is None and compile_with is not None:
         program = read_dump(compile_with)
     if program is None:

@@ -42,7 +42,7 @@ def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
         halved = _halve_microbatch(computation, root, fastest)
         climbs.append(_climb(computation, root, halved, microbatches=True))
     # The unplanned program is compiled in any case, so the search calibrates itself by it.
-    rungs = [_estimate(computation, root, Levers())]
+    rungs = [estimate(computation, root, Levers())]
     for rung in sorted((r for climb in climbs for r in climb), key=lambda r: r.work):
         if rung.held_bytes < rungs[-1].held_bytes:
             rungs.append(rung)
@@ -51,7 +51,7 @@ def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
 
 def _climb(computation: Computation, root: Site, start: Levers, microbatches: bool) -> list[Rung]:
     """Each rung adds the change that saves most memory for the time it costs."""
-    rungs = [_estimate(computation, root, start)]
+    rungs = [estimate(computation, root, start)]
     while True:
         last = rungs[-1]
         enough = _WORTHWHILE * (computation.state_bytes + last.held_bytes)
@@ -61,7 +61,7 @@ def _climb(computation: Computation, root: Site, start: Levers, microbatches: bo
         options = [
             rung
             for levers in changes
-            if last.held_bytes - (rung := _estimate(computation, root, levers)).held_bytes > enough
+            if last.held_bytes - (rung := estimate(computation, root, levers)).held_bytes > enough
         ]
         if not options:
             return rungs
@@ -125,7 +125,7 @@ def _length(site: Site, computation: Computation, levers: Levers) -> int:
     return site.length
 
 
-def _estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
+def estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
     held, extra_work = _site_estimate(computation, root, levers)
     held /= computation.mesh.size
     if levers.microbatch_size:

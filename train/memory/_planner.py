@@ -1,19 +1,23 @@
 """Chooses each program's levers under the limit, and keeps the executables that it measured."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 from pydantic import PositiveInt
 
-from train.memory._analysis import Analysis, Computation, compile_program
+from train.memory._analysis import Analysis, Computation, compile_program, live_buffers
+from train.memory._buffers import Buffer
 from train.memory._cache import AnalysisCache
 from train.memory._device import Device
-from train.memory._ladder import Ladder, ladder
+from train.memory._ladder import Ladder, estimate, ladder
 from train.memory._plan import Levers
 from train.memory._search import search
-from train.memory._survey import stream_chunks, survey
+from train.memory._survey import Site, stream_chunks, survey
+
+_PLOTTED = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,15 @@ class ProgramPlan:
         return self.state_bytes + self.batch_bytes + self.temporary_bytes + self.allowance_bytes
 
 
+@dataclass(frozen=True)
+class TradeOff:
+    levers: Levers
+    peak_bytes: int
+    relative_time: float
+    """Estimated, over that of the unplanned program."""
+    chosen: bool
+
+
 class Planner:
     def __init__(
         self,
@@ -48,6 +61,7 @@ class Planner:
         self._cache, self._on_compile = cache, on_compile
         self._compiled: dict[str, tuple[Levers, jax.stages.Compiled]] = {}
         self._ladders: dict[tuple[str, bool], Ladder] = {}
+        self._surveys: dict[str, Site] = {}
 
     def choose(self, computation: Computation, earlier: Levers | None = None) -> ProgramPlan:
         """The `earlier` levers while they fit; else the fastest that fit; else the smallest."""
@@ -84,11 +98,10 @@ class Planner:
             host_bytes=analysis.host_bytes,
         )
 
-    def least_bytes(self, computation: Computation, *, with_levers: bool = True) -> int:
-        """A peak that fits, if `choose` can find one, and otherwise the lowest. It is quicker."""
-        fixed_bytes = computation.state_bytes + self._input_bytes + self._device.allowance_bytes()
-        if fixed_bytes > self._limit_bytes:
-            return fixed_bytes
+    def least_bytes(
+        self, computation: Computation, enough_bytes: int, *, with_levers: bool = True
+    ) -> int:
+        """A peak within `enough_bytes`, if `choose` could find one, and otherwise the lowest."""
 
         def candidates() -> Iterator[Levers]:
             if computation.forward is not None and with_levers:
@@ -97,20 +110,43 @@ class Planner:
             else:
                 yield self._fastest(computation) if computation.forward else Levers()
 
-        peaks = []
-        for levers in candidates():
-            peaks.append(self._peak_bytes(computation, levers))
-            if peaks[-1] <= self._limit_bytes:
-                break
-        return min(peaks)
+        return self._lowest(computation, candidates(), enough_bytes)
+
+    def tightest_bytes(self, computation: Computation) -> int:
+        """The same for the limit, but with every lever even where fewer would do."""
+        candidates = reversed(self.ladder(computation).tightest)
+        return self._lowest(computation, candidates, self._limit_bytes)
 
     def ladder(self, computation: Computation) -> Ladder:
         key = (computation.name, computation.independent_examples)
         if key not in self._ladders:
-            self._ladders[key] = ladder(
-                computation, survey(computation), self._fastest(computation)
-            )
+            root = self._survey(computation)
+            self._ladders[key] = ladder(computation, root, self._fastest(computation))
         return self._ladders[key]
+
+    def trade_offs(self, computation: Computation, chosen: Levers) -> tuple[TradeOff, ...]:
+        """The chosen plan and a few rungs from end to end, each compiled, the fastest first."""
+        rungs = self.ladder(computation).rungs
+        places = {round(i * (len(rungs) - 1) / (_PLOTTED - 1)) for i in range(_PLOTTED)}
+        picked = [rungs[i] for i in sorted(places) if rungs[i].levers != chosen]
+        picked.append(estimate(computation, self._survey(computation), chosen))
+        return tuple(
+            TradeOff(
+                levers,
+                self._peak_bytes(computation, levers),
+                relative_time=work / rungs[0].work,
+                chosen=levers == chosen,
+            )
+            for levers, _, work in sorted(picked, key=lambda rung: (rung.work, -rung.held_bytes))
+        )
+
+    def buffers(self, computation: Computation, levers: Levers) -> list[Buffer]:
+        key = ("buffers", Path.cwd(), *_key(computation, levers))  # Their paths are relative.
+        if (found := self._cache.get(key, list[Buffer])) is None:
+            self._on_compile(computation.name)
+            found = live_buffers(computation, levers, self._device)
+            self._cache.put(key, found)
+        return found
 
     def choose_and_compile(
         self, computation: Computation, earlier: Levers | None = None
@@ -123,6 +159,19 @@ class Planner:
             # The figure came from the cache. Should this correct it, the choice is made again.
             self._compile(computation, chosen.levers)
         return chosen, None
+
+    def _lowest(self, computation: Computation, plans: Iterable[Levers], enough_bytes: int) -> int:
+        peaks = []
+        for levers in plans:
+            peaks.append(self._peak_bytes(computation, levers))
+            if peaks[-1] <= enough_bytes:
+                break
+        return min(peaks)
+
+    def _survey(self, computation: Computation) -> Site:
+        if computation.name not in self._surveys:
+            self._surveys[computation.name] = survey(computation)
+        return self._surveys[computation.name]
 
     def _fastest(self, computation: Computation) -> Levers:
         """The levers that are worth using whatever the limit."""

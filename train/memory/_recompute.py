@@ -46,7 +46,7 @@ def _without_residuals(function: Callable[[], Any], offloaded: list[Any]) -> Any
     jaxpr = traced.jaxpr
     away = {i for i, x in enumerate(traced.consts) if any(x is y for y in offloaded)}
 
-    def move(groups: Any, space: jax.memory.Space) -> list[dict[int, Any]]:
+    def move(groups: Any, space: Any) -> list[dict[int, Any]]:
         return [
             {i: jax.device_put(x, space) if i in away else x for i, x in group.items()}
             for group in groups

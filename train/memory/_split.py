@@ -30,7 +30,7 @@ class SplitStream:
             x = jnp.pad(x, padding).reshape(*x.shape[:axis], count, share, *x.shape[axis + 1 :])
             return _by_device(jnp.moveaxis(x, axis, 0))
 
-        shares = structure.unflatten(map(spread, leaves, axes))
+        shares = jax.tree.unflatten(structure, map(spread, leaves, axes))
         self._stream = Stream(shares, [axis + 1 for axis in axes], size)
         # The last shares end in padding: one device has `partial` real items, and later ones none.
         full, partial = divmod(length, share)

@@ -1,6 +1,5 @@
 """`index.html`: a run's curves, samples, plan and config. It loads nothing from the network."""
 
-import io
 import math
 import os
 import urllib.parse
@@ -8,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib.backends.backend_svg  # noqa: F401  Loaded before memory is watched.
 from matplotlib.figure import Figure
 
@@ -17,14 +15,13 @@ from train._files import write_text
 from train._history import History
 from train._sizes import format_size
 from train._task import Evaluation, Rows
+from train.reports._html import svg, template
 from train.reports._report import Report
-from train.reports._terminal import describe_plan
+from train.reports._words import describe_plan
 
 _POINTS = 400
 _COLUMNS = 3
-_TEMPLATE = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-).get_template("page.html")
+_TEMPLATE = template("run")  # Compiled before memory is watched.
 
 
 def write_run_page(
@@ -114,6 +111,4 @@ def _plot(curves: Mapping[str, Sequence[tuple[float, float]]]) -> str:
         axes.set_xlabel("step", fontsize=8)
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
-    svg = io.StringIO()
-    figure.savefig(svg, format="svg")
-    return svg.getvalue()
+    return svg(figure)

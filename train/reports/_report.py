@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from train._sizes import format_size
 from train.memory import _host
 from train.memory._device import Watch
 from train.memory._plan import Layout, Plan
 from train.memory._planner import ProgramPlan
+from train.reports._findings import Advice, Peak
 
 _FORMAT_VERSION = 1
 
@@ -33,10 +35,19 @@ class Report:
     compiled_only: bool = False
     """Whether the device is a `--target` that was compiled for, and is not there."""
     min_devices: int | None = None
+    opt_ins: tuple[str, ...] = ()
+    """The config's keys that save memory by changing the maths."""
+    peak: Peak | None = None
+    advice: Advice | None = None
+
+    @property
+    def worst(self) -> ProgramPlan:
+        """The program that has the peak."""
+        return max(self.programs, key=lambda program: program.peak_bytes)
 
     @property
     def peak_bytes(self) -> int:
-        return max(program.peak_bytes for program in self.programs)
+        return self.worst.peak_bytes
 
     @property
     def unplanned_peak_bytes(self) -> int:
@@ -58,6 +69,27 @@ class Report:
     @property
     def plan(self) -> Plan:
         return Plan({program.name: program.levers for program in self.programs}, self.layout)
+
+    @property
+    def remedies(self) -> dict[str, str]:
+        """If it does not fit: flags that were each compiled and fit, and a remark on each."""
+        if self.fits:
+            return {}
+
+        def limit(size_bytes: int) -> str:
+            return f"--memory_limit={format_size(size_bytes).replace(' ', '')}"
+
+        found, advice = {limit(self.peak_bytes): ""}, self.advice or Advice()
+        if self.min_devices is not None:
+            flags = f"--devices={self.min_devices} {limit(self.limit_bytes)}"
+            found[flags] = ", the fewest devices found that fit"
+        for key, value in advice.largest.items():
+            if value is not None:
+                found[f"--config.{key}={value}"] = ", the largest found that fits"
+        for saving in advice.savings:
+            if saving.smallest_limit_bytes <= self.limit_bytes:
+                found[saving.flag] = ", which changes the maths"
+        return found
 
     def to_json(self) -> dict[str, Any]:
         programs = [
@@ -85,6 +117,9 @@ class Report:
             "parameter_counts": dict(self.parameter_counts),
             "programs": programs,
             "plan": self.plan.to_json(),
+            "remedies": list(self.remedies) or None,
+            **(self.peak.to_json() if self.peak else {}),
+            **(self.advice.to_json() if self.advice else {}),
         }
         return {key: value for key, value in values.items() if value is not None}
 

@@ -1,25 +1,19 @@
 """The sweep's `index.html`. It is one file, and loads nothing."""
 
-import base64
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from train._files import write_text
+from train.reports._html import template
 from train.sweep._plots import plots
 from train.sweep._results import Results
 from train.sweep._terminal import describe, heading, memory_cells, result_cells, tally, unfinished
 
-_TEMPLATE = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
-).get_template("page.html")
-
 
 def write_page(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
     metrics = results.metrics
-    page = _TEMPLATE.render(
+    page = template("sweep").render(
         name=root.name,
         notes=[tally(results), *[heading(results)] * bool(results.ranked)],
         rows=[
@@ -32,7 +26,7 @@ def write_page(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
             for row in results.rows
         ],
         causes=[(row.trial, describe(row.trial.state)) for row in unfinished(results)],
-        plots={title: base64.b64encode(svg).decode() for title, svg in plots(results).items()},
+        plots=plots(results),
         shared=shared,
     )
     write_text(root / "index.html", page)

@@ -1,6 +1,5 @@
 """The plots of the sweep's page, as SVG."""
 
-import io
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from train._sizes import MIB
+from train.reports._html import PLOT_STYLE, data_url
 from train.sweep._results import Results, logged
 
 _COLUMNS = 3
@@ -18,26 +18,18 @@ _CURVES = 10
 _POINTS = 300
 _BARS = 40
 _LABEL_LENGTH = 24
-_STYLE: Any = {
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "figure.constrained_layout.use": True,
-    "legend.frameon": False,
-}
 
 
-def plots(results: Results) -> dict[str, bytes]:
-    """By title."""
-    with matplotlib.rc_context(_STYLE):
+def plots(results: Results) -> dict[str, str]:
+    """Data URLs, by title."""
+    with matplotlib.rc_context(PLOT_STYLE):
         figures = {}
         if results.ranked:
             figures[f"{results.metric} by key"] = _by_key(results)
             figures["Curves of the best trials"] = _curves(results)
         if any(row.facts["peak_bytes"] for row in results.rows):
             figures["Memory per device"] = _memory(results)
-        return {title: _svg(figure) for title, figure in figures.items()}
+        return {title: data_url(figure) for title, figure in figures.items()}
 
 
 def _by_key(results: Results) -> Figure:
@@ -110,9 +102,3 @@ def _memory(results: Results) -> Figure:
     axes.set_xticks(places, [row.trial.name for row in rows], rotation=90 * (len(rows) > 20))
     figure.legend(loc="outside right upper")
     return figure
-
-
-def _svg(figure: Figure) -> bytes:
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg")
-    return svg.getvalue()

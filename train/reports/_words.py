@@ -1,0 +1,135 @@
+"""The report in plain words, for the terminal and the pages."""
+
+from train._sizes import format_size
+from train.memory._plan import Levers
+from train.reports._report import Report
+
+_SHARDING_NAMES = ["none", "data", "optimizer", "weights", "layers"]
+_SHARDINGS = [
+    "split each batch over the devices",
+    "shard the optimiser's state and the gradients",
+    "shard the weights",
+    "split the largest layers themselves",
+]
+_UNCOUNTED = (
+    "This was compiled without the card, and not run. XLA could not count the workspace of cuDNN, "
+    "autotuning or fragmentation; the allowance is an estimate for them. The CUDA context and "
+    "NCCL's buffers are outside the limit."
+)
+
+
+def describe_model(report: Report) -> str:
+    networks = ", ".join(f"{name} {count:,}" for name, count in report.parameter_counts.items())
+    count = report.layout.devices
+    device = report.device if count == 1 else f"{count} x {report.device}, per device"
+    device += " (compiled only)" * report.compiled_only
+    return f"{report.parameters:,} parameters ({networks}) on {device}"
+
+
+def peak_title(report: Report) -> str:
+    return f"The peak is in {report.worst.name!r}, and is made of:"
+
+
+def describe_plan(report: Report) -> list[str]:
+    title = "Plan" if report.fits else "Smallest plan"
+    sentences = [
+        f"{title} for the {program.name}: {'; '.join(_describe_levers(program.levers))}."
+        for program in report.programs
+        if program.levers != Levers()
+    ]
+    layout = report.layout
+    placed = _SHARDINGS[: _SHARDING_NAMES.index(layout.sharding)]
+    placed += ["keep the optimiser's state on the host"] * layout.offload_optimizer
+    if placed:
+        sentences.insert(0, f"{title}: {'; '.join(placed)}.")
+    if host_bytes := max(program.host_bytes for program in report.programs):
+        sentences.append(f"The host needs {format_size(host_bytes)} of pinned memory per device.")
+    return sentences or [f"{title}: keep every activation, and run each batch whole."]
+
+
+def describe_observed(report: Report) -> str:
+    assert report.observed_peak_bytes is not None
+    relation = "within" if report.observed_peak_bytes <= report.limit_bytes else "ABOVE"
+    sentence = (
+        f"Observed peak: {format_size(report.observed_peak_bytes)} "
+        f"(planned {format_size(report.peak_bytes)}), "
+        f"{relation} the limit of {format_size(report.limit_bytes)}."
+    )
+    if report.runtime_bytes:
+        sentence += f" Imports and the compiler hold {format_size(report.runtime_bytes)} besides."
+    return sentence
+
+
+def verdict(report: Report) -> list[str]:
+    need, limit = format_size(report.peak_bytes), format_size(report.limit_bytes)
+    if report.fits:
+        saved = report.unplanned_peak_bytes > report.peak_bytes
+        unplanned = f" Unplanned, it needs {format_size(report.unplanned_peak_bytes)}." * saved
+        return [f"Fits: {need} of {limit}.{unplanned} Planned in {report.planning_seconds:.0f} s."]
+    worst = report.worst
+    return [
+        f"Does not fit in {limit}. The smallest limit that fits is {need}.",
+        f"The peak is in {worst.name!r}: {format_size(worst.state_bytes)} of state (weights and "
+        f"optimiser), and {format_size(worst.temporary_bytes)} of temporaries.",
+    ]
+
+
+def remedies(report: Report) -> list[str]:
+    """For a run that does not fit."""
+    if report.fits:
+        return []
+    sentences = [
+        f"{'Or pass' if index else 'Pass'} {flags}{why}."
+        for index, (flags, why) in enumerate(report.remedies.items())
+    ]
+    if report.worst.state_bytes + report.worst.allowance_bytes > report.limit_bytes:
+        sentences.append("Or choose a smaller model: no batch size fits beside this state.")
+    elif not (report.advice and any(report.advice.largest.values())):
+        sentences.append("Or make the inputs, the batch or the model smaller.")
+    offered = any("norm_batch_size" in flags for flags in report.remedies)
+    if report.microbatched_min_bytes is not None and not offered:
+        sentences.append(
+            f"Microbatches would need {format_size(report.microbatched_min_bytes)}, but only a "
+            "stage with independent examples (no batch norm), or a config with norm_batch_size, "
+            "can use them."
+        )
+    return sentences
+
+
+def room(report: Report) -> list[str]:
+    """For a run that fits."""
+    if not report.fits or not report.advice or not report.advice.smallest_limit_bytes:
+        return []
+    return [
+        f"The smallest limit that fits is {format_size(report.advice.smallest_limit_bytes)}.",
+        *(f"The largest {key} found that fits is {n}." for key, n in report.advice.largest.items()),
+    ]
+
+
+def notes(report: Report) -> list[str]:
+    sentences = [_UNCOUNTED] * report.compiled_only
+    if report.opt_ins:
+        sentences.append(f"The config opts in to other maths: {', '.join(report.opt_ins)}.")
+    if report.observed_peak_bytes is not None:
+        sentences.append(describe_observed(report))
+    if report.seconds_per_step is not None:
+        seconds = report.seconds_per_step
+        sentences.append(f"A step takes {seconds:.2f} s, on random weights and batches.")
+    if report.advice and not report.advice.complete:
+        sentences.append(
+            "The search for what else would fit ran out of time. With --full or a larger "
+            "--search_seconds, it goes on from what it has compiled."
+        )
+    return sentences
+
+
+def _describe_levers(levers: Levers) -> list[str]:
+    parts = []
+    if levers.microbatch_size:
+        parts.append(f"add up the gradient over microbatches of {levers.microbatch_size}")
+    parts += [f"run {name} in chunks of {size}" for name, size in levers.chunks.items()]
+    if levers.recompute:
+        parts.append(f"recompute {', '.join(levers.recompute)} in the backward pass")
+    if levers.offload:
+        parts.append(f"keep the inputs of {', '.join(levers.offload)} on the host")
+    return parts
