@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,10 +13,14 @@ import optax
 from flax import nnx
 from PIL import Image
 
-from train import Levers, Sites
+from train import Layout, Levers, Sites
 from train._blueprint import Blueprint, variables_of
 from train._computations import Computations
+from train._executables import Executables
+from train._opt_ins import OptIns
+from train._planning import Planning
 from train._step import Clock, State, Step
+from train.memory._analysis import compile_program
 from train.memory._device import Device
 from train.memory._placement import Placement
 
@@ -41,8 +46,8 @@ def read_lines(path):
 
 
 def compiled(function, *args):
-    """`function(*args)` under the compiler options that real runs use."""
-    options = Device.default().compiler_options()
+    """`function(*args)` under XLA's options of a real run. LLVM's passes only take time."""
+    options = Device.default().compiler_options() | {"xla_backend_optimization_level": 0}
     return jax.device_get(jax.jit(function, compiler_options=options)(*args))
 
 
@@ -64,7 +69,7 @@ def recording_sgd(rate):
     )
 
 
-def take_step(task, batch, levers=None, *, rate=0.01, step=3):
+def take_step(task, batch, levers=None, *, rate=0.01, step=3, opt_ins=None):
     """One real step of the last stage. The state's optimisers then hold the gradients."""
     levers, blueprint, stage = levers or Levers(), Blueprint(task), task.stages()[-1]
     variables, optimizers, phases = random_variables(task), {}, []
@@ -78,8 +83,40 @@ def take_step(task, batch, levers=None, *, rate=0.01, step=3):
             optimizers[group.name] = {p: variables[p] for p in blueprint.select(group.parameters)}
     stage = dataclasses.replace(stage, phases=phases)
     placement = Placement(Device.default().members)
-    function = Step(blueprint, stage, Sites(levers), levers.microbatch_size, placement).__call__
+    options = (levers.microbatch_size, placement, False, opt_ins or OptIns())
+    function = Step(blueprint, stage, Sites(levers), *options).__call__
     return compiled(function, State(variables, optimizers), batch, Clock.at(1, step))
+
+
+def trajectory(config, layout=None, levers=None, *, steps=3):
+    """The metrics of a few steps of the last stage under a forced plan, and the state after."""
+    layout = layout or Layout()
+    planning = Planning(config, None, device=Device.default().with_count(layout.devices))
+    attempt, rng = planning.attempt(layout, 0, print), np.random.default_rng(0)
+    placed, step, stage = attempt.placed, attempt.largest_step, planning.computations.stages[-1]
+    real = Device.compiler_options
+    with mock.patch.object(
+        Device, "compiler_options", lambda d: real(d) | {"xla_backend_optimization_level": 0}
+    ):
+        code, _ = compile_program(step, levers or Levers(), planning.device)
+    executables = Executables(placed, {step.name: code}, {step.name: step.inputs})
+    slots, values = placed.state_slots(stage), random_variables(placed.task)
+    state = State(
+        {path: slot.put(values[path]) for path, slot in slots.variables.items()},
+        jax.tree.map(lambda slot: slot.put(np.zeros(slot.shape)), slots.optimizers),
+    )
+
+    def fill(shape):
+        whole = np.issubdtype(shape.dtype, np.integer)
+        values = rng.integers(4, size=shape.shape) if whole else rng.random(shape.shape)
+        return values.astype(shape.dtype)
+
+    metrics = []
+    for number in range(steps):
+        batch = jax.tree.map(fill, placed.batch_shapes(stage)[-1])
+        state, found = executables.step(stage, state, batch, Clock.at(1, number))
+        metrics.append(found)
+    return metrics, state
 
 
 def run_program(task, program, variables, batch, levers=None):

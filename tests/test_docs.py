@@ -6,21 +6,22 @@ import re
 import pytest
 
 import train
-from tests.support import ROOT, read_lines
+from tests.support import ROOT, read_lines, run_command
 from train._config import config_values
 from train._config_files import load_config
 from train._sizes import MIB
-from train.cli import main
 
 
 def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = re.search(r"```python\n(.*?)```", (ROOT / "docs/tasks.md").read_text(), re.DOTALL)[1]
+    assert len(source.splitlines()) < 60
     (tmp_path / "product.py").write_text(source)
     assert train.plan("product.py", memory_limit="100MiB").unplanned_peak_bytes > 100 * MIB
-    assert main(["--config=product.py", "--memory_limit=100MiB"]) == 0
+    result = run_command("--config=product.py", "--memory_limit=100MiB")
+    assert result.returncode == 0, result.stderr
     (workdir,) = (tmp_path / "runs").glob("product-*")
-    assert json.loads((workdir / "summary.json").read_text())["peak_bytes"] <= 100 * MIB
+    assert json.loads((workdir / "summary.json").read_text())["observed_peak_bytes"] <= 100 * MIB
     losses = [row["loss"] for row in read_lines(workdir / "metrics.jsonl")]
     assert losses[-1] < losses[0] / 2
 

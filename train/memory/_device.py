@@ -115,8 +115,12 @@ class Device:
 
     def compiler_options(self) -> dict[str, Any]:
         if self.platform == "gpu":
-            # Hosts may compile different candidates, so none may wait for another's autotuning.
-            return {"xla_gpu_shard_autotuning": False}
+            return {
+                # Hosts may compile different candidates, so none may wait for another's autotuning.
+                "xla_gpu_shard_autotuning": False,
+                # Triton's matmuls fail to compile for the Transformer. cuBLAS takes them instead.
+                "xla_gpu_enable_triton_gemm": False,
+            }
         if self.platform != "cpu":
             return {}
         options: dict[str, Any] = {

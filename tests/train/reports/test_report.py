@@ -1,0 +1,125 @@
+"""The full report of a user's model that marks no sites."""
+
+import contextlib
+import html.parser
+import io
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import train
+from tests import plain
+from tests.support import ROOT
+from train._boundary import boundary
+from train._sizes import GIB, MIB
+from train.cli import main
+
+SOURCE = ROOT / "tests/plain.py"
+LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "products =" in line)
+
+
+def run(*words):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        return main(["report", *words]), output.getvalue()
+
+
+@pytest.fixture(scope="module")
+def refused(tmp_path_factory):
+    """A model with batch norm that cannot fit, in a file with a hostile name."""
+    folder = tmp_path_factory.mktemp("report")
+    file = shutil.copy(SOURCE, folder / "<script>[red].py")
+    words = [f"--config={file}", "--config.batch_norm=true", "--memory_limit=100MiB"]
+    status, output = run(*words, f"--json={folder}/r.json", f"--html={folder}/r.html")
+    assert status == 3
+    return words, output, json.loads((folder / "r.json").read_text()), folder / "r.html"
+
+
+def test_the_broadcast_product_and_its_line_come_first(refused):
+    _, output, report, _ = refused
+    first = report["buffers"][0]
+    assert (first["size_bytes"], first["layer"]) == (16 * 128 * 128 * 48 * 4, "attention")
+    assert first["source"].endswith(f"<script>[red].py:{LINE}")
+    assert first["source"] in next(line for line in output.splitlines() if "f32[" in line)
+
+
+def test_the_parts_add_up_to_the_peak(refused):
+    _, _, report, _ = refused
+    parts = report["breakdown"]
+    assert sum(parts.values()) == report["peak_bytes"]
+    assert parts["weights_bytes"] == 4 * (report["parameters"] + 2 * 48)
+    assert parts["optimizer_bytes"] == 8 * report["parameters"] + 4
+    assert parts["other_bytes"] < MIB < 48 * MIB < parts["activations_bytes"]
+
+
+def test_each_remedy_is_printed_and_fits(refused):
+    words, output, report, _ = refused
+    assert [flags.partition("=")[0] for flags in report["remedies"]] == [
+        "--memory_limit",
+        "--devices",
+        "--config.batch_size",
+        "--config.max_length",
+        "--config.norm_batch_size",
+    ]
+    for flags in report["remedies"]:
+        assert flags in output
+        assert run(*words, *flags.split())[0] == 0, flags
+
+
+def test_a_little_more_than_the_largest_or_less_than_the_fewest_does_not_fit(refused):
+    words, _, report, _ = refused
+    beyond = [
+        f"--config.{key}={value + 1 + value // 16}" for key, value in report["largest"].items()
+    ]
+    for flag in (*beyond, f"--devices={report['min_devices'] - 1}"):
+        assert run(*words, flag, "--search_seconds=0")[0] == 3, flag
+
+
+def test_the_page_loads_nothing_and_keeps_names_as_text(refused):
+    tags, texts = [], []
+    parser = html.parser.HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed(refused[3].read_text())
+    assert not {"script", "link", "iframe", "a"} & {tag for tag, _ in tags}
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert [source.partition(";")[0] for source in sources] == ["data:image/svg+xml"] * 2
+    assert any(text.endswith(f"<script>[red].py:{LINE}") for text in texts)
+
+
+def test_a_run_that_fits_learns_its_room(monkeypatch):
+    monkeypatch.setattr("train._advice._POWERS", {"max_length": 1})
+    report = train.plan(plain.config, memory_limit="128MiB", full=True)
+    advice = report.advice
+    assert report.plan.programs["train step"].microbatch_size
+    (chosen,) = [plan for plan in advice.trade_offs if plan.chosen]
+    assert chosen.peak_bytes == report.peak_bytes
+    assert (advice.trade_offs[0].relative_time, advice.trade_offs[0].peak_bytes) == (
+        1,
+        report.unplanned_peak_bytes,
+    )
+    assert advice.smallest_limit_bytes < report.peak_bytes
+    assert train.plan(plain.config, memory_limit=advice.smallest_limit_bytes).fits
+    assert advice.largest["max_length"] > 128
+    assert train.plan(plain.config, overrides=advice.largest, memory_limit="128MiB").fits
+    assert [saving.key for saving in advice.savings] == ["bfloat16_optimizer", "bfloat16_compute"]
+
+
+def test_a_need_of_over_100_gb_is_explained_and_a_search_keeps_to_its_time():
+    sizes = {"batch_norm": True, "max_length": 4096, "batch_size": 32}
+    options = {"memory_limit": "1GiB", "explain": True, "search_seconds": 0}
+    report = train.plan(plain.config, overrides=sizes, **options)
+    assert report.peak.buffers[0].size_bytes == 96 * GIB
+    assert report.peak.buffers[0].source.endswith(f"plain.py:{LINE}")
+    assert (report.advice.complete, len(report.remedies)) == (False, 1)
+
+
+@given(st.integers(0, 500), st.integers(1, 40), st.integers(1, 200), st.integers(1, 5000))
+def test_the_boundary_of_a_straight_line_is_found_exactly(floor, slope, now, limit):
+    def peak(size):
+        return floor + slope * size
+
+    found = boundary(peak, {now: peak(now)}, limit, range(1, 300), float, 0)
+    assert found == max((size for size in range(1, 300) if peak(size) <= limit), default=None)
