@@ -31,9 +31,14 @@ class _Maker(NamedTuple):
         return nnx.Param(deviation * jax.random.normal(self.rngs.params(), shape))
 
     def orthogonal(self, count: int) -> nnx.Param[Array]:
-        """`count` square matrices side by side."""
-        squares = jax.random.orthogonal(self.rngs.params(), self.config.hidden_size, (count,))
-        return nnx.Param(jnp.hstack(list(squares)))
+        """`count` square matrices side by side.
+
+        They are factored one by one. For a batch, LAPACK waits for the threads that run the other
+        CPU devices, which never come free.
+        """
+        size = self.config.hidden_size
+        factors = map(jnp.linalg.qr, jax.random.normal(self.rngs.params(), (count, size, size)))
+        return nnx.Param(jnp.hstack([q * jnp.sign(jnp.diagonal(r)) for q, r in factors]))
 
     def zeros(self, size: int) -> nnx.Param[Array]:
         return nnx.Param(jnp.zeros(size))

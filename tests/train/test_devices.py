@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -18,7 +19,7 @@ from train._sizes import MIB
 from train._workdir import Workdir
 from train.memory._device import Device
 
-WIDE = {"width": 512, "layers": 2, "length": 2}
+WIDE = {"width": 512, "layers": 4, "length": 2}
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +52,18 @@ def test_batch_norm_keeps_the_whole_batchs_statistics():
 
 def test_the_least_communication_that_fits_is_taken_and_state_is_born_sharded():
     config, device = dataclasses.replace(toy.config, **WIDE), Device.default(4)
-    shardings, limit = [], 1024 * MIB
-    for _ in range(3):
-        report, _ = Planning(config, limit, device=device).training(0, compile_all=False)
-        assert report.fits
-        shardings.append(report.layout.sharding)
-        limit = report.peak_bytes - 3 * MIB
-    assert shardings == ["data", "optimizer", "weights"]
 
-    planning = Planning(config, report.limit_bytes, device=device)
-    _, executables = planning.training(0)
+    def under(limit, compile_all=False):
+        return Planning(config, limit, device=device).training(0, compile_all=compile_all)
+
+    roomy, _ = under("1GiB")
+    tighter, _ = under(roomy.peak_bytes - 1)
+    planning = Planning(config, MIB, device=device)
+    too_little = planning.attempt(tighter.layout, 0, print).smallest_bytes() - 1
+    tightest, executables = under(too_little, compile_all=True)
+    found = [report.layout.sharding for report in (roomy, tighter, tightest) if report.fits]
+    assert found == ["data", "optimizer", "weights"]
+
     kernel = executables.initialise(0)["encoder/0/up/kernel"]
     assert [shard.data.size for shard in kernel.addressable_shards] == [kernel.size // 4] * 4
 
@@ -71,8 +74,7 @@ def test_offload_is_not_offered_on_cpu():
     assert not planning.tightest(0, print).largest_step.may_offload
 
 
-@pytest.mark.parametrize("count", [1, 8])
-def test_a_padded_checkpoint_from_4_devices_resumes_under_another_limit(tmp_path, count):
+def test_a_padded_checkpoint_from_4_devices_resumes_on_1_and_8_under_another_limit(tmp_path):
     config = dataclasses.replace(toy.config, width=6)
     train.fit(config, workdir=tmp_path / "whole", steps=4)
     folder = Workdir(tmp_path / "parts")
@@ -83,10 +85,14 @@ def test_a_padded_checkpoint_from_4_devices_resumes_under_another_limit(tmp_path
     train.fit(config, workdir=folder.path, steps=2, devices=4, memory_limit="1GiB")
     assert folder.checkpoints._facts(2)["true_shapes"]["variables/words"] == [11, 6]
 
-    summary = train.fit(config, workdir=folder.path, steps=4, devices=count, memory_limit="90MiB")
-    assert (summary["devices"], summary["limit_bytes"]) == (count, 90 * MIB)
-    whole, parts = (read_lines(tmp_path / name / "metrics.jsonl") for name in ("whole", "parts"))
-    assert parts == [pytest.approx(row, rel=1e-4) for row in whole]
+    expected = [
+        pytest.approx(row, rel=1e-4) for row in read_lines(tmp_path / "whole/metrics.jsonl")
+    ]
+    for count in (1, 8):
+        copy = shutil.copytree(folder.path, tmp_path / str(count))
+        summary = train.fit(config, workdir=copy, steps=4, devices=count, memory_limit="90MiB")
+        assert (summary["devices"], summary["limit_bytes"]) == (count, 90 * MIB)
+        assert read_lines(copy / "metrics.jsonl") == expected
 
 
 def test_observed_memory_per_device_matches_the_plan(tmp_path):

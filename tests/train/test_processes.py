@@ -26,8 +26,8 @@ def pair(workdir, *words):
         yield runs
     finally:
         for run in runs:
-            run.kill()
-            run.communicate()
+            with run:
+                run.kill()
 
 
 def test_two_processes_train_lose_one_and_resume_as_one(tmp_path):

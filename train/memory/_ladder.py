@@ -88,7 +88,9 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
         for name in sorted(blocks - {*levers.recompute}):
             yield dataclasses.replace(levers, recompute=tuple(sorted([*levers.recompute, name])))
     if computation.may_offload:
-        for name in sorted({*levers.recompute} - {*levers.offload}):
+        # A recurrence would stack their inputs on the host, where XLA fails to slice them.
+        looped = {s.name for site in root.walk() if site.kind == "scan" for s in site.walk()}
+        for name in sorted({*levers.recompute} - {*levers.offload} - looped):
             yield dataclasses.replace(levers, offload=tuple(sorted([*levers.offload, name])))
 
 

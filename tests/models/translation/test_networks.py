@@ -1,16 +1,25 @@
 """One suite for both networks."""
 
 import itertools
+import re
 
 import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 from models._translation.programs import Programs, forced_decoding, pair_batch, pair_shapes
 from models.transformer._attention import attend
 from tests.models.translation import oracle
-from tests.support import assert_close, assert_same_step, random_variables, run_program, take_step
+from tests.support import (
+    assert_close,
+    assert_same_step,
+    compiled,
+    random_variables,
+    run_program,
+    take_step,
+)
 from train import Levers, Program, Sites
 from train._blueprint import Blueprint
 from train._config_files import load_config
@@ -122,3 +131,15 @@ def test_fused_attention_is_given_the_same_masks(monkeypatch):
     ]
     assert asked == ["cudnn"]
     assert_close(*results, 0.02)
+
+
+def test_recurrent_matrices_start_orthogonal_without_a_batched_factoring():
+    """A batched one deadlocks on several CPU devices."""
+
+    def gates():
+        return tiny_task.model(nnx.Rngs(0)).gru.to_gates[...]
+
+    tiny_task = tiny("rnnsearch")[1]
+    for square in np.hsplit(compiled(gates), 2):
+        np.testing.assert_allclose(square.T @ square, np.eye(6), atol=1e-5)
+    assert set(re.findall(r"(f32\[[\d,]+\]) = qr\[", str(jax.make_jaxpr(gates)()))) == {"f32[6,6]"}
