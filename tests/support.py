@@ -20,7 +20,7 @@ from train._executables import Executables
 from train._opt_ins import OptIns
 from train._planning import Planning
 from train._step import Clock, State, Step
-from train.memory._analysis import compile_program
+from train.memory._analysis import Computation, compile_program
 from train.memory._device import Device
 from train.memory._placement import Placement
 
@@ -156,3 +156,16 @@ def save_image(path, pixels, **options):
 
 def noise(height, width, seed=0):
     return np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
+
+
+def on_one_device(build, arguments, **more):
+    """A program with no state."""
+    return Computation(
+        name="program",
+        build=build,
+        arguments=arguments,
+        mesh=Placement(Device.default().members).mesh,
+        inputs=(None,) * len(arguments),
+        state_bytes=0,
+        **more,
+    )

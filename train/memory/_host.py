@@ -43,8 +43,10 @@ def resident_bytes() -> int:
 
 def high_water_bytes() -> int:
     """The most that this process has ever had resident, as the kernel counted it."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss would start from the mark of the process that launched this one.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def total_and_free_bytes() -> tuple[int, int]:

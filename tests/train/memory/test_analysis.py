@@ -1,10 +1,10 @@
 import jax
 import numpy as np
 
+from tests.support import on_one_device
 from train import Levers
-from train.memory._analysis import Computation, compile_program
+from train.memory._analysis import compile_program
 from train.memory._device import Device
-from train.memory._placement import Placement
 
 
 def test_convolutions_in_front_of_a_pooling_are_counted():
@@ -19,14 +19,6 @@ def test_convolutions_in_front_of_a_pooling_are_counted():
 
     sizes = [(8, 224, 224, 3), (3, 3, 3, 64), (3, 3, 64, 64)]
     shapes = tuple(jax.ShapeDtypeStruct(size, np.float32) for size in sizes)
-    device = Device.default()
-    computation = Computation(
-        name="pool",
-        build=lambda _: network,
-        arguments=shapes,
-        mesh=Placement(device.members).mesh,
-        inputs=(None, None, None),
-        state_bytes=0,
-    )
-    _, analysis = compile_program(computation, Levers(), device)
+    computation = on_one_device(lambda _: network, shapes)
+    _, analysis = compile_program(computation, Levers(), Device.default())
     assert analysis.device_bytes > 2 * 4 * 8 * 224 * 224 * 64

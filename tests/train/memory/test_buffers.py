@@ -12,8 +12,9 @@ from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
+from tests.support import on_one_device
 from train import Levers, Sites
-from train.memory._analysis import Computation, compile_program
+from train.memory._analysis import compile_program
 from train.memory._buffers import peak_buffers
 from train.memory._device import Device
 from train.memory._submodules import watching
@@ -88,7 +89,7 @@ def test_a_recomputed_module_of_flaxs_has_the_line_that_called_it():
         lambda: nnx.Sequential(nnx.MultiHeadAttention(2, 8, decode=False, rngs=nnx.Rngs(0)))
     )
     arguments = (model, shaped(1, 500, 8))
-    computation = Computation(name="step", build=build, arguments=arguments, state_bytes=0)
+    computation = on_one_device(build, arguments)
     compiled, _ = compile_program(computation, Levers(recompute=("layers/0",)), Device.default())
     first = peak_buffers(compiled)[0]
     assert first.layer == "layers/0"

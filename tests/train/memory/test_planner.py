@@ -90,8 +90,7 @@ def test_a_wrong_cache_cannot_make_a_run_exceed_its_limit(tmp_path, monkeypatch,
     for entry in entries:
         entry.write_text(content)
     report, _ = Planning(CONFIG, "200MiB").training(reader_bytes=0)
-    assert report.fits
-    assert report.plan.programs["tuned step"] == right.plan.programs["tuned step"]
+    assert report.peak_bytes == right.peak_bytes
 
 
 def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():

@@ -1,12 +1,13 @@
 import dataclasses
 import itertools
+import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import toy
-from train import Levers, Plan
+from train import Layout, Levers, Plan
 from train._computations import Computations
 from train.memory._ladder import Ladder, Rung, ladder
 from train.memory._search import search
@@ -99,6 +100,7 @@ def test_a_plan_round_trips_through_format_1():
         "programs": {"train step": {"recompute": ["a"], "chunks": {"b": 4}, "microbatch_size": 2}},
     }
     assert Plan.from_json(stored) == Plan({"train step": Levers(("a",), {"b": 4}, 2)})
-    assert Plan.from_json(stored).to_json() == stored
+    whole = Plan({"step": Levers(("a",), {"b": 4}, 2, ("a",))}, Layout(4, "weights", True))
+    assert Plan.from_json(json.loads(json.dumps(whole.to_json()))) == whole
     with pytest.raises(ValueError, match="format_version 2"):
         Plan.from_json(stored | {"format_version": 2})

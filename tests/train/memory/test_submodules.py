@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from tests.support import assert_close, compiled
+from tests.support import assert_close, compiled, on_one_device
 from train import Levers, Sites
-from train.memory._analysis import Computation
 from train.memory._device import Device
 from train.memory._submodules import layer_in, marks_sites, watching
 from train.memory._survey import survey
@@ -98,13 +97,7 @@ def surveyed(model, function):
         with watching(copy, sites, as_blocks=True):
             return function(copy, x)
 
-    computation = Computation(
-        name="step",
-        build=lambda _: None,
-        forward=lambda sites: lambda x: run(sites, x),
-        arguments=(X,),
-        state_bytes=0,
-    )
+    computation = on_one_device(None, (X,), forward=lambda sites: lambda x: run(sites, x))
     return list(survey(computation).walk())
 
 
