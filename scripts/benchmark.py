@@ -1,103 +1,173 @@
-"""Times a config's step beside its PyTorch baseline, which runs in processes of its own.
+"""Times the paper configs beside their PyTorch baselines, or checks that both sides agree.
 
-    python scripts/benchmark.py capsnet --torch_python=PYTHON_WITH_TORCH [--memory_limit=224MiB]
+    python scripts/benchmark.py [CONFIG ...] --torch_python=PYTHON_WITH_TORCH [--check]
 
-The contenders take turns. Run it on an idle machine; only the ratios carry over to another.
+Each contender is a process of its own, and they take turns at one step. They use a GPU if snugfit
+finds one. Run it on an idle Linux machine; only the ratios carry over to another.
 """
 
 import argparse
 import contextlib
-import functools
+import json
+import math
 import statistics
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
+from contenders import Contender
 
-from train._config_files import load_config
-from train._errors import DoesNotFitError
-from train._measure import random_batch
-from train._planning import Planning
-from train._step import Clock, State
-
-_WARM_UP = 2
-_SIZE_KEYS = {"pix2pix": "image_size", "capsnet": "batch_size"}
-"""The configs that have a baseline, and the key that both sides take."""
-
-
-def snugfit_step(
-    config: str, values: Mapping[str, int], memory_limit: str | None
-) -> tuple[int, Callable[[], float]]:
-    """The parameter count, and a function that times one step of the planned executable."""
-    planning = Planning(load_config(config, values), memory_limit)
-    report, executables = planning.training(reader_bytes=0)
-    if executables is None:
-        raise DoesNotFitError(report)
-    (stage,) = planning.computations.stages
-    batch = random_batch(planning.computations.batch_shapes(stage)[-1], np.random.default_rng(0))
-    state = State(executables.initialise(0), {})
-    executables.enter(stage, state)
-
-    def step() -> float:
-        nonlocal state
-        started = time.perf_counter()
-        state, _ = executables.step(stage, state, batch, Clock.at(0))
-        return time.perf_counter() - started
-
-    return report.parameters, step
+_LIMITS = {
+    "capsnet": "224MiB",
+    "capsnet_speech": "224MiB",
+    "captioning": "2816MiB",
+    "pix2pix": "1000MiB",
+    "rnnsearch": "1536MiB",
+    "transformer": "1536MiB",
+}
+_TIMED: dict[str, dict[str, Any]] = {
+    "captioning": {"finetune_after": 0},
+    "rnnsearch": {"length_buckets": 1},
+    "transformer": {"length_buckets": 1},
+}
+"""The largest step of each config alone."""
+_CHECKED: dict[str, dict[str, Any]] = {
+    "captioning": {"dropout": 0, "encoder_dropout": 0},
+    "pix2pix": {"dropout": 0, "batch_size": 1},
+    "transformer": {"dropout": 0},
+}
+"""The two sides cannot draw the same masks."""
+_CHECKED_BATCH = 3
+_LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-5, 1e-2
+"""Rounding flips a few ReLUs and maxima, which moves a gradient far more than the loss."""
+_BASELINE, _CAREFUL = "PyTorch", "PyTorch, careful"
+_MIB = 2**20
 
 
-def torch_step(process: subprocess.Popen[str]) -> float:
-    assert process.stdin is not None
-    assert process.stdout is not None
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+@dataclass(frozen=True)
+class Match:
+    """The contenders for one config."""
+
+    config: str
+    values: dict[str, Any]
+    torch_python: str
+
+    @contextlib.contextmanager
+    def started(self, limits: Sequence[str | None], *, check: bool) -> Iterator[dict[str, Any]]:
+        """One after another, so that planning has the machine to itself."""
+        with contextlib.ExitStack() as stack:
+            common = {
+                "config": self.config,
+                "folder": stack.enter_context(tempfile.TemporaryDirectory()),
+            }
+
+            def start(python: str, module: str, **arguments: Any) -> tuple[Contender, Any]:
+                contender = Contender(python, module, **common, **arguments)
+                stack.callback(contender.close)
+                return contender, contender("facts")
+
+            found = {}
+            for limit in limits:
+                name = f"snugfit in {limit}" if limit else "snugfit"
+                ours = {"values": self.values, "limit": limit, "check": check}
+                found[name], facts = start(sys.executable, "snugfit", **ours)
+            found["snugfit"]("share")
+            for name in (_BASELINE, _CAREFUL):
+                theirs = {"careful": name == _CAREFUL, "on_gpu": facts["device"] != "CPU"}
+                found[name], _ = start(self.torch_python, "pytorch", **theirs)
+            yield found
+
+    def agrees(self) -> bool:
+        with self.started([None], check=True) as contenders:
+            loss = contenders["snugfit"]("step")["loss"]
+            contenders["snugfit"]("share_gradients")
+            results = {name: contenders[name]("compare") for name in (_BASELINE, _CAREFUL)}
+        agreed = True
+        for name, found in results.items():
+            off = abs(found["loss"] / loss - 1)
+            agreed &= off <= _LOSS_TOLERANCE and found["error"] <= _GRADIENT_TOLERANCE
+            print(
+                f"{self.config}, {name}: the loss differs by {off:.0e}, and a gradient by at most "
+                f"{found['error']:.0e} ({found['array']}).",
+                flush=True,
+            )
+        return agreed
+
+    def timed(self, limit: str, rounds: int) -> list[dict[str, Any]]:
+        """A row for each contender. The first round warms up."""
+        with self.started([None, limit], check=False) as contenders:
+            steps = [
+                {name: contender("step")["seconds"] for name, contender in contenders.items()}
+                for _ in range(1 + rounds)
+            ][1:]
+            facts = {name: contender("facts") for name, contender in contenders.items()}
+            rate, work = (contenders[_BASELINE](what) for what in ("matmul_rate", "arithmetic"))
+        return [
+            {
+                "config": self.config,
+                "contender": name,
+                "seconds": statistics.median(step[name] for step in steps),
+                "ratio": statistics.median(step[name] / step[_BASELINE] for step in steps),
+                "flops": work,
+                "matmul_rate": rate,
+                **facts[name],
+            }
+            for name in facts
+        ]
+
+
+def table_row(row: dict[str, Any]) -> str:
+    rate, ours = row["flops"] / row["seconds"], "planned_bytes" in row
+    cells = [
+        f"`{row['config']}`",
+        row["contender"],
+        f"{row['seconds']:.2f} s",
+        f"{row['ratio']:.2f}",
+        f"{rate / 1e9:.0f} of {row['matmul_rate'] / 1e9:.0f}",
+        f"{row['planned_bytes'] / _MIB:.0f}" if ours else "",
+        f"{row['observed_bytes'] / _MIB:.0f}",
+        f"{row['planning_seconds']:.0f} s" if ours else "",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main(words: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("config", choices=_SIZE_KEYS)
+    parser.add_argument("configs", nargs="*", metavar="CONFIG", help="default: all six")
     parser.add_argument("--torch_python", default=sys.executable)
-    for config, key in _SIZE_KEYS.items():
-        parser.add_argument(f"--{key}", type=int, help=f"for {config}")
-    parser.add_argument("--memory_limit", help="also time the plan for this limit")
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--check", action="store_true", help="compare losses and gradients instead")
+    parser.add_argument("--image_size", type=int)
+    parser.add_argument("--batch_size", type=int)
+    parser.add_argument("--memory_limit", help="in place of each config's usual limit")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path, help="also write the rows here")
     flags = parser.parse_args(words)
-    key = _SIZE_KEYS[flags.config]
-    values = {key: size} if (size := getattr(flags, key)) else {}
+    if unknown := [name for name in flags.configs if name not in _LIMITS]:
+        parser.error(f"{unknown[0]} has no baseline. Choose from: {', '.join(_LIMITS)}")
+    sizes = {key: size for key in ("image_size", "batch_size") if (size := getattr(flags, key))}
 
-    contenders = {}
-    for limit in dict.fromkeys([None, flags.memory_limit]):
-        name = f"snugfit in {limit}" if limit else "snugfit"
-        parameters, contenders[name] = snugfit_step(flags.config, values, limit)
-    ours = list(contenders)
-    baseline = Path(__file__).with_name(f"{flags.config}_torch.py")
-    command = [flags.torch_python, str(baseline), *(f"--{k}={v}" for k, v in values.items())]
-    with contextlib.ExitStack() as stack:
-        for name, extra in (("PyTorch", []), ("PyTorch, fused Adam", ["--fused_adam"])):
-            pipe = subprocess.PIPE
-            process = subprocess.Popen([*command, *extra], stdin=pipe, stdout=pipe, text=True)
-            stack.enter_context(process)
-            assert process.stdout is not None
-            if process.stdout.readline().strip() != str(parameters):
-                sys.exit(f"The baseline did not start with {parameters:,} parameters.")
-            contenders[name] = functools.partial(torch_step, process)
-        rounds = [
-            {name: step() for name, step in contenders.items()}
-            for _ in range(_WARM_UP + flags.rounds)
-        ][_WARM_UP:]
+    def match(config: str) -> Match:
+        checked = {"batch_size": _CHECKED_BATCH} | _CHECKED.get(config, {}) if flags.check else {}
+        return Match(config, _TIMED.get(config, {}) | checked | sizes, flags.torch_python)
 
-    for name in contenders:
-        seconds = statistics.median(times[name] for times in rounds)
-        ratios = [
-            f"{our} takes {statistics.median(t[our] / t[name] for t in rounds):.2f} times that"
-            for our in ours
-            if our != name
-        ]
-        print(f"{name:20} {seconds:6.2f} s a step   {'; '.join(ratios)}")
+    matches = [match(config) for config in flags.configs or _LIMITS]
+    if flags.check:
+        differing = [each.config for each in matches if not each.agrees()]
+        sys.exit(f"The two sides differ for {', '.join(differing)}." if differing else 0)
+    print("| config | contender | step | ratio | GFLOP/s | planned MiB | observed MiB | planning |")
+    print("|---|---|---|---|---|---|---|---|")
+    rows: list[dict[str, Any]] = []
+    for each in matches:
+        found = each.timed(flags.memory_limit or _LIMITS[each.config], flags.rounds)
+        print(*map(table_row, found), sep="\n", flush=True)
+        rows += found
+        if flags.json:
+            flags.json.write_text(json.dumps({"format_version": 1, "rows": rows}, indent=2))
+    logs = [math.log(row["ratio"]) for row in rows if row["contender"] == "snugfit"]
+    print(f"\nWith no limit, the ratios' geometric mean is {math.exp(statistics.mean(logs)):.2f}.")
 
 
 if __name__ == "__main__":

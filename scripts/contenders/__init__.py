@@ -1,0 +1,44 @@
+"""The processes of `benchmark.py`. Each is built from a line of JSON, and then answers calls."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_SCRIPTS = Path(__file__).resolve().parents[1]
+
+
+class Contender:
+    """`contenders.MODULE` in a process of its own. Calling it calls a method there."""
+
+    def __init__(self, python: str, module: str, **arguments: Any) -> None:
+        paths = os.pathsep.join([str(_SCRIPTS), str(_SCRIPTS.parent)])
+        self._module = module
+        self._process = subprocess.Popen(
+            [python, "-m", f"contenders.{module}", json.dumps(arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"PYTHONPATH": paths},
+        )
+
+    def __call__(self, method: str) -> Any:
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        print(method, file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            sys.exit(f"The {self._module} process ended with status {self._process.wait()}.")
+        return json.loads(answer)
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+def serve(build: Callable[..., object]) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    served = build(**json.loads(sys.argv[1]))
+    for line in sys.stdin:
+        print(json.dumps(getattr(served, line.strip())()), file=answers, flush=True)
