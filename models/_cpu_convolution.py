@@ -1,6 +1,6 @@
 """Convolution gradients for XLA's CPU back end, built from matmuls and forward convolutions.
 
-A convolution is linear in its input and in its kernel, and has three faces: `native` gives the
+A convolution is linear in its input and in its kernel, and has three faces: `_forward` gives the
 output, `_backward` the input's gradient and `_kernel_gradient` the kernel's. A transposed
 convolution has the same three with the first two exchanged. Each picks its form by shape.
 """
@@ -13,6 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
+
+from models import _winograd
+from models._dense import transposed
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -45,8 +48,17 @@ def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
 
 
 @_static_geometry
+def _forward(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    if _by_winograd(geometry, images, kernel.shape[-1]):
+        return _winograd.conv(images, kernel, geometry.padding)
+    return native(geometry, images, kernel)
+
+
+@_static_geometry
 def _backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
+    if _by_winograd(geometry, dy, kernel.shape[2]):
+        return _winograd.conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 2 - geometry.padding)
     if _long_rows(geometry, kernel.shape[2]):
         return _backward_by_rows(geometry, dy, kernel)
     many_pixels = math.prod(dy.shape[:3]) > kernel.shape[-1]
@@ -63,13 +75,16 @@ def _backward_by_phases(geometry: Geometry, dy: Images, kernel: Kernel) -> Image
     taps = jnp.pad(kernel, [*((0, -taps % stride) for taps in geometry.taps), (0, 0), (0, 0)])
     taps = taps.reshape(rows, stride, columns, stride, -1, outputs)[::-1, :, ::-1]
     taps = taps.transpose(0, 2, 5, 1, 3, 4).reshape(rows, columns, outputs, -1)
-    phases = _convolve(dy, taps, 1, [(rows - 1,) * 2, (columns - 1,) * 2])
+    # Pixels that lie wholly in the padding are not computed.
+    skipped = min(geometry.padding // stride, rows - 1, columns - 1)
+    phases = _convolve(dy, taps, 1, [(rows - 1 - skipped,) * 2, (columns - 1 - skipped,) * 2])
     batch, height, width, _ = phases.shape
     padded = phases.reshape(batch, height, width, stride, -1).transpose(0, 1, 3, 2, 4)
     padded = padded.reshape(batch, height * stride, width * stride, -1)
     # Cut the padding off, and add zeros for trailing pixels that no patch reached.
+    margin = geometry.padding - skipped * stride
     edges = [
-        (-geometry.padding, side + geometry.padding - reached, 0)
+        (-margin, side + margin - reached, 0)
         for side, reached in zip(geometry.size, padded.shape[1:3], strict=True)
     ]
     return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
@@ -78,7 +93,7 @@ def _backward_by_phases(geometry: Geometry, dy: Images, kernel: Kernel) -> Image
 def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """One matmul for the gradients of the patches, which are then added back where they lay."""
     inputs, outputs = kernel.shape[2:]
-    patches = _transposed(kernel.reshape(-1, outputs) @ _transposed(dy.reshape(-1, outputs)))
+    patches = transposed(kernel.reshape(-1, outputs) @ transposed(dy.reshape(-1, outputs)))
     (dx,) = jax.linear_transpose(
         lambda x: _patches(geometry, _pad(geometry, x), jnp.arange(len(patches))),
         jax.ShapeDtypeStruct((len(dy), *geometry.size, inputs), dy.dtype),
@@ -112,6 +127,8 @@ def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     """Patches of `x`, transposed, times `dy`, summed over bands of output pixels."""
     inputs, outputs = x.shape[-1], dy.shape[-1]
     (rows, columns), padding = geometry.taps, geometry.padding
+    if _by_winograd(geometry, dy, inputs):
+        return _winograd.kernel_gradient(x, dy, padding)
     if geometry.stride == 1 and 4 * outputs <= inputs and padding < rows == columns:
         # At stride 1 the two sides are symmetric, so cut patches from the narrow one.
         mirrored = Geometry(geometry.output_size, geometry.taps, 1, rows - 1 - padding)
@@ -136,7 +153,7 @@ def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     total = band(0, first)
     if more:
         total = lax.fori_loop(0, more, lambda i, t: t + band(first + i * length, length), total)
-    return (_transposed(total) if narrow else total).reshape(rows, columns, inputs, outputs)
+    return (transposed(total) if narrow else total).reshape(rows, columns, inputs, outputs)
 
 
 def _kernel_gradient_by_convolution(geometry: Geometry, x: Images, dy: Images) -> Kernel:
@@ -156,6 +173,11 @@ def _kernel_gradient_by_convolution(geometry: Geometry, x: Images, dy: Images) -
     ).transpose(1, 2, 0, 3)
 
 
+def _by_winograd(geometry: Geometry, images: Images, outputs: int) -> bool:
+    plain = geometry.taps == (3, 3) and geometry.stride == 1 and geometry.padding <= 2
+    return plain and _winograd.pays(images, outputs)
+
+
 def _long_rows(geometry: Geometry, inputs: int) -> bool:
     """Whether the kernel is large and strided, and one row of it makes a good matmul.
 
@@ -167,11 +189,6 @@ def _long_rows(geometry: Geometry, inputs: int) -> bool:
 
 def _convolve(x: Images, kernel: Kernel, stride: int, padding: list[tuple[int, int]]) -> Images:
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=_LAYOUT)
-
-
-def _transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
-    """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
-    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
 
 
 def _pad(geometry: Geometry, x: Images) -> Images:
@@ -205,7 +222,7 @@ def _corners(
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
-    return lax.optimization_barrier(native(geometry, images, kernel))
+    return lax.optimization_barrier(_forward(geometry, images, kernel))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -223,7 +240,7 @@ conv.defvjp(
 conv_transpose.defvjp(
     lambda geometry, y, kernel: (_backward(geometry, y, kernel), (y, kernel)),
     lambda geometry, saved, dx: (
-        native(geometry, dx, saved[1]),
+        _forward(geometry, dx, saved[1]),
         _kernel_gradient(geometry, dx, saved[0]),
     ),
 )

@@ -7,7 +7,6 @@ times slower than its forward pass, they come from `_cpu_convolution`.
 """
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -108,7 +107,7 @@ class ConvTranspose(nnx.Module):
 
 
 def _add_bias(images: Images, bias: nnx.Param[Float[Array, " channels"]] | None) -> Images:
-    return images if bias is None else images + jnp.broadcast_to(bias[...], images.shape)
+    return images if bias is None else images + bias[None, None, None]
 
 
 def _reached(geometry: Geometry, images: Images) -> Images:

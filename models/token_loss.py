@@ -3,6 +3,7 @@
 import jax
 from jaxtyping import Array, Float, Int
 
+from models._dense import products
 from models._precision import at_least_float32
 from train import Sites
 
@@ -33,8 +34,8 @@ def token_losses(
 
     def log_partition(chunk: tuple[Array, Array | None]) -> Float[Array, " tokens"]:
         rows, offsets = chunk
-        logits = rows @ flat.T
-        return jax.nn.logsumexp(logits if offsets is None else logits + offsets[:, None], axis=0)
+        logits = products(flat, rows)
+        return jax.nn.logsumexp(logits if offsets is None else logits + offsets[None], axis=1)
 
     def expected(values: Array) -> Array:
         if not smoothing:

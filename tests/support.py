@@ -16,6 +16,7 @@ from PIL import Image
 from train import Layout, Levers, Sites
 from train._blueprint import Blueprint, variables_of
 from train._computations import Computations
+from train._config_files import load_config
 from train._executables import Executables
 from train._opt_ins import OptIns
 from train._planning import Planning
@@ -117,6 +118,11 @@ def trajectory(config, layout=None, levers=None, *, steps=3):
         state, found = executables.step(stage, state, batch, Clock.at(1, number))
         metrics.append(found)
     return metrics, state
+
+
+def planned(config, limit, **values):
+    """The report alone. `train.plan` would also look for the fewest devices, which takes long."""
+    return Planning(load_config(config, values), limit).training(0, compile_all=False)[0]
 
 
 def run_program(task, program, variables, batch, levers=None):

@@ -1,5 +1,6 @@
 """Every program of a run, from initialisation to evaluation, described by shapes alone."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -18,6 +19,7 @@ from train._task import Batch, Context, Group, Program, Stage, Task
 from train.memory._analysis import Computation
 from train.memory._chunks import EXAMPLES, leading_size
 from train.memory._device import Device
+from train.memory._early import scanned_weights
 from train.memory._placement import Placement
 from train.memory._plan import Layout, Levers
 from train.memory._sites import Sites
@@ -150,7 +152,23 @@ class Computations:
         def build(levers: Levers) -> Callable[..., Any]:
             sites, size = self._sites(levers), levers.microbatch_size
             blocks = bool(levers.recompute) and unmarked()
-            return Step(self.blueprint, stage, sites, size, placement, blocks, opt_ins).__call__
+            scans = levers.early_updates if size is None else ()
+            early = [path for path, scan in scanned().items() if scan in scans] if scans else []
+            return Step(
+                self.blueprint, stage, sites, size, placement, blocks, opt_ins, early
+            ).__call__
+
+        @functools.cache
+        def scanned() -> dict[str, str]:
+            allowed = self._may_update_early(stage)
+            found = scanned_weights(lambda s: plain(s).forward, arguments) if allowed else {}
+            return {path: scan for path, scan in found.items() if path in allowed}
+
+        def early_bytes() -> dict[str, int]:
+            sizes = collections.Counter[str]()
+            for path, scan in scanned().items():
+                sizes[scan] += device_bytes(gradients[path])
+            return sizes
 
         def forward(sites: Sites) -> Callable[..., Any]:
             return dataclasses.replace(plain(sites), submodule_blocks=unmarked()).forward
@@ -179,9 +197,18 @@ class Computations:
             gradient_bytes=device_bytes([gradients[path] for path in trained]),
             batch_size=leading_size(batch),
             independent_examples=independent,
+            early_bytes=early_bytes,
             may_offload=self.device.platform != "cpu",
             stream_shares=self._stream_shares(placement),
         )
+
+    def _may_update_early(self, stage: Stage) -> set[str]:
+        """The weights whose update needs nothing but their own gradient on this one device."""
+        alone = self.placement.layout == Layout() and not self.opt_ins.norm_batch_size
+        if not alone or stage.shared or len(stage.phases) > 1:
+            return set()
+        groups = (g for g in groups_of(stage) if g.elementwise and g.clip_norm is None)
+        return {path for group in groups for path in self.blueprint.select(group.parameters)}
 
     def _inference(self, program: Program, idle_bytes: int) -> Computation:
         def run(

@@ -1,7 +1,7 @@
 """One training step, as a pure function of the state, for any levers."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from jaxtyping import Array, ArrayLike
 from train._blueprint import Blueprint, Variables
 from train._opt_ins import OptIns
 from train._task import Batch, Context, Group, Phase, Stage, Term
-from train._update import update
+from train._update import Update
 from train.memory._chunks import leading_size, scan_chunks, sum_chunks
+from train.memory._early import EarlySites
 from train.memory._placement import Placement
+from train.memory._scatters import with_scatters_merged
 from train.memory._sites import Sites
 from train.memory._submodules import watching
 
@@ -71,8 +73,13 @@ class Step:
     submodule_blocks: bool = False
     """For a model that marks no sites."""
     opt_ins: OptIns = field(default_factory=OptIns)
+    early_weights: Collection[str] = ()
+    """Those that their scan updates. The stage then has one phase, and the batch runs whole."""
 
     def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
+        return with_scatters_merged(lambda: self._take(state, batch, clock))
+
+    def _take(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         keys = clock.keys(batch)
         initial = state.variables
         shared = self._shared_pass(initial, batch, keys)
@@ -82,26 +89,16 @@ class Step:
         metrics: Metrics = {}
         loss = squared_norm = jnp.zeros(())
         for index, phase in enumerate(self.stage.phases):
+            updates = [self._update(g, variables, optimizers[g.name], clock) for g in phase.groups]
             if in_parts:
                 found = self._in_parts(index, initial, variables, shared, batch, keys)
             elif self.microbatch_size is None:
-                found = self._gradient(index, variables, shared, batch, keys)
+                found = self._updating(updates)._gradient(index, variables, shared, batch, keys)
             else:
                 found = self._accumulate(index, initial, variables, shared, batch, keys)
             variables |= found.changes
-            for group in phase.groups:
-                paths = self.blueprint.select(group.parameters)
-                weights, gradients = (
-                    {p: d[p] for p in paths} for d in (variables, found.gradients)
-                )
-                optimizer = self.opt_ins.optimizer(group.optimizer, clock.step)
-                group = replace(group, optimizer=optimizer)
-                if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
-                    # A loop over rows would gather the arrays, or fetch them, whole.
-                    group = replace(group, elementwise=False)
-                updated, optimizers[group.name], squares = update(
-                    group, weights, gradients, optimizers[group.name], _factor(group, clock)
-                )
+            for group, update in zip(phase.groups, updates, strict=True):
+                updated, optimizers[group.name], squares = update.complete(found.gradients)
                 variables |= updated
                 squared_norm += sum(squares.values())
             if taken := found.terms.keys() & {*metrics, *_RESERVED_NAMES}:
@@ -122,6 +119,19 @@ class Step:
             changes |= changed
         return totals, changes
 
+    def _update(self, group: Group, variables: Variables, optimizer: Any, clock: Clock) -> Update:
+        weights = {path: variables[path] for path in self.blueprint.select(group.parameters)}
+        group = replace(group, optimizer=self.opt_ins.optimizer(group.optimizer, clock.step))
+        if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
+            # A loop over rows would gather the arrays, or fetch them, whole.
+            group = replace(group, elementwise=False)
+        return Update(group, weights, optimizer, _factor(group, clock))
+
+    def _updating(self, updates: list[Update]) -> "Step":
+        """This step, with sites that apply `updates` to the early weights."""
+        owners = {path: u for u in updates for path in u.weights if path in self.early_weights}
+        return replace(self, sites=EarlySites(self.sites, owners)) if owners else self
+
     def _shared(self, variables: Variables, batch: Batch, keys: Array) -> tuple[Any, Variables]:
         if self.stage.shared is None:
             return None, {}
@@ -138,6 +148,8 @@ class Step:
     ) -> tuple[Any, Variables]:
         variables = self.placement.gather(variables)
         variables |= self.opt_ins.operands(self.blueprint.parameters(variables))
+        if isinstance(self.sites, EarlySites):
+            self.sites.watch(variables)
         model = self.blueprint.build(variables)
         with watching(model, self.sites, self.submodule_blocks):
             result = function(model, self.opt_ins.operands(batch), context)
@@ -204,7 +216,9 @@ class Step:
             shared = self._shared_pass(initial, *examples)
             return self._gradient(index, variables, shared, *examples, counts)._replace(changes={})
 
-        return sum_chunks(part, (batch, keys), self.microbatch_size)
+        return sum_chunks(
+            lambda x: with_scatters_merged(lambda: part(x)), (batch, keys), self.microbatch_size
+        )
 
     def _in_parts(
         self,

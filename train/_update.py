@@ -1,6 +1,6 @@
 """A group's update: its new weights and optimiser state, in as little memory as it allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -16,70 +16,81 @@ from train.memory._analysis import size_bytes
 _SLICE_BYTES = 2**20
 """How much of a large array an elementwise optimiser works on at a time."""
 
-Rule = Callable[[Variables, Variables, optax.OptState], tuple[Variables, optax.OptState]]
 
+class Update:
+    """One step of one group. `factor` is what its schedules give.
 
-def update(
-    group: Group,
-    weights: Variables,
-    gradients: Variables,
-    optimizer: optax.OptState,
-    factor: ArrayLike | None,
-) -> tuple[Variables, optax.OptState, Variables]:
-    """Also each gradient's sum of squares. `factor` is what the group's schedules give."""
-    squares = {path: _sum_of_squares(gradient) for path, gradient in gradients.items()}
-    clip = None
-    if group.clip_norm is not None:
-        clip = group.clip_norm / jnp.maximum(jnp.sqrt(sum(squares.values())), group.clip_norm)
-
-    def rule(weights: Variables, gradients: Variables, state: Any) -> tuple[Variables, Any]:
-        if clip is not None:
-            gradients = optax.tree.scale(clip, gradients)
-        updates, state = group.optimizer.update(gradients, state, weights)
-        if factor is not None:
-            updates = optax.tree.scale(factor, updates)
-        return optax.apply_updates(weights, updates), state
-
-    if group.elementwise:
-        return *_in_slices(rule, weights, gradients, optimizer), squares
-    return _tie_by_parameter((*rule(weights, gradients, optimizer), squares))
-
-
-def _in_slices(
-    rule: Rule, weights: Variables, gradients: Variables, optimizer: optax.OptState
-) -> tuple[Variables, optax.OptState]:
-    """Updates each large array in place, some rows at a time, which bounds the temporaries.
-
-    Adadelta's would otherwise be three times the largest array.
+    An elementwise optimiser can also be applied to any rows alone. These come as a list: some
+    weights, and then the same part of each of the state's dicts of moments.
     """
 
-    def by_parameter(node: Any) -> bool:
-        return isinstance(node, dict) and node.keys() == weights.keys()
+    def __init__(
+        self, group: Group, weights: Variables, optimizer: optax.OptState, factor: ArrayLike | None
+    ) -> None:
+        self._group, self.weights, self._optimizer, self._factor = group, weights, optimizer, factor
+        self._structure: Any
+        self._nodes, self._structure = jax.tree.flatten(optimizer, is_leaf=self._by_parameter)
+        self._whole = [weights, *filter(self._by_parameter, self._nodes)]
+        self._finished: list[Variables] = [{} for _ in self._whole]
+        self._squares: Variables = {}
+        self._clip: Array | None = None
 
-    structure: Any
-    nodes, structure = jax.tree.flatten(optimizer, is_leaf=by_parameter)
+    def rows(self, paths: Collection[str]) -> list[Variables]:
+        return [{path: arrays[path] for path in paths} for arrays in self._whole]
 
-    def apply(arrays: list[Variables], gradients: Variables) -> tuple[list[Variables], list[Any]]:
-        """`arrays` are some of the weights, and then the same part of each of the state's dicts."""
-        some, *moments = arrays
-        state = [moments.pop(0) if by_parameter(node) else node for node in nodes]
-        some, state = rule(some, gradients, structure.unflatten(state))
-        state = structure.flatten_up_to(state)
-        return [some, *(s for s, n in zip(state, nodes, strict=True) if by_parameter(n))], state
+    def apply(self, rows: list[Variables], gradients: Variables) -> list[Variables]:
+        return self._apply(rows, gradients)[0]
 
-    def pick(paths: list[str]) -> tuple[list[Variables], Variables]:
-        *arrays, slopes = ({p: d[p] for p in paths} for d in [*whole, gradients])
-        return arrays, slopes
+    def finish(self, rows: list[Variables], squares: Variables) -> None:
+        self._finished = [done | new for done, new in zip(self._finished, rows, strict=True)]
+        self._squares |= squares
 
-    whole = [weights, *filter(by_parameter, nodes)]
-    large = [p for p, w in weights.items() if size_bytes(w) > 4 * _SLICE_BYTES]
-    results, state = apply(*pick([path for path in weights if path not in large]))
-    for path in large:
-        found = _over_rows(lambda *part: apply(*part)[0], *pick([path]))
-        results = [a | b for a, b in zip(results, found, strict=True)]
-    updated, *moments = results
-    state = [moments.pop(0) if by_parameter(n) else s for s, n in zip(state, nodes, strict=True)]
-    return updated, structure.unflatten(state)
+    def complete(self, gradients: Variables) -> tuple[Variables, optax.OptState, Variables]:
+        """Updates what is not yet finished. Also gives each gradient's sum of squares."""
+        gradients = {path: gradients[path] for path in self.weights if path not in self._squares}
+        squares = self._squares | {path: _sum_of_squares(g) for path, g in gradients.items()}
+        if (bound := self._group.clip_norm) is not None:
+            self._clip = bound / jnp.maximum(jnp.sqrt(sum(squares.values())), bound)
+        if self._group.elementwise:
+            return *self._in_slices(gradients), squares
+        return _tie_by_parameter((*self._rule(self.weights, gradients, self._optimizer), squares))
+
+    def _in_slices(self, gradients: Variables) -> tuple[Variables, optax.OptState]:
+        """Updates each large array in place, some rows at a time, which bounds the temporaries.
+
+        Adadelta's would otherwise be three times the largest array.
+        """
+        small = {p: g for p, g in gradients.items() if size_bytes(g) <= 4 * _SLICE_BYTES}
+        rows, nodes = self._apply(self.rows(small), small)
+        self.finish(rows, {})
+        for path in (path for path in gradients if path not in small):
+            self.finish(_over_rows(self.apply, self.rows([path]), {path: gradients[path]}), {})
+        weights, *moments = self._finished
+        return weights, self._state(moments, nodes)
+
+    def _apply(self, rows: list[Variables], gradients: Variables) -> tuple[list[Variables], Any]:
+        """Also the new nodes of the state, such as its count of steps."""
+        weights, state = self._rule(rows[0], gradients, self._state(rows[1:], self._nodes))
+        nodes = self._structure.flatten_up_to(state)
+        pairs = zip(nodes, self._nodes, strict=True)
+        return [weights, *(new for new, old in pairs if self._by_parameter(old))], nodes
+
+    def _state(self, moments: list[Variables], nodes: list[Any]) -> optax.OptState:
+        pairs, remaining = zip(nodes, self._nodes, strict=True), iter(moments)
+        return self._structure.unflatten(
+            [next(remaining) if self._by_parameter(old) else new for new, old in pairs]
+        )
+
+    def _rule(self, weights: Variables, gradients: Variables, state: Any) -> tuple[Variables, Any]:
+        if self._clip is not None:
+            gradients = optax.tree.scale(self._clip, gradients)
+        updates, state = self._group.optimizer.update(gradients, state, weights)
+        if self._factor is not None:
+            updates = optax.tree.scale(self._factor, updates)
+        return optax.apply_updates(weights, updates), state
+
+    def _by_parameter(self, node: Any) -> bool:
+        return isinstance(node, dict) and node.keys() == self.weights.keys()
 
 
 def _over_rows(function: Callable[[Any, Any], Any], arrays: Any, gradient: Any) -> Any:

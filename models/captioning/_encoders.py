@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Key
 
 from models._dropout import dropout
+from models.captioning._activations import pooled_relu, relu
 from models.convolution import Conv
 from train import Sites
 
@@ -61,13 +62,8 @@ class VGG16(nnx.Module):
 def _vgg_group(convs: nnx.List[Conv], x: Images) -> Images:
     *first, last = convs
     for conv in first:
-        x = jax.nn.relu(conv(x))
-    batch, height, width, _ = (x := last(x)).shape
-    # The maximum and the ReLU commute, and this way round the ReLU sees a quarter of the pixels.
-    # As a reduction, it is three times slower on CPU and takes scratch that XLA does not count.
-    x = x.reshape(batch, height // 2, 2, width // 2, 2, -1)
-    x = jnp.maximum(x[:, :, 0], x[:, :, 1])
-    return jax.nn.relu(jnp.maximum(x[:, :, :, 0], x[:, :, :, 1]))
+        x = relu(conv(x))
+    return pooled_relu(last(x))
 
 
 class FixedNorm(nnx.Module):

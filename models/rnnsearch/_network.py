@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from models._dense import dense
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._config import RNNsearchConfig
@@ -65,7 +66,7 @@ class GRU(nnx.Module):
     def drive(self, embedded: Float[Array, "... embedding"]) -> Float[Array, "... parts"]:
         """The input's share of the three parts. Only the candidate has a bias."""
         bias = self.bias[...]
-        return embedded @ self.from_input[...] + jnp.pad(bias, (2 * len(bias), 0))
+        return dense(embedded, self.from_input[...]) + jnp.pad(bias, (2 * len(bias), 0))
 
     def __call__(self, state: State, drive: Float[Array, "... parts"]) -> State:
         gates, candidate = jnp.split(drive, [2 * state.shape[-1]], axis=-1)
@@ -145,9 +146,9 @@ class Readout(nnx.Module):
         self.words, self.word_bias = make.normal(words, size, fan_in=size), make.zeros(words)
 
     def __call__(self, context: Array, state: State, word: Array) -> Float[Array, "... embedding"]:
-        x = context @ self.from_context[...] + state @ self.from_state[...]
-        x += word @ self.from_word[...] + self.bias[...]
-        return x.reshape(*x.shape[:-1], -1, 2).max(-1) @ self.narrow[...]
+        x = dense(context, self.from_context[...]) + dense(state, self.from_state[...])
+        x += dense(word, self.from_word[...]) + self.bias[...]
+        return dense(x.reshape(*x.shape[:-1], -1, 2).max(-1), self.narrow[...])
 
 
 class RNNsearch(Translator):
@@ -164,7 +165,8 @@ class RNNsearch(Translator):
         """Also the decoder's first state, from the backward state at the first word."""
         annotations, real, backward = self.encoder(source, sites, keys)
         start = jnp.tanh(backward @ self.to_start[...] + self.start_bias[...])
-        return Source(annotations, annotations @ self.attention.from_annotation[...], real), start
+        projected = dense(annotations, self.attention.from_annotation[...])
+        return Source(annotations, projected, real), start
 
     def losses(
         self, source: Sentences, target: Sentences, sites: Sites, keys: Keys, smoothing: float

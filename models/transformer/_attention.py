@@ -18,6 +18,8 @@ def attention_weights(
 
 
 def mix(weights: Float[Array, "batch heads queries keys"], values: Heads) -> Heads:
+    # Without the barrier, the softmax's gradient draws the matmul into a library call.
+    weights = jax.lax.optimization_barrier(weights)
     return jnp.einsum("bhqk,bkhd->bqhd", weights, values)
 
 

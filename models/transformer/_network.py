@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from models._dense import dense
 from models._dropout import dropout
 from models._translation.data import BOS
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
@@ -88,18 +89,19 @@ class Stack(nnx.Module):
         def attention(w: Weights, x: States, place: Array, encoded: States | None = None) -> States:
             seen, own = (x, True) if encoded is None else (encoded, False)
             mixed = attend(
-                self.heads(x @ w["query"]),
-                self.heads(seen @ w["key"]),
-                self.heads(seen @ w["value"]),
+                self.heads(dense(x, w["query"])),
+                self.heads(dense(seen, w["key"])),
+                self.heads(dense(seen, w["value"])),
                 lengths if own else source_lengths,
                 sites,
                 causal=own and decodes,
                 fused=config.fused_attention,
             )
-            return _norm(w, x + drop(mixed.reshape(x.shape) @ w["out"], place))
+            return _norm(w, x + drop(dense(mixed.reshape(x.shape), w["out"]), place))
 
         def feed_forward(w: Weights, x: States, place: Array) -> States:
-            return _norm(w, x + drop(_feed_forward(w, x), place))
+            change = sites.map("feed-forward", lambda x: _feed_forward(w, x), x)
+            return _norm(w, x + drop(change, place))
 
         def layer(x: States, item: tuple[Weights, Array]) -> tuple[States, None]:
             w, place = item
@@ -185,7 +187,8 @@ def _positions(length: int, width: int) -> Float[Array, "length width"]:
 
 
 def _feed_forward(w: Weights, x: States) -> States:
-    return jax.nn.leaky_relu(x @ w["up"] + w["up_bias"], 0.2) @ w["down"] + w["down_bias"]
+    hidden = jax.nn.leaky_relu(dense(x, w["up"]) + w["up_bias"], 0.2)
+    return dense(hidden, w["down"]) + w["down_bias"]
 
 
 def _norm(w: Weights, x: States) -> States:

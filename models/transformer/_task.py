@@ -21,4 +21,5 @@ class TransformerTask(TranslationTask[TransformerConfig]):
             progress = (steps_done + 1) / self.config.warmup_steps
             return self.config.learning_rate * jnp.minimum(progress, progress**-0.5)
 
-        return Group("all", nnx.Param, optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9))
+        adam = optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9)
+        return Group("all", nnx.Param, adam, elementwise=True)

@@ -54,6 +54,9 @@ def check(batch, size, taps, inputs, outputs, stride, padding):
 @example(2, (9, 7), (4, 4), 16, 1, 1, 1)  # Patches are cut from the output's side.
 @example(3, (45, 43), (4, 4), 64, 20, 1, 1)  # Several bands, and a shorter one.
 @example(1, (60, 60), (4, 4), 128, 260, 2, 1)  # Bands of a wide layer.
+@example(4, (21, 26), (3, 3), 64, 70, 1, 1)  # Winograd's form, with tiles over the edges.
+@example(1, (96, 70), (3, 3), 65, 64, 1, 0)  # The same in bands of one image.
+@example(12, (23, 24), (3, 3), 64, 64, 1, 2)  # The same in chunks of images.
 def test_values_and_gradients_match_the_oracle(batch, size, taps, inputs, outputs, stride, padding):
     check(batch, size, taps, inputs, outputs, stride, padding)
 

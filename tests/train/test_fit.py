@@ -11,7 +11,7 @@ from orbax.checkpoint import v1 as ocp
 
 import train
 from tests import toy
-from tests.support import TOY, command, flags, read_lines, run_command
+from tests.support import TOY, command, flags, planned, read_lines, run_command
 from train._sizes import MIB
 from train._workdir import Workdir
 
@@ -166,7 +166,7 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
 
 def test_saving_and_restoring_stay_inside_the_smallest_limit(tmp_path):
     values = {"width": 512, "layers": 16, "batch_size": 2, "checkpoint_every": 1, "eval_every": 1}
-    limit = train.plan(TOY, overrides=values, memory_limit="1MiB").min_bytes
+    limit = planned(TOY, "1MiB", **values).min_bytes
     assert limit > 256 * MIB
     for steps in (2, 4):
         words = [f"--workdir={tmp_path}", f"--memory_limit={limit}", f"--steps={steps}"]

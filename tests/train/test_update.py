@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import assert_close, compiled
 from train import Group
-from train._update import update
+from train._update import Update
 from train.memory._device import Device
 
 
@@ -27,7 +27,7 @@ def test_clipping_and_updating_in_slices_equals_optax(optimizer):
     def two_steps(group, weights, gradients):
         state = group.optimizer.init(weights)
         for gradient in gradients:
-            weights, state, _ = update(group, weights, gradient, state, 0.5)
+            weights, state, _ = Update(group, weights, state, 0.5).complete(gradient)
         return [weights, *jax.tree.leaves(state)]
 
     results = (
@@ -42,7 +42,7 @@ def test_slices_bound_adadeltas_temporaries():
 
     def temporaries(elementwise):
         group = Group("all", ..., optax.adadelta(1.0), clip_norm=1.0, elementwise=elementwise)
-        step = jax.jit(lambda *args: update(group, *args, None), donate_argnums=(0, 2))
+        step = jax.jit(lambda w, g, s: Update(group, w, s, None).complete(g), donate_argnums=(0, 2))
         lowered = step.lower(weights, weights, jax.eval_shape(group.optimizer.init, weights))
         return (
             lowered.compile(Device.default().compiler_options())

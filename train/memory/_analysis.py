@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,8 @@ class Computation:
     batch_size: int = 1
     independent_examples: bool = False
     may_offload: bool = False
+    early_bytes: Callable[[], Mapping[str, int]] = dict
+    """For each scan that could update its weights early, their size. It traces the program."""
     stream_shares: int = 1
     """Over how many devices the temporaries of one chunk of a stream are spread."""
     matmul_precision: str = "highest"

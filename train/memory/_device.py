@@ -114,6 +114,11 @@ class Device:
         return 3 * batch_bytes + max(reader_bytes, _READER_BYTES) // self._sharing
 
     def compiler_options(self) -> dict[str, Any]:
+        """Those that `XLA_FLAGS` names are left to it."""
+        named = {flag.lstrip("-").partition("=")[0] for flag in os.getenv("XLA_FLAGS", "").split()}
+        return {name: value for name, value in self._options().items() if name not in named}
+
+    def _options(self) -> dict[str, Any]:
         if self.platform == "gpu":
             return {
                 # Hosts may compile different candidates, so none may wait for another's autotuning.

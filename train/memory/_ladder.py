@@ -78,7 +78,8 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
         length = _length(site, computation, levers)
         share = min(length, levers.chunks.get(site.name, length)) / site.length
         small = max(_SMALL_BYTES, site.constant_bytes if site.kind == "stream" else 0)
-        if site.kind != "block" and share * site.held_bytes / computation.mesh.size > small:
+        chunked = site.kind != "block" and site.name not in levers.early_updates
+        if chunked and share * site.held_bytes / computation.mesh.size > small:
             lengths[site.name] = max(length, lengths.get(site.name, 0))
     for name, length in lengths.items():
         if size := _half(min(length, levers.chunks.get(name, length)), length, units.get(name, 1)):
@@ -87,6 +88,11 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
         blocks = {site.name for site in root.walk() if site.kind == "block"}
         for name in sorted(blocks - {*levers.recompute}):
             yield dataclasses.replace(levers, recompute=tuple(sorted([*levers.recompute, name])))
+    if levers.microbatch_size is None:
+        for name in sorted({*computation.early_bytes()} - {*levers.early_updates}):
+            yield dataclasses.replace(
+                levers, early_updates=tuple(sorted([*levers.early_updates, name]))
+            )
     if computation.may_offload:
         # A recurrence would stack their inputs on the host, where XLA fails to slice them.
         looped = {s.name for site in root.walk() if site.kind == "scan" for s in site.walk()}
@@ -137,6 +143,9 @@ def estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
         # Every microbatch reads the weights and adds to a whole gradient, and its matmuls are thin.
         extra_work += _THINNER * math.log2(count) * root.work
         extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * state_bytes)
+    else:
+        stacks = computation.early_bytes()
+        held += sum(size for name, size in stacks.items() if name not in levers.early_updates)
     return Rung(levers, held, (3 if computation.trains else 1) * root.work + extra_work)
 
 
@@ -154,7 +163,11 @@ def _site_estimate(computation: Computation, site: Site, levers: Levers) -> tupl
         # A recomputed block's activations still exist while its own gradient is taken.
         return (held / 4, work + recompute_work) if site.name in levers.recompute else (held, work)
     length = _length(site, computation, levers)
-    chunks = length / levers.chunks.get(site.name, length)
+    chunks = (
+        length
+        if site.name in levers.early_updates
+        else length / levers.chunks.get(site.name, length)
+    )
     if chunks <= 1:
         return held, work
     loops = chunks * computation.batch_size / (levers.microbatch_size or computation.batch_size)

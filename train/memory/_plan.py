@@ -22,6 +22,8 @@ class Levers:
     microbatch_size: PositiveInt | None = None
     offload: tuple[str, ...] = ()
     """Recomputed blocks whose inputs wait for the backward pass in the host's memory."""
+    early_updates: tuple[str, ...] = ()
+    """Scans over stacked layers that update each layer as soon as its gradient is complete."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,7 @@ def _count_levers(levers: Levers) -> str:
         "microbatches of {}": levers.microbatch_size,
         "{} chunked": len(levers.chunks),
         "{} recomputed": len(levers.recompute),
+        "{} updated early": len(levers.early_updates),
         "{} offloaded": len(levers.offload),
     }
     return ", ".join(text.format(count) for text, count in counts.items() if count) or "none"

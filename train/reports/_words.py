@@ -130,6 +130,8 @@ def _describe_levers(levers: Levers) -> list[str]:
     parts += [f"run {name} in chunks of {size}" for name, size in levers.chunks.items()]
     if levers.recompute:
         parts.append(f"recompute {', '.join(levers.recompute)} in the backward pass")
+    if levers.early_updates:
+        parts.append(f"update {', '.join(levers.early_updates)} one by one in the backward pass")
     if levers.offload:
         parts.append(f"keep the inputs of {', '.join(levers.offload)} on the host")
     return parts

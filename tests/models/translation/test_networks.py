@@ -23,7 +23,7 @@ from tests.support import (
 from train import Levers, Program, Sites
 from train._blueprint import Blueprint
 from train._config_files import load_config
-from train._update import update
+from train._update import Update
 
 TINY = {
     "transformer": {"layers": 2, "width": 8, "heads": 2, "feed_forward_width": 6},
@@ -109,7 +109,9 @@ def test_the_transformers_rate_is_the_originals():
 def test_rnnsearch_clips_the_whole_gradient_before_adadelta():
     group, gradient = load_config("rnnsearch").task().group(), np.float32([3000, 0.004])
     zeros = {"w": 0 * gradient}
-    updates = update(group, zeros, {"w": gradient}, group.optimizer.init(zeros), None)[0]["w"]
+    updates = Update(group, zeros, group.optimizer.init(zeros), None).complete({"w": gradient})[0][
+        "w"
+    ]
     clipped = np.float64(gradient) / 3000
     np.testing.assert_allclose(updates, -1e-3 * clipped / np.sqrt(0.05 * clipped**2 + 1e-6), 1e-5)
 

@@ -9,7 +9,7 @@ import pytest
 
 import train
 from tests import toy
-from tests.support import TOY, flags, run_command
+from tests.support import TOY, flags, planned, run_command
 from train import Levers
 from train._planning import Planning
 from train._sizes import GIB, MIB
@@ -49,14 +49,14 @@ def test_every_program_is_held_to_the_limit():
 
 
 def test_the_smallest_limit_named_fits_with_an_empty_cache(tmp_path, monkeypatch):
-    smallest = train.plan(CONFIG, memory_limit="10MiB").min_bytes
+    smallest = planned(CONFIG, "10MiB").min_bytes
     monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
     assert train.plan(CONFIG, memory_limit=smallest).fits
 
 
 def test_it_says_what_independent_examples_would_save():
     values = {"batch_size": 512, "length": 256, "width": 64, "independent": False}
-    report = train.plan(toy.config, overrides=values, memory_limit="100MiB")
+    report = planned(toy.config, "100MiB", **values)
     assert not any(levers.microbatch_size for levers in report.plan.programs.values())
     assert report.microbatched_min_bytes < report.min_bytes
 

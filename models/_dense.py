@@ -1,0 +1,39 @@
+"""Matmuls whose gradients, too, have the layouts that XLA's CPU back end is fastest with."""
+
+import jax
+from jax import lax
+from jaxtyping import Array, Float
+
+from models._mesh import EXAMPLES, platform, shares
+
+
+def dense(x: Float[Array, "*rows m"], weights: Float[Array, "m n"]) -> Float[Array, "*rows n"]:
+    """`x @ weights`. With more than two axes, XLA would transpose a copy of `x`'s gradient."""
+    if platform() != "cpu" or shares(EXAMPLES) > 1:  # Merged axes would lose their sharding.
+        return x @ weights
+    # The barriers keep the reshapes out of the matmul, and the matmul out of a reduction.
+    flat = lax.optimization_barrier(x.reshape(-1, x.shape[-1]))
+    return lax.optimization_barrier(flat @ weights).reshape(*x.shape[:-1], -1)
+
+
+def products(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:
+    """`a @ b.T`, for a `b` that is cheap to transpose."""
+    return _products(a, b) if platform() == "cpu" else a @ b.T
+
+
+def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
+    """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
+    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+
+
+@jax.custom_vjp
+def _products(a: Array, b: Array) -> Array:
+    return lax.optimization_barrier(a @ transposed(b))
+
+
+def _backward(operands: tuple[Array, Array], slopes: Array) -> tuple[Array, Array]:
+    a, b = operands
+    return slopes @ b, slopes.T @ a
+
+
+_products.defvjp(lambda a, b: (_products(a, b), (a, b)), _backward)
