@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,9 +6,17 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+# Tests compile far more than they run, and LLVM's optimisations change no buffer.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests, and the commands that they start, never touch the user's cache."""
     os.environ["SNUGFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """The planner collects garbage after each compilation. Earlier tests' objects slow that."""
+    gc.freeze()

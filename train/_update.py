@@ -95,7 +95,11 @@ class Update:
 
 def _over_rows(function: Callable[[Any, Any], Any], arrays: Any, gradient: Any) -> Any:
     """`function(arrays, gradient)`, written over `arrays` one slice of rows after another."""
-    (length,) = map(len, gradient.values())
+    (shape,) = (g.shape for g in gradient.values())
+    if len(shape) > 2:
+        flat = jax.tree.map(lambda x: x.reshape(-1, shape[-1]), (arrays, gradient))
+        return jax.tree.map(lambda x: x.reshape(shape), _over_rows(function, *flat))
+    length = shape[0]
     size = max(1, length * _SLICE_BYTES // size_bytes(gradient))
 
     def overwrite(start: Any, size: int, arrays: Any) -> Any:

@@ -125,7 +125,7 @@ class Attention(nnx.Module):
 
         def score(query: Array) -> Array:
             hidden = jnp.tanh(source.projected[:, None] + query[:, :, None])
-            return (hidden * self.to_score[...]).sum(-1)
+            return dense(hidden, self.to_score[:, None])[..., 0]
 
         scores = sites.block("attention", score, state @ self.from_state[...])
         weights = jax.nn.softmax(jnp.where(source.real[:, None], scores, -jnp.inf))

@@ -86,6 +86,8 @@ class Stack(nnx.Module):
         def drop(x: States, place: Any) -> States:
             return dropout(x, config.dropout, keys, 2 * place + decodes)
 
+        # A block ends in its residual sum and leaves the norm to the next. Recomputing it then
+        # skips its last matmul, whose result no gradient needs.
         def attention(w: Weights, x: States, place: Array, encoded: States | None = None) -> States:
             seen, own = (x, True) if encoded is None else (encoded, False)
             mixed = attend(
@@ -97,20 +99,24 @@ class Stack(nnx.Module):
                 causal=own and decodes,
                 fused=config.fused_attention,
             )
-            return _norm(w, x + drop(dense(mixed.reshape(x.shape), w["out"]), place))
+            return x + drop(dense(mixed.reshape(x.shape), w["out"]), place)
+
+        def source_attention(w: Weights, x: States, place: Array, encoded: States) -> States:
+            return attention(w["source_attention"], _norm(w["attention"], x), place, encoded)
 
         def feed_forward(w: Weights, x: States, place: Array) -> States:
-            change = sites.map("feed-forward", lambda x: _feed_forward(w, x), x)
-            return _norm(w, x + drop(change, place))
+            x = _norm(w["source_attention" if decodes else "attention"], x)
+            change = sites.map("feed-forward", lambda x: _feed_forward(w["feed_forward"], x), x)
+            return x + drop(change, place)
 
         def layer(x: States, item: tuple[Weights, Array]) -> tuple[States, None]:
             w, place = item
             x = sites.block(f"{self.name}/attention", attention, w["attention"], x, place)
             if decodes:
                 name = "decoder/source attention"
-                x = sites.block(name, attention, w["source_attention"], x, place + 1, encoded)
-            name = f"{self.name}/feed-forward"
-            return sites.block(name, feed_forward, w["feed_forward"], x, place + 2), None
+                x = sites.block(name, source_attention, w, x, place + 1, encoded)
+            x = sites.block(f"{self.name}/feed-forward", feed_forward, w, x, place + 2)
+            return sites.block(f"{self.name}/norm", _norm, w["feed_forward"], x), None
 
         x = drop(self.embed(tokens, _positions(tokens.shape[1], config.width)), 0)
         places = 1 + 3 * jnp.arange(config.layers)
