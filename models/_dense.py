@@ -19,6 +19,21 @@ def dense(x: Float[Array, "*rows m"], weights: Float[Array, "m n"]) -> Float[Arr
     return lax.optimization_barrier(flat @ weights).reshape(*x.shape[:-1], -1)
 
 
+@jax.custom_vjp
+def weighted_sum(x: Float[Array, "*rows m"], weights: Float[Array, " m"]) -> Float[Array, "*rows"]:
+    """`x @ weights`, where `x`'s gradient is a product that XLA can fuse and need not store."""
+    return dense(x, weights[:, None])[..., 0]
+
+
+def _weighted_backward(operands: tuple[Array, Array], slopes: Array) -> tuple[Array, Array]:
+    x, weights = operands
+    (of_weights,) = jax.linear_transpose(lambda w: dense(x, w[:, None])[..., 0], weights)(slopes)
+    return slopes[..., None] * weights, of_weights
+
+
+weighted_sum.defvjp(lambda x, w: (weighted_sum(x, w), (x, w)), _weighted_backward)
+
+
 def products(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:
     """`a @ b.T`, for a `b` that is cheap to transpose."""
     return _products(a, b) if platform() == "cpu" else a @ b.T

@@ -98,7 +98,9 @@ class Attempt:
                 opt_ins=tuple(key for key, value in vars(self.placed.opt_ins).items() if value),
             )
 
-        report = report_of([planner.choose(p, earlier.get(name)) for name, p in programs.items()])
+        report = report_of(
+            [planner.choose(p, earlier.get(n), to_run=compile_all) for n, p in programs.items()]
+        )
         compiled = {}
         if compile_all and report.fits:
             found = {n: planner.choose_and_compile(p, earlier.get(n)) for n, p in programs.items()}

@@ -164,17 +164,21 @@ class Computations:
             found = scanned_weights(lambda s: plain(s).forward, arguments) if allowed else {}
             return {path: scan for path, scan in found.items() if path in allowed}
 
+        @functools.cache
         def early_bytes() -> dict[str, int]:
             sizes = collections.Counter[str]()
             for path, scan in scanned().items():
                 sizes[scan] += device_bytes(gradients[path])
             return sizes
 
+        def gradient_bytes(groups: Sequence[Group]) -> int:
+            paths = {path for group in groups for path in self.blueprint.select(group.parameters)}
+            return device_bytes([gradients[path] for path in paths])
+
         def forward(sites: Sites) -> Callable[..., Any]:
             return dataclasses.replace(plain(sites), submodule_blocks=unmarked()).forward
 
         arguments = (self.state_shapes(stage), batch, Clock.at(0))
-        trained = {p for group in groups_of(stage) for p in self.blueprint.select(group.parameters)}
         gradients = placement.gradients(self.blueprint.shapes)
         # State that the forward pass changes, such as running statistics, ties the examples.
         independent = stage.independent_examples and not (
@@ -194,11 +198,13 @@ class Computations:
             state_bytes=device_bytes(state),
             batch_bytes=device_bytes(batch_slots),
             trains=True,
-            gradient_bytes=device_bytes([gradients[path] for path in trained]),
+            gradient_bytes=gradient_bytes(groups_of(stage)),
+            clipped_bytes=gradient_bytes([g for g in groups_of(stage) if g.clip_norm is not None]),
             batch_size=leading_size(batch),
             independent_examples=independent,
             early_bytes=early_bytes,
             may_offload=self.device.platform != "cpu",
+            faults_pages=self.device.platform == "cpu",
             stream_shares=self._stream_shares(placement),
         )
 

@@ -3,14 +3,14 @@
 Only what depends on the state is inside a recurrence. Other maps take many words at once.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from models._dense import dense
+from models._dense import dense, weighted_sum
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._config import RNNsearchConfig
@@ -125,7 +125,7 @@ class Attention(nnx.Module):
 
         def score(query: Array) -> Array:
             hidden = jnp.tanh(source.projected[:, None] + query[:, :, None])
-            return dense(hidden, self.to_score[:, None])[..., 0]
+            return weighted_sum(hidden, self.to_score[...])
 
         scores = sites.block("attention", score, state @ self.from_state[...])
         weights = jax.nn.softmax(jnp.where(source.real[:, None], scores, -jnp.inf))
@@ -174,20 +174,19 @@ class RNNsearch(Translator):
         encoded, start = self.encode(source, sites, keys)
         tokens, _ = with_end(target)
         embedded = dropout(self.embedding(tokens), self.rate, keys, 1).swapaxes(0, 1)
-        previous = jnp.pad(embedded[:-1], [(1, 0), (0, 0), (0, 0)])
 
-        def tick(state: State, item: tuple[Array, Array]) -> tuple[State, tuple[Array, ...]]:
-            drive, previous = item
+        def tick(carry: tuple[State, Array], item: tuple[Array, Array]) -> tuple[Any, Any]:
+            (state, previous), (drive, word) = carry, item
             context = self.attention(encoded, state[:, None], sites)[0][:, 0]
             following = self.gru(state, drive + context @ self.from_context[...])
-            return following, (context, state, previous)
+            return (following, word), (context, state, previous)
 
         _, outputs = sites.scan(
             "target words",
             tick,
-            start,
-            (embedded, previous),
-            before=lambda chunk: (self.gru.drive(chunk[0]), chunk[1]),
+            (start, jnp.zeros_like(embedded[0])),
+            embedded,
+            before=lambda words: (self.gru.drive(words), words),
             after=lambda seen: self.readout(*seen),
         )
         return token_losses(

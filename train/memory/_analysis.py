@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from train.memory import _host
 from train.memory._buffers import Buffer, peak_buffers
-from train.memory._device import YNN_OPTION, Device
+from train.memory._device import LEVEL_OPTION, YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
@@ -42,9 +42,13 @@ class Computation:
     trains: bool = False
     """Whether it takes gradients, and updates its first argument in place."""
     gradient_bytes: int = 0
+    clipped_bytes: int = 0
+    """The gradients that wait for their common norm before any is used."""
     batch_size: int = 1
     independent_examples: bool = False
     may_offload: bool = False
+    faults_pages: bool = False
+    """Whether its temporaries come fresh from the system for every call."""
     early_bytes: Callable[[], Mapping[str, int]] = dict
     """For each scan that could update its weights early, their size. It traces the program."""
     stream_shares: int = 1
@@ -64,11 +68,12 @@ class Analysis:
 
 
 def compile_program(
-    computation: Computation, levers: Levers, device: Device
+    computation: Computation, levers: Levers, device: Device, to_run: bool = True
 ) -> tuple[jax.stages.Compiled, Analysis]:
+    """Unless it is `to_run`, the code may be slow. Its buffers are the same."""
     # An executable for an absent card cannot be loaded again, so it is not worth storing.
     with _without_cache() if device.card else contextlib.nullcontext():
-        compiled = _compile(_lower(computation, levers), device, {})
+        compiled = _compile(_lower(computation, levers), device, to_run, {})
     stats = compiled.memory_analysis()
     if stats is None:
         raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
@@ -88,14 +93,16 @@ def live_buffers(computation: Computation, levers: Levers, device: Device) -> li
     state = jax.tree.leaves(computation.inputs[0])
     shapes = {s.shape for s in state} | {s.sharding.shard_shape(s.stored.shape) for s in state}
     with _without_cache():
-        again = functools.partial(_compile, _lower(computation, levers), device)
+        again = functools.partial(_compile, _lower(computation, levers), device, False)
         return peak_buffers(None if device.card else again({}), shapes, again)
 
 
 def _compile(
-    lowered: jax.stages.Lowered, device: Device, more_options: dict[str, Any]
+    lowered: jax.stages.Lowered, device: Device, to_run: bool, more_options: dict[str, Any]
 ) -> jax.stages.Compiled:
     options = device.compiler_options() | more_options
+    if device.platform == "cpu" and not to_run and LEVEL_OPTION in options:
+        options[LEVEL_OPTION] = 0  # It compiles in half the time.
     compiled = lowered.compile(options)
     if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
         return lowered.compile(options | {YNN_OPTION: ""})

@@ -13,6 +13,7 @@ from train.memory import _backend, _host
 from train.memory._cards import Card, find_card, stand_ins
 
 YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+LEVEL_OPTION = "xla_backend_optimization_level"
 MAX_DEVICES = 1024
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
@@ -135,7 +136,7 @@ class Device:
             # YNNPACK's convolutions and matmuls take hundreds of MiB that no analysis shows.
             YNN_OPTION: "LIBRARY_FUSION_TYPE_REDUCE",
             # Higher levels compile up to six times longer, for a step that is no faster.
-            "xla_backend_optimization_level": 1,
+            LEVEL_OPTION: 1,
         }
         passes = []
         if self.count > 1:

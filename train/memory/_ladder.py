@@ -7,25 +7,16 @@ from typing import NamedTuple
 
 from train.memory._analysis import Computation
 from train.memory._chunks import EXAMPLES, near_divisor
+from train.memory._costs import Rung, estimate, length_in_microbatch, over_examples
 from train.memory._plan import Levers
-from train.memory._survey import FLOPS_PER_BYTE, Site
+from train.memory._survey import Site
 
-_LOOP_WORK = 2e6
-"""What one more iteration of a loop costs, in floating-point operations."""
-_THINNER = 0.1
-"""What halving the batch costs in efficiency, as a share of the forward pass."""
 _WORTHWHILE = 0.001
 """A lever that saves less than this share of the estimated peak is left alone."""
 _SMALL_BYTES = 3 * 2**20
 """A chunk that holds less is not cut further: it is in the cache, and would only get slower."""
-_OFFLOAD_WORK = 1000
-"""What an accelerator computes while one byte goes to the host and back."""
-
-
-class Rung(NamedTuple):
-    levers: Levers
-    held_bytes: float
-    work: float
+_SPACING = 1.02
+"""Of plans whose sizes are within this ratio, only the fastest is varied further."""
 
 
 class Ladder(NamedTuple):
@@ -42,11 +33,50 @@ def ladder(computation: Computation, root: Site, fastest: Levers) -> Ladder:
         halved = _halve_microbatch(computation, root, fastest)
         climbs.append(_climb(computation, root, halved, microbatches=True))
     # The unplanned program is compiled in any case, so the search calibrates itself by it.
-    rungs = [estimate(computation, root, Levers())]
-    for rung in sorted((r for climb in climbs for r in climb), key=lambda r: r.work):
-        if rung.held_bytes < rungs[-1].held_bytes:
-            rungs.append(rung)
+    unplanned = estimate(computation, root, Levers())
+    found = _with_loosened(computation, root, fastest, [r for climb in climbs for r in climb])
+    rungs = [unplanned, *(rung for rung in found if rung.held_bytes < unplanned.held_bytes)]
     return Ladder(rungs, [climb[-1].levers for climb in climbs])
+
+
+def _frontier(rungs: list[Rung]) -> list[Rung]:
+    """Those that are smaller than every faster one."""
+    kept: list[Rung] = []
+    for rung in sorted(rungs, key=lambda r: (r.work, r.held_bytes)):
+        if not kept or rung.held_bytes < kept[-1].held_bytes:
+            kept.append(rung)
+    return kept
+
+
+def _with_loosened(
+    computation: Computation, root: Site, fastest: Levers, rungs: list[Rung]
+) -> list[Rung]:
+    """The frontier, with plans that drop levers which later ones have made needless."""
+    varied: set[str] = set()
+    while True:
+        rungs = _frontier(rungs)
+        spaced = {int(math.log(max(r.held_bytes, 1), _SPACING)): r.levers for r in reversed(rungs)}
+        if not (new := [levers for levers in spaced.values() if repr(levers) not in varied]):
+            return rungs
+        varied.update(map(repr, new))
+        rungs += [estimate(computation, root, x) for old in new for x in _looser(old, fastest)]
+
+
+def _looser(levers: Levers, fastest: Levers) -> Iterator[Levers]:
+    """Every plan that lacks one of these levers, or all recomputation."""
+
+    def without(names: tuple[str, ...], name: str) -> tuple[str, ...]:
+        return tuple(other for other in names if other != name)
+
+    yield dataclasses.replace(levers, recompute=(), offload=())
+    for name in levers.recompute:
+        recompute, offload = without(levers.recompute, name), without(levers.offload, name)
+        yield dataclasses.replace(levers, recompute=recompute, offload=offload)
+    for name in levers.early_updates:
+        yield dataclasses.replace(levers, early_updates=without(levers.early_updates, name))
+    for name in sorted(levers.chunks.keys() - fastest.chunks.keys()):
+        chunks = {other: size for other, size in levers.chunks.items() if other != name}
+        yield dataclasses.replace(levers, chunks=chunks)
 
 
 def _climb(computation: Computation, root: Site, start: Levers, microbatches: bool) -> list[Rung]:
@@ -73,9 +103,9 @@ def _climb(computation: Computation, root: Site, start: Levers, microbatches: bo
 def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[Levers]:
     """Every plan in which one site is tighter than in `levers`."""
     lengths: dict[str, int] = {}
-    units = {s.name: _shares(computation) for s in root.walk() if _over_examples(s, computation)}
+    units = {s.name: _shares(computation) for s in root.walk() if over_examples(s, computation)}
     for site in root.walk():
-        length = _length(site, computation, levers)
+        length = length_in_microbatch(site, computation, levers)
         share = min(length, levers.chunks.get(site.name, length)) / site.length
         small = max(_SMALL_BYTES, site.constant_bytes if site.kind == "stream" else 0)
         chunked = site.kind != "block" and site.name not in levers.early_updates
@@ -119,57 +149,3 @@ def _halve_microbatch(computation: Computation, root: Site, levers: Levers) -> L
         if site.kind == "stream" and site.name in levers.chunks
     }
     return dataclasses.replace(levers, chunks={**levers.chunks, **longer}, microbatch_size=size)
-
-
-def _over_examples(site: Site, computation: Computation) -> bool:
-    """A split whose length is a multiple of the batch is taken to run over it."""
-    return site.kind == "split" and site.length % computation.batch_size == 0
-
-
-def _length(site: Site, computation: Computation, levers: Levers) -> int:
-    """Within one microbatch."""
-    if levers.microbatch_size and _over_examples(site, computation):
-        return site.length // computation.batch_size * levers.microbatch_size
-    return site.length
-
-
-def estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
-    held, extra_work = _site_estimate(computation, root, levers)
-    held /= computation.mesh.size
-    if levers.microbatch_size:
-        count = computation.batch_size / levers.microbatch_size
-        held = held / count + computation.gradient_bytes
-        state_bytes = computation.state_bytes * computation.mesh.size
-        # Every microbatch reads the weights and adds to a whole gradient, and its matmuls are thin.
-        extra_work += _THINNER * math.log2(count) * root.work
-        extra_work += count * (_LOOP_WORK + FLOPS_PER_BYTE * state_bytes)
-    else:
-        stacks = computation.early_bytes()
-        held += sum(size for name, size in stacks.items() if name not in levers.early_updates)
-    return Rung(levers, held, (3 if computation.trains else 1) * root.work + extra_work)
-
-
-def _site_estimate(computation: Computation, site: Site, levers: Levers) -> tuple[float, float]:
-    """The bytes that a site holds under `levers` for the whole batch, and the work they add."""
-    repeats = site.length if site.kind == "scan" else 1
-    inner = [_site_estimate(computation, child, levers) for child in site.inner]
-    own = max(0, site.held_bytes - repeats * sum(child.held_bytes for child in site.inner))
-    held = own + repeats * sum(held for held, _ in inner)
-    work = repeats * sum(work for _, work in inner)
-    recompute_work = site.recompute_work if computation.trains else 0
-    if site.kind == "block" and site.name in levers.offload:
-        return held / 4 - site.input_bytes, work + recompute_work + _OFFLOAD_WORK * site.input_bytes
-    if site.kind == "block":
-        # A recomputed block's activations still exist while its own gradient is taken.
-        return (held / 4, work + recompute_work) if site.name in levers.recompute else (held, work)
-    length = _length(site, computation, levers)
-    chunks = (
-        length
-        if site.name in levers.early_updates
-        else length / levers.chunks.get(site.name, length)
-    )
-    if chunks <= 1:
-        return held, work
-    loops = chunks * computation.batch_size / (levers.microbatch_size or computation.batch_size)
-    work += recompute_work + loops * (_LOOP_WORK + 3 * FLOPS_PER_BYTE * site.constant_bytes)
-    return held / chunks + chunks * site.carry_bytes, work

@@ -1,6 +1,7 @@
 """Chooses each program's levers under the limit, and keeps the executables that it measured."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +9,20 @@ from pathlib import Path
 import jax
 from pydantic import PositiveInt
 
+from train._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers
 from train.memory._buffers import Buffer
 from train.memory._cache import AnalysisCache
+from train.memory._costs import estimate
 from train.memory._device import Device
-from train.memory._ladder import Ladder, estimate, ladder
+from train.memory._ladder import Ladder, ladder
 from train.memory._plan import Levers
 from train.memory._search import search
 from train.memory._survey import Site, stream_chunks, survey
 
 _PLOTTED = 6
+_FEW_PAGES_BYTES = 32 * MIB
+_CLEARLY_FASTER = 1.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +68,21 @@ class Planner:
         self._ladders: dict[tuple[str, bool], Ladder] = {}
         self._surveys: dict[str, Site] = {}
 
-    def choose(self, computation: Computation, earlier: Levers | None = None) -> ProgramPlan:
-        """The `earlier` levers while they fit; else the fastest that fit; else the smallest."""
+    def choose(
+        self, computation: Computation, earlier: Levers | None = None, *, to_run: bool = False
+    ) -> ProgramPlan:
+        """The `earlier` levers while they fit; else the fastest that fit; else the smallest.
+
+        If the choice is `to_run`, candidates are compiled so that they could.
+        """
+        streams = computation.forward is not None and self._streamed(computation) != Levers()
 
         def peak_bytes(levers: Levers) -> int:
-            return self._peak_bytes(computation, levers)
+            likely = not streams or levers != Levers()
+            return self._peak_bytes(computation, levers, to_run and likely)
+
+        def fits(levers: Levers) -> bool:
+            return _allows(computation, levers) and peak_bytes(levers) <= self._limit_bytes
 
         unplanned_bytes = peak_bytes(Levers())
         fixed = ProgramPlan(
@@ -79,16 +94,21 @@ class Planner:
             allowance_bytes=self._device.allowance_bytes(),
             unplanned_peak_bytes=unplanned_bytes,
         )
-        if earlier and _allows(computation, earlier) and peak_bytes(earlier) <= self._limit_bytes:
+        room = self._limit_bytes - fixed.peak_bytes
+        key = ("choice", room, computation.independent_examples, *_key(computation, Levers()))
+        if earlier and fits(earlier):
             levers = earlier
         elif computation.forward is None:
             levers = Levers()
         elif unplanned_bytes <= self._limit_bytes:
-            fastest = self._fastest(computation)
-            levers = fastest if peak_bytes(fastest) <= self._limit_bytes else Levers()
+            fastest = self._fastest(computation, unplanned_bytes - fixed.peak_bytes)
+            levers = fastest if fits(fastest) else Levers()
+        elif (remembered := self._cache.get(key, Levers)) and fits(remembered):
+            levers = remembered
         else:
             plans = self.ladder(computation)
             levers = search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
+            self._cache.put(key, levers)
         analysis = self._analysis(computation, levers)
         return dataclasses.replace(
             fixed,
@@ -108,7 +128,7 @@ class Planner:
                 yield Levers()
                 yield from self.ladder(computation).tightest
             else:
-                yield self._fastest(computation) if computation.forward else Levers()
+                yield self._streamed(computation) if computation.forward else Levers()
 
         return self._lowest(computation, candidates(), enough_bytes)
 
@@ -121,7 +141,7 @@ class Planner:
         key = (computation.name, computation.independent_examples)
         if key not in self._ladders:
             root = self._survey(computation)
-            self._ladders[key] = ladder(computation, root, self._fastest(computation))
+            self._ladders[key] = ladder(computation, root, self._streamed(computation))
         return self._ladders[key]
 
     def trade_offs(self, computation: Computation, chosen: Levers) -> tuple[TradeOff, ...]:
@@ -152,12 +172,13 @@ class Planner:
         self, computation: Computation, earlier: Levers | None = None
     ) -> tuple[ProgramPlan, jax.stages.Compiled | None]:
         """`choose`, with the very executable whose analysis it gives, or None if nothing fits."""
-        while (chosen := self.choose(computation, earlier)).peak_bytes <= self._limit_bytes:
+        choose = functools.partial(self.choose, computation, earlier, to_run=True)
+        while (chosen := choose()).peak_bytes <= self._limit_bytes:
             levers, executable = self._compiled.get(computation.name, (None, None))
             if levers == chosen.levers:
                 return chosen, executable
             # The figure came from the cache. Should this correct it, the choice is made again.
-            self._compile(computation, chosen.levers)
+            self._compile(computation, chosen.levers, True)
         return chosen, None
 
     def _lowest(self, computation: Computation, plans: Iterable[Levers], enough_bytes: int) -> int:
@@ -173,7 +194,20 @@ class Planner:
             self._surveys[computation.name] = survey(computation)
         return self._surveys[computation.name]
 
-    def _fastest(self, computation: Computation) -> Levers:
+    def _fastest(self, computation: Computation, temporary_bytes: int) -> Levers:
+        """With room to spare. Where fresh memory is slow, a cheap lever can save time."""
+        streamed = self._streamed(computation)
+        if not computation.faults_pages or temporary_bytes < _FEW_PAGES_BYTES:
+            return streamed
+        key = ("fastest", computation.independent_examples, *_key(computation, Levers()))
+        if (levers := self._cache.get(key, Levers)) is None:
+            plain = estimate(computation, self._survey(computation), streamed)
+            best = min([plain, *self.ladder(computation).rungs[1:]], key=lambda rung: rung.work)
+            levers = best.levers if _CLEARLY_FASTER * best.work < plain.work else streamed
+            self._cache.put(key, levers)
+        return levers
+
+    def _streamed(self, computation: Computation) -> Levers:
         """The levers that are worth using whatever the limit."""
         key = ("streams", *_key(computation, Levers()))
         if (chunks := self._cache.get(key, dict[str, PositiveInt])) is None:
@@ -182,20 +216,20 @@ class Planner:
             self._cache.put(key, chunks)
         return Levers(chunks=chunks)
 
-    def _analysis(self, computation: Computation, levers: Levers) -> Analysis:
+    def _analysis(self, computation: Computation, levers: Levers, to_run: bool = False) -> Analysis:
         known = self._cache.get(_key(computation, levers), Analysis)
-        return known or self._compile(computation, levers)
+        return known or self._compile(computation, levers, to_run)
 
-    def _peak_bytes(self, computation: Computation, levers: Levers) -> int:
-        analysis = self._analysis(computation, levers)
+    def _peak_bytes(self, computation: Computation, levers: Levers, to_run: bool = False) -> int:
+        analysis = self._analysis(computation, levers, to_run)
         uncounted = computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
         return analysis.device_bytes + analysis.workspace_bytes + uncounted
 
-    def _compile(self, computation: Computation, levers: Levers) -> Analysis:
+    def _compile(self, computation: Computation, levers: Levers, to_run: bool) -> Analysis:
         self._on_compile(computation.name)
-        executable, analysis = compile_program(computation, levers, self._device)
+        executable, analysis = compile_program(computation, levers, self._device, to_run)
         self._cache.put(_key(computation, levers), analysis)
-        if self._peak_bytes(computation, levers) <= self._limit_bytes:
+        if to_run and self._peak_bytes(computation, levers) <= self._limit_bytes:
             self._compiled[computation.name] = (levers, executable)
         return analysis
 

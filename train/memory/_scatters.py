@@ -1,12 +1,14 @@
-"""Adds the gradient of a lookup into a table's other gradient, in place.
+"""Keeps the gradient of a lookup from holding a table of zeros for longer than it must.
 
 JAX scatters each lookup's gradient into zeros as large as the table, and then adds the tables.
+XLA makes those zeros at the start of the backward pass.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax.extend import core
 
 T = TypeVar("T")
@@ -35,5 +37,23 @@ def with_scatters_merged(function: Callable[[], T]) -> T:
                     return scatter.replace(invars=operands, outvars=equation.outvars)
         return equation
 
-    jaxpr = traced.jaxpr.replace(eqns=[merged(equation) for equation in traced.jaxpr.eqns])
+    def delayed(equation: core.JaxprEqn) -> list[core.JaxprEqn]:
+        if not (equation.outvars and into_zeros(equation.outvars[0])):
+            return [equation]
+        zeros, indices, updates = equation.invars
+        late = jax.make_jaxpr(_zeros_after)(zeros.aval, updates.aval).jaxpr
+        names = dict(zip(late.invars, (zeros, updates), strict=True))
+        steps = [
+            step.replace(invars=[x if isinstance(x, core.Literal) else names.get(x, x) for x in step.invars])
+            for step in late.eqns
+        ]
+        return [*steps, equation.replace(invars=[late.outvars[0], indices, late.outvars[1]])]
+
+    equations = [step for equation in traced.jaxpr.eqns for step in delayed(merged(equation))]
+    jaxpr = traced.jaxpr.replace(eqns=equations)
     return jax.tree.unflatten(jax.tree.structure(shapes), jax.core.eval_jaxpr(jaxpr, traced.consts))
+
+
+def _zeros_after(zeros: jax.Array, updates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    zero, updates = jax.lax.optimization_barrier((jnp.zeros((), zeros.dtype), updates))
+    return jnp.full(zeros.shape, zero), updates

@@ -12,6 +12,8 @@ _CLIFF = 1.25
 """A rung that is this much slower than the one before is worth a compilation to avoid."""
 _MARGIN = 0.6
 """A guess may hold as little as this share of what is affordable, since estimates err."""
+_HOPE = 1.2
+"""It may hold this many times what is affordable, if that avoids a cliff."""
 
 
 def search(
@@ -37,6 +39,9 @@ def search(
         guess = next((i for i in between if rungs[i].held_bytes <= affordable), None)
         if guess is None:
             break
+        hopeful = next(i for i in between if rungs[i].held_bytes <= _HOPE * affordable)
+        if rungs[guess].work > _CLIFF * rungs[hopeful].work:
+            guess = hopeful
         same_speed = _SAME_SPEED * rungs[guess].work
         if fitting is not None and rungs[fitting].work <= same_speed:
             break

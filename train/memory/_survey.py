@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from train.memory._analysis import Computation, size_bytes
 from train.memory._chunks import leading_size, near_divisor
@@ -20,8 +21,12 @@ from train.memory._recompute import kept_inputs
 from train.memory._sites import Sites
 from train.memory._stream import Stream
 
-FLOPS_PER_BYTE = 10
+FLOPS_PER_BYTE = 20
 """Roughly the arithmetic that a processor does while one byte comes from memory."""
+
+_FREE = {"reshape", "squeeze", "broadcast_in_dim", "optimization_barrier", "copy"}
+_IN_PLACE = {"dynamic_update_slice": 1, "scatter-add": 2, "scatter": 2}
+"""These touch no more than the operand with this index."""
 
 Kind = Literal["block", "split", "stream", "scan"]
 
@@ -40,6 +45,8 @@ class Site:
     """What it closes over, and so reads again for every chunk."""
     input_bytes: int = 0
     """What a block could offload."""
+    restart_bytes: int = 0
+    """The inputs that a block keeps only if it is recomputed."""
     work: float = 0.0
     """Of the forward pass, in floating-point operations, with memory traffic converted."""
     recompute_work: float = 0.0
@@ -152,8 +159,9 @@ class _Surveyor(Sites):
 
         operands = (list(traced.consts), jax.tree.leaves(args))
         residuals = jax.make_jaxpr(lambda *a: jax.vjp(run, *a)[1])(*operands).jaxpr
-        kept = {v for v in residuals.outvars if isinstance(v, core.Var)} - {*residuals.invars}
-        site.held_bytes = size_bytes([v.aval for v in kept])
+        kept, given = {v for v in residuals.outvars if isinstance(v, core.Var)}, {*residuals.invars}
+        site.held_bytes = size_bytes([v.aval for v in kept - given])
+        site.restart_bytes = min(site.input_bytes, size_bytes([v.aval for v in given - kept]))
         if site.kind != "block":
             site.held_bytes = max(site.held_bytes, _largest_temporary(traced.jaxpr))
         site.constant_bytes = size_bytes([jax.typeof(constant) for constant in traced.consts])
@@ -170,17 +178,17 @@ def _largest_temporary(jaxpr: core.Jaxpr) -> int:
 
 def _work(jaxpr: core.Jaxpr) -> float:
     """The cost of the equations that the results need. Unlike XLA's figure, it counts loops."""
-    needed = {v for v in jaxpr.outvars if isinstance(v, core.Var)}
-    total = 0.0
-    for equation in reversed(jaxpr.eqns):
-        if needed.isdisjoint(equation.outvars):
-            continue
-        needed.update(v for v in equation.invars if isinstance(v, core.Var))
-        if inner := list(core.jaxprs_in_params(equation.params)):
-            total += equation.params.get("length", 1) * sum(map(_work, inner))
-        else:
-            total += _equation_work(equation)
-    return total
+    needed, _ = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+
+    def total(jaxpr: core.Jaxpr) -> float:
+        return sum(
+            equation.params.get("length", 1) * sum(map(total, inner))
+            if (inner := list(core.jaxprs_in_params(equation.params)))
+            else _equation_work(equation)
+            for equation in jaxpr.eqns
+        )
+
+    return total(needed)
 
 
 def _equation_work(equation: core.JaxprEqn) -> float:
@@ -192,6 +200,10 @@ def _equation_work(equation: core.JaxprEqn) -> float:
     elif equation.primitive.name == "conv_general_dilated":
         features = equation.params["dimension_numbers"].rhs_spec[0]
         depth = operands[1].size // operands[1].shape[features]
+    elif equation.primitive.name in _FREE:
+        return 0.0
+    elif (touched := _IN_PLACE.get(equation.primitive.name)) is not None:
+        return FLOPS_PER_BYTE * size_bytes(operands[touched])
     else:
         # About three in four of these are fused into a neighbour, and touch no memory.
         return FLOPS_PER_BYTE * size_bytes(results) / 4
