@@ -26,7 +26,9 @@ def _pool(x: Images) -> tuple[Images, UInt8[Array, "batch height width channels"
     # As a reduction, it is three times slower on CPU and takes scratch that XLA does not count.
     windows = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1)
     corners = [windows[:, :, row, :, column] for row, column in np.ndindex(2, 2)]
-    largest = jax.lax.optimization_barrier(functools.reduce(jnp.maximum, corners, 0))
+    largest = jax.lax.optimization_barrier(
+        functools.reduce(jnp.maximum, corners, jnp.zeros((), x.dtype))
+    )
     first = jnp.full(largest.shape, len(corners), np.uint8)
     for place, corner in reversed(list(enumerate(corners))):
         first = jnp.where((corner == largest) & (corner > 0), place, first)

@@ -74,7 +74,7 @@ class Snugfit:
 
 def _keeping_gradients(stage: Stage) -> Stage:
     zeros = optax.tree.zeros_like
-    keep = optax.GradientTransformation(zeros, lambda slopes, *_: (zeros(slopes), slopes))  # type: ignore[arg-type]
+    keep = optax.GradientTransformation(zeros, lambda slopes, *_: (zeros(slopes), slopes))
     phases = [
         dataclasses.replace(phase, groups=[Group(g.name, g.parameters, keep) for g in phase.groups])
         for phase in stage.phases

@@ -44,7 +44,9 @@ def with_scatters_merged(function: Callable[[], T]) -> T:
         late = jax.make_jaxpr(_zeros_after)(zeros.aval, updates.aval).jaxpr
         names = dict(zip(late.invars, (zeros, updates), strict=True))
         steps = [
-            step.replace(invars=[x if isinstance(x, core.Literal) else names.get(x, x) for x in step.invars])
+            step.replace(
+                invars=[x if isinstance(x, core.Literal) else names.get(x, x) for x in step.invars]
+            )
             for step in late.eqns
         ]
         return [*steps, equation.replace(invars=[late.outvars[0], indices, late.outvars[1]])]

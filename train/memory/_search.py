@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from train.memory._costs import Rung
 from train.memory._ladder import Ladder
 from train.memory._plan import Levers
 
@@ -12,7 +13,7 @@ _CLIFF = 1.25
 """A rung that is this much slower than the one before is worth a compilation to avoid."""
 _MARGIN = 0.6
 """A guess may hold as little as this share of what is affordable, since estimates err."""
-_HOPE = 1.2
+_HOPE = 1.3
 """It may hold this many times what is affordable, if that avoids a cliff."""
 
 
@@ -39,15 +40,9 @@ def search(
         guess = next((i for i in between if rungs[i].held_bytes <= affordable), None)
         if guess is None:
             break
-        hopeful = next(i for i in between if rungs[i].held_bytes <= _HOPE * affordable)
-        if rungs[guess].work > _CLIFF * rungs[hopeful].work:
-            guess = hopeful
-        same_speed = _SAME_SPEED * rungs[guess].work
-        if fitting is not None and rungs[fitting].work <= same_speed:
+        guess = _better_guess(rungs, between, guess, affordable)
+        if fitting is not None and rungs[fitting].work <= _SAME_SPEED * rungs[guess].work:
             break
-        # A rung that is about as fast and somewhat smaller is more likely to fit.
-        near = (i for i in between if rungs[i].held_bytes >= _MARGIN * affordable)
-        guess = max([guess, *(i for i in near if rungs[i].work <= same_speed)])
         if peak_bytes(rungs[guess].levers) <= limit_bytes:
             fitting = guess
             continue
@@ -62,3 +57,14 @@ def search(
     last_resorts = [rungs[0].levers, *ladder.tightest]
     fits = (levers for levers in last_resorts if peak_bytes(levers) <= limit_bytes)
     return next(fits, None) or min(last_resorts, key=peak_bytes)
+
+
+def _better_guess(rungs: list[Rung], between: range, guess: int, affordable: float) -> int:
+    """A larger rung that is much faster, or else a smaller one that is about as fast."""
+    work = rungs[guess].work
+    hopeful = (i for i in between if rungs[i].held_bytes <= _HOPE * affordable)
+    if faster := [i for i in hopeful if _CLIFF * rungs[i].work < work]:
+        # Without microbatches, the estimate takes all gradients to exist at the peak. Few do.
+        return max(faster, key=lambda i: (rungs[i].levers.microbatch_size is None, i))
+    near = (i for i in between if rungs[i].held_bytes >= _MARGIN * affordable)
+    return max([guess, *(i for i in near if rungs[i].work <= _SAME_SPEED * work)])

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tests import toy
 from train import Layout, Levers, Plan
 from train._computations import Computations
-from train.memory._ladder import Ladder, Rung, ladder
+from train.memory._costs import Rung
+from train.memory._ladder import Ladder, ladder
 from train.memory._search import search
 from train.memory._survey import survey
 
@@ -54,6 +55,16 @@ def test_a_rung_that_is_too_big_by_chance_does_not_lead_to_a_slow_one():
     table = [(1000, 1, 1100), (45, 1.1, 145), (40, 1.1, 160), (30, 2, 130)]
     found = [Rung(Levers(chunks={"peak": peak}), held, work) for held, work, peak in table]
     plans = Ladder(found, [found[-1].levers])
+    assert search(plans, lambda levers: levers.chunks["peak"], FIXED, 150) == found[1].levers
+
+
+def test_a_fast_rung_that_is_estimated_a_little_too_big_is_tried_before_slow_microbatches():
+    table = [(1000, 1, 1100, None), (60, 1.1, 149, None), (55, 1.2, 155, 4), (45, 2, 145, 1)]
+    found = [
+        Rung(Levers(chunks={"peak": peak}, microbatch_size=size), held, work)
+        for held, work, peak, size in table
+    ]
+    plans = Ladder(found, [found[1].levers, found[-1].levers])
     assert search(plans, lambda levers: levers.chunks["peak"], FIXED, 150) == found[1].levers
 
 
