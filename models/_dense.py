@@ -6,9 +6,6 @@ from jaxtyping import Array, Float
 
 from models._mesh import EXAMPLES, platform, shares
 
-_TINY = 256
-"""XLA compiles a loop over arrays this small as one kernel, in which a barrier is an error."""
-
 
 def dense(x: Float[Array, "*rows m"], weights: Float[Array, "m n"]) -> Float[Array, "*rows n"]:
     """`x @ weights`. With more than two axes, XLA would transpose a copy of `x`'s gradient."""
@@ -41,8 +38,6 @@ def products(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Ar
 
 def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
     """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
-    if matrix.size < _TINY:
-        return matrix.T
     return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
 
 

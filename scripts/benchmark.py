@@ -2,8 +2,8 @@
 
     python scripts/benchmark.py [CONFIG ...] --torch_python=PYTHON_WITH_TORCH [--check]
 
-Each contender is a process of its own, and they take turns at one step. They use a GPU if snugfit
-finds one. Run it on an idle Linux machine; only the ratios carry over to another.
+Each contender is a process of its own, and they take turns. They use a GPU if snugfit finds one.
+Run it on an idle Linux machine; only the ratios carry over to another.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from contenders import Contender
+from largest import largest_step
 
 _LIMITS = {
     "capsnet": "224MiB",
@@ -28,12 +29,6 @@ _LIMITS = {
     "rnnsearch": "1536MiB",
     "transformer": "1536MiB",
 }
-_TIMED: dict[str, dict[str, Any]] = {
-    "captioning": {"finetune_after": 0},
-    "rnnsearch": {"length_buckets": 1},
-    "transformer": {"length_buckets": 1},
-}
-"""The largest step of each config alone."""
 _CHECKED: dict[str, dict[str, Any]] = {
     "captioning": {"dropout": 0, "encoder_dropout": 0},
     "pix2pix": {"dropout": 0, "batch_size": 1},
@@ -44,6 +39,7 @@ _CHECKED_BATCH = 3
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-5, 1e-2
 """Rounding flips a few ReLUs and maxima, which moves a gradient far more than the loss."""
 _BASELINE, _CAREFUL = "PyTorch", "PyTorch, careful"
+_TURN_SECONDS = 2.5
 _MIB = 2**20
 
 
@@ -100,7 +96,7 @@ class Match:
         """A row for each contender. The first round warms up."""
         with self.started([None, limit], check=False) as contenders:
             steps = [
-                {name: contender("step")["seconds"] for name, contender in contenders.items()}
+                {name: _turn(contender) for name, contender in contenders.items()}
                 for _ in range(1 + rounds)
             ][1:]
             facts = {name: contender("facts") for name, contender in contenders.items()}
@@ -117,6 +113,14 @@ class Match:
             }
             for name in facts
         ]
+
+
+def _turn(contender: Contender) -> float:
+    """The last of a few steps in a row, as in training: the first finds its caches cold."""
+    times = [contender("step")["seconds"]]
+    while sum(times) < _TURN_SECONDS:
+        times.append(contender("step")["seconds"])
+    return times[-1]
 
 
 def table_row(row: dict[str, Any]) -> str:
@@ -151,7 +155,7 @@ def main(words: Sequence[str]) -> None:
 
     def match(config: str) -> Match:
         checked = {"batch_size": _CHECKED_BATCH} | _CHECKED.get(config, {}) if flags.check else {}
-        return Match(config, _TIMED.get(config, {}) | checked | sizes, flags.torch_python)
+        return Match(config, largest_step(config) | checked | sizes, flags.torch_python)
 
     matches = [match(config) for config in flags.configs or _LIMITS]
     if flags.check:

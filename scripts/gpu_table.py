@@ -7,21 +7,16 @@ It needs the `target` extra. Translation is compiled for its longest sentences a
 
 import argparse
 
+from largest import largest_step
 from train._config_files import load_config
 from train._planning import Planning
 from train._sizes import MIB, format_size
 from train.memory._device import Device
 from train.memory._plan import Layout
 
-_OVERRIDES = {
-    "captioning": {"finetune_after": 0},
-    "rnnsearch": {"length_buckets": 1},
-    "transformer": {"length_buckets": 1},
-}
-
 
 def row(name: str, device: Device) -> list[str]:
-    config = load_config(name, _OVERRIDES.get(name))
+    config = load_config(name, largest_step(name))
     roomy, _ = Planning(config, None, device=device).training(0, compile_all=False)
     cramped = Planning(config, MIB, device=device)
 

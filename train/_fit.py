@@ -128,6 +128,7 @@ def fit(
             "devices": device.count,
             "limit_bytes": report.limit_bytes,
             "peak_bytes": report.peak_bytes,
+            "data_wait_fraction": loop.data_wait_fraction,
         }
         if history:
             folder.finish(history.latest() | facts | observations(report))

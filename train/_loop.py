@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -45,6 +46,12 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._entered = self.executables.computations.stage_at(max(0, self.position.step - 1))
+        self._waited_seconds = self._step_seconds = 0.0
+
+    @property
+    def data_wait_fraction(self) -> float:
+        """Of the time spent on steps since this run started or resumed."""
+        return self._waited_seconds / self._step_seconds if self._step_seconds else 0.0
 
     def run(self, last_step: int) -> None:
         with deferred_signals() as stop:
@@ -83,7 +90,11 @@ class Loop:
         bar = ProgressBar(self.position.step, last_step, self.report.limit_bytes)
         with contextlib.closing(stream), bar:
             while self.position.step < end:
-                metrics = self._step(stage, processes.together(read), rows)
+                started = time.perf_counter()
+                batch = processes.together(read)
+                self._waited_seconds += time.perf_counter() - started
+                metrics = self._step(stage, batch, rows)
+                self._step_seconds += time.perf_counter() - started
                 step = self.position.step
                 if self.history:
                     self.history.add_step(step, metrics)

@@ -11,14 +11,13 @@ import numpy as np
 import optax
 
 from contenders import serve
+from largest import random_batch
 from train._config import config_values
 from train._config_files import load_config
 from train._errors import DoesNotFitError
 from train._planning import Planning
 from train._step import Clock, State
 from train._task import Group, Stage
-
-_FIRST_WORD = 3
 
 
 class Snugfit:
@@ -35,9 +34,8 @@ class Snugfit:
         if executables is None:
             raise DoesNotFitError(self._report)
         self._executables, self._stage = executables, computations.stages[-1]
-        words = getattr(self._config, "vocab_size", 0)
         shapes = computations.batch_shapes(self._stage)[-1]
-        self._batch = {name: _random(shape, words, rng, check) for name, shape in shapes.items()}
+        self._batch = random_batch(shapes, self._config, rng, padded=check)
         self._watch = planning.device.watch()
         self._state = State(executables.initialise(0), {})
         if check:
@@ -80,18 +78,6 @@ def _keeping_gradients(stage: Stage) -> Stage:
         for phase in stage.phases
     ]
     return dataclasses.replace(stage, phases=phases)
-
-
-def _random(shape: Any, words: int, rng: np.random.Generator, padded: bool) -> np.ndarray:
-    """Pixels, words or floats. Sentences are full, so that neither side can skip any work."""
-    if shape.dtype == np.uint8:
-        return rng.integers(256, size=shape.shape, dtype=np.uint8)
-    if shape.dtype != np.int32:
-        return rng.random(shape.shape, np.float32)
-    tokens = rng.integers(_FIRST_WORD, words, shape.shape, np.int32)
-    if padded:
-        tokens[0, ..., shape.shape[-1] // 2 :] = 0
-    return tokens
 
 
 def _save(folder: Path, arrays: dict[str, jax.Array | np.ndarray] | Any) -> None:

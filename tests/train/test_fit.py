@@ -51,6 +51,7 @@ def test_the_workdir_holds_what_the_manual_says(unbroken):
     summary = stored["summary"]
     assert (summary["steps"], summary["examples"], summary["loss"]) == (10, 20, rows[-1]["loss"])
     assert {"peak_bytes", "observed_peak_bytes", "partition"} <= summary.keys()
+    assert 0 < summary["data_wait_fraction"] < 1
 
 
 def test_stopping_before_at_and_after_a_stage_change_is_bit_exact(unbroken, tmp_path):

@@ -145,6 +145,8 @@ class Device:
         if jax.__version_info__ < (0, 11):
             # jax 0.10 drops the barriers around recomputation so early that it saves nothing,
             passes.append("cse_barrier_expander")
+            # (a small loop that is compiled as one kernel could not hold them)
+            passes.append("small-while-loop-hoisting")
             # and its newer code generator needs 500 MiB more to compile, for no faster code.
             options["xla_cpu_use_fusion_emitters"] = False
         return options | ({"xla_disable_hlo_passes": ",".join(passes)} if passes else {})

@@ -79,7 +79,7 @@ class Planner:
 
         def peak_bytes(levers: Levers) -> int:
             likely = not streams or levers != Levers()
-            return self._peak_bytes(computation, levers, to_run and likely)
+            return self.peak_bytes(computation, levers, to_run and likely)
 
         def fits(levers: Levers) -> bool:
             return _allows(computation, levers) and peak_bytes(levers) <= self._limit_bytes
@@ -153,7 +153,7 @@ class Planner:
         return tuple(
             TradeOff(
                 levers,
-                self._peak_bytes(computation, levers),
+                self.peak_bytes(computation, levers),
                 relative_time=work / rungs[0].work,
                 chosen=levers == chosen,
             )
@@ -184,7 +184,7 @@ class Planner:
     def _lowest(self, computation: Computation, plans: Iterable[Levers], enough_bytes: int) -> int:
         peaks = []
         for levers in plans:
-            peaks.append(self._peak_bytes(computation, levers))
+            peaks.append(self.peak_bytes(computation, levers))
             if peaks[-1] <= enough_bytes:
                 break
         return min(peaks)
@@ -220,7 +220,7 @@ class Planner:
         known = self._cache.get(_key(computation, levers), Analysis)
         return known or self._compile(computation, levers, to_run)
 
-    def _peak_bytes(self, computation: Computation, levers: Levers, to_run: bool = False) -> int:
+    def peak_bytes(self, computation: Computation, levers: Levers, to_run: bool = False) -> int:
         analysis = self._analysis(computation, levers, to_run)
         uncounted = computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
         return analysis.device_bytes + analysis.workspace_bytes + uncounted
@@ -229,7 +229,7 @@ class Planner:
         self._on_compile(computation.name)
         executable, analysis = compile_program(computation, levers, self._device, to_run)
         self._cache.put(_key(computation, levers), analysis)
-        if to_run and self._peak_bytes(computation, levers) <= self._limit_bytes:
+        if to_run and self.peak_bytes(computation, levers) <= self._limit_bytes:
             self._compiled[computation.name] = (levers, executable)
         return analysis
 

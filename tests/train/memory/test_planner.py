@@ -33,11 +33,18 @@ def compilations(monkeypatch):
     return names
 
 
-def test_with_room_to_spare_no_lever_is_used():
-    report = train.plan(CONFIG, memory_limit="8GiB")
-    assert report.fits
-    assert report.peak_bytes == report.unplanned_peak_bytes > 64 * 32 * 30_000 * 4
+def test_with_room_to_spare_a_small_step_has_no_lever():
+    report = train.plan(toy.config, memory_limit="8GiB")
+    assert report.peak_bytes == report.unplanned_peak_bytes
     assert all(levers == Levers() for levers in report.plan.programs.values())
+
+
+def test_with_room_to_spare_a_large_step_has_the_rung_that_is_estimated_fastest():
+    attempt = Planning(CONFIG, "8GiB").attempt(train.Layout(), 0, print)
+    chosen = attempt.planner.choose(attempt.largest_step)
+    rungs = attempt.planner.ladder(attempt.largest_step).rungs
+    assert chosen.levers == min(rungs, key=lambda rung: rung.work).levers
+    assert chosen.peak_bytes < 64 * 32 * 30_000 * 4 < chosen.unplanned_peak_bytes
 
 
 def test_every_program_is_held_to_the_limit():
@@ -102,7 +109,7 @@ def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():
 
     assert levers(CONFIG, "8GiB") == Levers(microbatch_size=32)
     assert levers(CONFIG, "128MiB") != Levers(microbatch_size=32)
-    assert levers(dataclasses.replace(CONFIG, independent=False), "8GiB") == Levers()
+    assert levers(dataclasses.replace(CONFIG, independent=False), "8GiB").microbatch_size is None
 
 
 @pytest.mark.parametrize("limit_mib", [200, 1000])

@@ -87,7 +87,7 @@ def test_one_trace_lists_the_sites_with_their_sizes():
 
 
 def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():
-    step = step_of(vocabulary=50_000, independent=False)
+    step = dataclasses.replace(step_of(vocabulary=50_000, independent=False), faults_pages=False)
     found = ladder(step, survey(step), Levers()).rungs
     assert [rung.levers for rung in found[:2]] == [Levers(), Levers(chunks={"vocabulary": 25_000})]
     assert all(

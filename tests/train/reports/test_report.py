@@ -96,10 +96,8 @@ def test_a_run_that_fits_learns_its_room(monkeypatch):
     assert report.plan.programs["train step"].microbatch_size
     (chosen,) = [plan for plan in advice.trade_offs if plan.chosen]
     assert chosen.peak_bytes == report.peak_bytes
-    assert (advice.trade_offs[0].relative_time, advice.trade_offs[0].peak_bytes) == (
-        1,
-        report.unplanned_peak_bytes,
-    )
+    (unplanned,) = [plan for plan in advice.trade_offs if plan.levers == train.Levers()]
+    assert (unplanned.relative_time, unplanned.peak_bytes) == (1, report.unplanned_peak_bytes)
     assert advice.smallest_limit_bytes < report.peak_bytes
     assert train.plan(plain.config, memory_limit=advice.smallest_limit_bytes).fits
     assert advice.largest["max_length"] > 128
