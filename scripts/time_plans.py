@@ -1,11 +1,13 @@
-"""Times every plan on a config's ladder, and compares the planner's choices with the fastest.
+"""Times the plans on a config's ladders, and compares the planner's choices with the fastest.
 
-    python scripts/time_plans.py capsnet_small transformer_small [--rounds=7]
+    python scripts/time_plans.py capsnet_small transformer_small [--rounds=7] [--spacing=1.2]
 
-The plans take turns at the config's largest step. Run it on an idle machine.
+The ladders are those with and without microbatches. Their plans take turns at the config's largest
+step. Run it on an idle machine.
 """
 
 import argparse
+import dataclasses
 import statistics
 import time
 from typing import Any
@@ -21,6 +23,7 @@ from train._planning import Planning
 from train._sizes import MIB
 from train._step import Clock, State
 from train.memory._analysis import compile_program
+from train.memory._costs import Rung
 from train.memory._plan import Layout, Levers
 
 _SHARES = (0.05, 0.3, 0.7, 2.0)
@@ -54,11 +57,22 @@ def _seconds(planning: Planning, plans: list[Levers], rounds: int) -> list[float
     return [statistics.median(each[1:]) for each in times]
 
 
-def compare(name: str, rounds: int) -> None:
+def _spaced(rungs: list[Rung], spacing: float) -> list[Rung]:
+    kept = rungs[:1]
+    for rung in rungs[1:]:
+        if spacing * rung.held_bytes <= kept[-1].held_bytes:
+            kept.append(rung)
+    return kept
+
+
+def compare(name: str, rounds: int, spacing: float) -> None:
     planning = Planning(load_config(name, largest_step(name)), None)
     roomy = _attempt(planning, planning.limit_bytes)
     step, planner = roomy.largest_step, roomy.planner
     ladder = planner.ladder(step)
+    whole = planner.ladder(dataclasses.replace(step, independent_examples=False))
+    rungs = _spaced(ladder.rungs, spacing)
+    rungs += [rung for rung in _spaced(whole.rungs, spacing) if rung not in rungs]
 
     def peak(levers: Levers) -> int:
         return planner.peak_bytes(step, levers)
@@ -66,13 +80,13 @@ def compare(name: str, rounds: int) -> None:
     least, most = min(map(peak, ladder.tightest)), peak(Levers())
     limits = [int(least + share * (most - least)) for share in _SHARES]
     chosen = [_attempt(planning, limit).planner.choose(step).levers for limit in limits]
-    candidates = [*(rung.levers for rung in ladder.rungs), *ladder.tightest, *chosen]
+    candidates = [*(rung.levers for rung in rungs), *ladder.tightest, *chosen]
     plans = [levers for i, levers in enumerate(candidates) if levers not in candidates[:i]]
     seconds = _seconds(planning, plans, rounds)
 
     print(f"\n{name}: MiB, estimated and measured time over the unplanned step's, and the levers")
-    for rung, taken in zip(ladder.rungs, seconds, strict=False):
-        ratios = f"{rung.work / ladder.rungs[0].work:.2f} {taken / seconds[0]:.2f}"
+    for rung, taken in zip(rungs, seconds, strict=False):
+        ratios = f"{rung.work / rungs[0].work:.2f} {taken / seconds[0]:.2f}"
         print(f"{peak(rung.levers) / MIB:6.0f} {ratios} {rung.levers}")
     for limit, levers in zip(limits, chosen, strict=True):
         fitting = [taken for p, taken in zip(plans, seconds, strict=True) if peak(p) <= limit]
@@ -88,9 +102,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="+")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--spacing", type=float, default=1.2, help="skip rungs within this ratio of the last's size"
+    )
     flags = parser.parse_args()
     for name in flags.configs:
-        compare(name, flags.rounds)
+        compare(name, flags.rounds, flags.spacing)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,15 @@ from train.memory._survey import FLOPS_PER_BYTE, Site
 
 _LOOP_WORK = 2e6
 """What one more iteration of a loop costs, in floating-point operations."""
-_THINNER = 0.1
+_THINNER = 0.2
 """What halving the batch costs in efficiency, as a share of the forward pass."""
+_REREAD = 0.4
+"""The share of what a recurrence's steps have in common that does not shrink with the batch."""
 _ACCUMULATION_PASSES = 6
 """A microbatch reads the weights twice, writes their gradient, and adds that to the total."""
 _OFFLOAD_WORK = 1000
 """What an accelerator computes while one byte goes to the host and back."""
-_FAULT_WORK = 130
+_FAULT_WORK = 90
 """What a CPU computes while the system hands it one byte of fresh memory."""
 _OVERLAP = 0.1
 """The share of a site's temporaries that XLA's schedule leaves alive during another site."""
@@ -48,6 +50,10 @@ def estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
         traffic = _ACCUMULATION_PASSES * computation.gradient_bytes * computation.mesh.size
         work += _THINNER * math.log2(count) * root.work
         work += count * (_LOOP_WORK + FLOPS_PER_BYTE * traffic)
+        # Each microbatch takes every step of a recurrence again, and reads its weights for it.
+        for scan in (site for site in root.walk() if site.kind == "scan"):
+            reading = _REREAD * FLOPS_PER_BYTE * scan.constant_bytes
+            work += (count - 1) * scan.length * (_LOOP_WORK + reading)
     else:
         stacks = computation.early_bytes()
         held += computation.clipped_bytes
