@@ -102,7 +102,8 @@ class Device:
         if self.platform != "cpu":
             return 64 * MIB
         # Every device has the scratch of its own matmuls and collectives. The rest is shared.
-        return 12 * MIB + (28 + (os.cpu_count() or 1)) * MIB // self._sharing
+        own = 12 if self.count == 1 else 24
+        return own * MIB + (28 + (os.cpu_count() or 1)) * MIB // self._sharing
 
     def cache_bytes(self) -> int:
         """How large the temporaries of a tight loop may be before they slow it down."""
