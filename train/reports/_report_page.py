@@ -63,7 +63,7 @@ def _curve(report: Report, advice: Advice) -> Figure:
         xlabel="estimated step time, over the unplanned step's", ylabel=f"compiled peak ({unit})"
     )
     times = [plan.relative_time for plan in plans]
-    axes.plot(times, [size / scale for size in sizes], "o-", color=_COLOURS[0], label="plans")
+    axes.plot(times, [size / scale for size in sizes], "o", color=_COLOURS[0], label="plans")
     for plan in (plan for plan in plans if plan.chosen):
         place = plan.relative_time, plan.peak_bytes / scale
         axes.plot(*place, "*", markersize=16, color=_COLOURS[2], label="chosen")
