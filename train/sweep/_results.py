@@ -112,7 +112,7 @@ def _numbers(trial: Trial) -> dict[str, float | None]:
 
 
 def _is_metric(name: str) -> bool:
-    others = (*_FACTS, "format_version", "examples", "devices")
+    others = (*_FACTS, "format_version", "examples", "devices", "data_wait_fraction")
     return name not in others and not name.endswith("_bytes")
 
 
