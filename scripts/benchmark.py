@@ -3,7 +3,7 @@
     python scripts/benchmark.py [CONFIG ...] --torch_python=PYTHON_WITH_TORCH [--check]
 
 Each contender is a process of its own, and they take turns. They use a GPU if snugfit finds one.
-Run it on an idle Linux machine; only the ratios carry over to another.
+Run it on an idle Linux machine. Even the ratios depend on the processor.
 """
 
 import argparse
