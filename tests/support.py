@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import jax
 import numpy as np
@@ -47,8 +46,8 @@ def read_lines(path):
 
 
 def compiled(function, *args):
-    """`function(*args)` under XLA's options of a real run. LLVM's passes only take time."""
-    options = Device.default().compiler_options() | {"xla_backend_optimization_level": 0}
+    """`function(*args)` under XLA's options of a real run."""
+    options = Device.default().compiler_options()
     return jax.device_get(jax.jit(function, compiler_options=options)(*args))
 
 
@@ -95,11 +94,7 @@ def trajectory(config, layout=None, levers=None, *, steps=3):
     planning = Planning(config, None, device=Device.default().with_count(layout.devices))
     attempt, rng = planning.attempt(layout, 0, print), np.random.default_rng(0)
     placed, step, stage = attempt.placed, attempt.largest_step, planning.computations.stages[-1]
-    real = Device.compiler_options
-    with mock.patch.object(
-        Device, "compiler_options", lambda d: real(d) | {"xla_backend_optimization_level": 0}
-    ):
-        code, _ = compile_program(step, levers or Levers(), planning.device)
+    code, _ = compile_program(step, levers or Levers(), planning.device)
     executables = Executables(placed, {step.name: code}, {step.name: step.inputs})
     slots, values = placed.state_slots(stage), random_variables(placed.task)
     state = State(

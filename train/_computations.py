@@ -172,8 +172,7 @@ class Computations:
             return sizes
 
         def gradient_bytes(groups: Sequence[Group]) -> int:
-            paths = {path for group in groups for path in self.blueprint.select(group.parameters)}
-            return device_bytes([gradients[path] for path in paths])
+            return device_bytes([gradients[path] for path in self._paths(groups)])
 
         def forward(sites: Sites) -> Callable[..., Any]:
             return dataclasses.replace(plain(sites), submodule_blocks=unmarked()).forward
@@ -213,7 +212,9 @@ class Computations:
         alone = self.placement.layout == Layout() and not self.opt_ins.norm_batch_size
         if not alone or stage.shared or len(stage.phases) > 1:
             return set()
-        groups = (g for g in groups_of(stage) if g.elementwise and g.clip_norm is None)
+        return self._paths([g for g in groups_of(stage) if g.elementwise and g.clip_norm is None])
+
+    def _paths(self, groups: Sequence[Group]) -> set[str]:
         return {path for group in groups for path in self.blueprint.select(group.parameters)}
 
     def _inference(self, program: Program, idle_bytes: int) -> Computation:

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike
 from train._blueprint import Variables
 from train._task import Group
 from train.memory._analysis import size_bytes
+from train.memory._chunks import read_rows, write_rows
 
 _SLICE_BYTES = 2**20
 """How much of a large array an elementwise optimiser works on at a time."""
@@ -103,12 +104,10 @@ def _over_rows(function: Callable[[Any, Any], Any], arrays: Any, gradient: Any) 
     size = max(1, length * _SLICE_BYTES // size_bytes(gradient))
 
     def overwrite(start: Any, size: int, arrays: Any) -> Any:
-        part = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), (arrays, gradient))
+        part = read_rows((arrays, gradient), start, size)
         # All rows are read before any is written, or XLA would copy the whole arrays.
         rows = lax.optimization_barrier(function(*lax.optimization_barrier(part)))
-        return jax.tree.map(
-            lambda x, r: lax.dynamic_update_slice_in_dim(x, r, start, 0), arrays, rows
-        )
+        return write_rows(arrays, rows, start)
 
     count, rest = divmod(length, size)
     arrays = lax.fori_loop(0, count, lambda i, arrays: overwrite(i * size, size, arrays), arrays)

@@ -70,3 +70,13 @@ def sum_chunks(function: Callable[[Any], Any], items: Any, size: int) -> Any:
         return jax.tree.map(jnp.add, total, function(chunk)), None
 
     return scan_chunks(add, jax.tree.map(jnp.zeros_like, shapes), items, size)[0]
+
+
+def read_rows(arrays: Any, start: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, count), arrays)
+
+
+def write_rows(arrays: Any, rows: Any, start: Any) -> Any:
+    return jax.tree.map(
+        lambda x, r: jax.lax.dynamic_update_slice_in_dim(x, r, start, 0), arrays, rows
+    )

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
-from train.memory._chunks import leading_size
+from train.memory._chunks import leading_size, read_rows, write_rows
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 
@@ -130,7 +130,7 @@ def _updating_scan(
         def step(state: Any, inputs: Any) -> tuple[Any, Arrays]:
             (slope, totals, stacks, squares), (index, carry, item, wanted) = state, inputs
             # All rows are read before any is written, or XLA would copy the whole arrays.
-            weights = lax.optimization_barrier([_row(stack[0], index) for stack in stacks])
+            weights = lax.optimization_barrier([read_rows(stack[0], index, 1) for stack in stacks])
             by_path = collections.ChainMap(*weights)
             item = item | {i: by_path[path][0] for i, path in paths.items()}
             _, pull_back = jax.vjp(
@@ -142,9 +142,9 @@ def _updating_scan(
             slope, gradients = lax.optimization_barrier((slope, gradients))
             written = []
             for (owner, own), stack, rows in zip(owners.items(), stacks, weights, strict=True):
-                moments = lax.optimization_barrier((_row(stack[1:], index), slope))[0]
+                moments = lax.optimization_barrier((read_rows(stack[1:], index, 1), slope))[0]
                 new = owner.apply([rows, *moments], {path: gradients[path] for path in own})
-                written.append(_overwrite(stack, lax.optimization_barrier(new), index))
+                written.append(write_rows(stack, lax.optimization_barrier(new), index))
             squares = {path: squares[path] + (g * g).sum() for path, g in gradients.items()}
             return (slope, jax.tree.map(jnp.add, totals, more), written, squares), slopes
 
@@ -164,14 +164,6 @@ def _updating_scan(
     updating = jax.custom_vjp(lambda *operands: forward(*operands)[0])
     updating.defvjp(forward, backward)
     return updating(dict(enumerate(traced.consts)), carry, dict(enumerate(leaves)))
-
-
-def _row(arrays: Any, index: Any) -> Any:
-    return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, index, 1), arrays)
-
-
-def _overwrite(arrays: Any, rows: Any, index: Any) -> Any:
-    return jax.tree.map(lambda x, r: lax.dynamic_update_slice_in_dim(x, r, index, 0), arrays, rows)
 
 
 def _floats(arrays: Arrays) -> Arrays:

@@ -109,9 +109,8 @@ def test_the_transformers_rate_is_the_originals():
 def test_rnnsearch_clips_the_whole_gradient_before_adadelta():
     group, gradient = load_config("rnnsearch").task().group(), np.float32([3000, 0.004])
     zeros = {"w": 0 * gradient}
-    updates = Update(group, zeros, group.optimizer.init(zeros), None).complete({"w": gradient})[0][
-        "w"
-    ]
+    update = Update(group, zeros, group.optimizer.init(zeros), None)
+    updates = update.complete({"w": gradient})[0]["w"]
     clipped = np.float64(gradient) / 3000
     np.testing.assert_allclose(updates, -1e-3 * clipped / np.sqrt(0.05 * clipped**2 + 1e-6), 1e-5)
 

@@ -109,7 +109,9 @@ def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():
 
     assert levers(CONFIG, "8GiB") == Levers(microbatch_size=32)
     assert levers(CONFIG, "128MiB") != Levers(microbatch_size=32)
-    assert levers(dataclasses.replace(CONFIG, independent=False), "8GiB").microbatch_size is None
+    tied = dataclasses.replace(CONFIG, independent=False)
+    assert levers(tied, "8GiB").microbatch_size is None
+    assert levers(tied, "8GiB") == planned(tied, "8GiB").plan.programs["tuned step"]
 
 
 @pytest.mark.parametrize("limit_mib", [200, 1000])

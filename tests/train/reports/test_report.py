@@ -98,7 +98,7 @@ def test_a_run_that_fits_learns_its_room(monkeypatch):
     assert chosen.peak_bytes == report.peak_bytes
     (unplanned,) = [plan for plan in advice.trade_offs if plan.levers == train.Levers()]
     assert (unplanned.relative_time, unplanned.peak_bytes) == (1, report.unplanned_peak_bytes)
-    assert advice.smallest_limit_bytes <= report.peak_bytes
+    assert advice.smallest_limit_bytes < report.peak_bytes
     assert train.plan(plain.config, memory_limit=advice.smallest_limit_bytes).fits
     assert advice.largest["max_length"] > 128
     assert train.plan(plain.config, overrides=advice.largest, memory_limit="128MiB").fits
