@@ -18,7 +18,7 @@ from train._errors import DoesNotFitError, InputError
 from train._history import History
 from train._loop import Loop
 from train._planning import Planning
-from train._start import begin, resume
+from train._start import begin, donor_at, resume
 from train._workdir import Origin, Workdir, lasting_path
 from train.memory._device import Device
 from train.reports._console import say
@@ -59,7 +59,7 @@ def fit(
     source, config = lasting_source(config), load_config(config, overrides)
     folder = Workdir(workdir or _new_folder(source or type(config).__name__))
     saved_step = folder.checkpoints.latest_step() if folder.origin() else None
-    donor = folder if saved_step is not None else Workdir(init_from) if init_from else None
+    donor = folder if saved_step is not None else donor_at(init_from) if init_from else None
 
     known = donor.vocabulary() if donor else {}
     opened = processes.together(functools.partial(bind, config, data, known, skip_bad=skip_bad))

@@ -1,6 +1,7 @@
 """Where a run's state comes from. Files are checked at once, and loaded only after planning."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from train._blueprint import Variables
 from train._checkpoints import Checkpoints, Position
@@ -10,6 +11,11 @@ from train._step import State
 from train._workdir import Workdir
 
 Start = Callable[[Executables], tuple[State, Position]]
+
+
+def donor_at(path: str | Path) -> Workdir:
+    """What `--init_from` names."""
+    return Workdir(path)
 
 
 def resume(

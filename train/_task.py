@@ -142,6 +142,8 @@ class Data:
     """The config keys that this data decides, such as the number of classes."""
     vocabulary: Vocabulary = field(default_factory=dict)
     """Stored with the run, and handed to `Task.with_vocabulary` from then on."""
+    fingerprint: str | None = None
+    """Changes when `train` does, so that a resume notices. Without it, some examples are hashed."""
 
 
 @dataclass(frozen=True)
