@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import pkgutil
 import sys
 import traceback
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from typing import Any
 
 from train._config import Config, suggest, with_values
 from train._errors import InputError
+from train._namesakes import built_in_names, share_names
 
 
 def load_config(source: Config | str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -36,17 +36,17 @@ def _is_file(source: str | Path) -> bool:
 
 
 def _import_built_in(name: str) -> ModuleType:
-    folder = Path(__file__).parent.with_name("configs")
-    names = [module.name for module in pkgutil.iter_modules([str(folder)])]
+    names = built_in_names("configs")
     if name.lower() not in names:
         raise InputError(
             f"Unknown config {name!r}. {suggest(name, names)} Your own is given as FILE.py."
         )
+    share_names(sys.path)
     return importlib.import_module(f"configs.{name.lower()}")
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Runs the file as Python runs a script: it can import its neighbours."""
+    """Runs the file as Python runs a script: it can import its neighbours, and its project."""
     path = path.expanduser().resolve()
     if not path.is_file():
         raise InputError(f"The config file {path} does not exist. Check --config.")
@@ -56,8 +56,7 @@ def _import_file(path: Path) -> ModuleType:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.insert(0, str(path.parent))
+    _open_project(path)
     try:
         spec.loader.exec_module(module)
     except InputError:
@@ -69,3 +68,13 @@ def _import_file(path: Path) -> ModuleType:
         place = f"{path}, line {lines[-1]}," if lines else path
         raise InputError(f"{place} failed with {type(error).__name__}: {error}") from error
     return module
+
+
+def _open_project(file: Path) -> None:
+    """The project is the folder that holds the file's `configs`, or else the current one."""
+    above = [folder.parent for folder in file.parents if folder.name == "configs"]
+    beside, *project = map(str, [file.parent, *above[:1], Path.cwd()])
+    share_names([beside, *project, *sys.path])
+    if beside not in sys.path:
+        sys.path.insert(0, beside)
+    sys.path.extend(folder for folder in project if folder not in sys.path)

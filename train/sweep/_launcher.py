@@ -1,7 +1,9 @@
 """What the sweep asks of a place that runs jobs."""
 
 import abc
+import functools
 import os
+import pickle
 import shlex
 import sys
 import tempfile
@@ -12,13 +14,14 @@ from typing import Any
 
 import submitit
 
+import _snugfit
 from train.sweep import _worker
 from train.sweep._trial import Trial
 
 Job = submitit.Job[Any]
 
 _IMPORT_PATH = os.pathsep.join(map(os.path.abspath, sys.path))
-"""Taken before a config file adds its folder, which may hold a `train.py` of the user's."""
+"""Taken before a config file adds its folder, whose files could hide a library."""
 
 
 class Launcher(abc.ABC):
@@ -56,4 +59,5 @@ def submit(
     folder = executor.folder
     lock = (trials[0].jobs if work is _worker.train_trials else folder) / ".lock"
     arguments = {trial.name: trial.arguments for trial in trials}
-    return executor.submit(_worker.job, work, folder, arguments, lock, owner)
+    job = functools.partial(_worker.job, work, folder, arguments, lock, owner)
+    return executor.submit(_snugfit.call, pickle.dumps(job))
