@@ -6,13 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from train._config import default_values
-from train._config_files import load_config
-from train._errors import InputError
 from train._planning import Planning
-from train._step import State
 from train._task import Program, Run
-from train._workdir import Workdir, lasting_path
+from train._trained import Trained, TrainedFile, TrainedFolder
+from train._workdir import lasting_path
 from train.memory._device import Device
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
@@ -23,44 +20,38 @@ T = TypeVar("T")
 
 
 class TrainedRun:
-    """The best or the newest checkpoint of a workdir, with the config that made it."""
+    """Trained weights on their devices. `weights` is a file, in place of the `workdir`."""
 
     def __init__(
         self,
-        workdir: Path,
+        workdir: Path | None,
         source: str | None,
         overrides: Mapping[str, Any],
         limit: str | None,
         *,
+        weights: Path | None = None,
         newest: bool = False,
         devices: int | None = None,
     ) -> None:
         device = Device.default(devices, limit)
-        self._workdir = Workdir(workdir)
-        self._origin, self._step = self._workdir.trained()
-        self._checkpoints = self._workdir.checkpoints
-        if not newest and (best := self._workdir.best.latest_step()) not in (None, self._step):
-            say(f"Using the best checkpoint, step {best}. --newest takes step {self._step}.")
-            self._checkpoints, self._step = self._workdir.best, best
-        source = source or self._origin.source
-        if source is None:
-            raise InputError(f"{workdir} was trained from Python. Name its --config=FILE.py.")
-        config = load_config(source)
-        values = default_values(config) | self._origin.config | dict(overrides)
-        config = load_config(config, values)
-        self._planning = Planning(config, limit, self._workdir.vocabulary(), device)
+        self._trained: Trained
+        if weights:
+            self._trained = TrainedFile(weights, source, overrides)
+        else:
+            assert workdir is not None
+            self._trained = TrainedFolder(workdir, source, overrides, newest=newest)
+        self._planning = Planning(self._trained.config, limit, self._trained.vocabulary, device)
         self._task = self._planning.computations.task
-        shapes = self._planning.computations.blueprint.shapes
-        self._checkpoints.check(self._step, State(shapes, {}))
+        self._load = self._trained.loader(self._task, self._planning.computations.blueprint.shapes)
 
     def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
         """Scores the run's own validation data, or `source`, and writes a gallery."""
-        data = self._task.data(source or self._origin.data, skip_bad=skip_bad)
-        if source and data.unsplit is not None and lasting_path(source) != self._origin.data:
+        data = self._task.data(source or self._trained.data, skip_bad=skip_bad)
+        if source and data.unsplit is not None and lasting_path(source) != self._trained.data:
             data = dataclasses.replace(data, validation=data.unsplit)
         elif source and not len(data.validation):
             data = dataclasses.replace(data, validation=data.unsplit or data.train)
-        folder = self._workdir.path / "eval"
+        folder = self._trained.gallery
         evaluation, report = self._run(
             self._task.evaluation_programs(),
             data.reader_bytes,
@@ -68,13 +59,13 @@ class TrainedRun:
             lambda run: self._task.evaluate(data, run, folder),
         )
         metrics = {name: float(value) for name, value in evaluation.metrics.items()}
-        write_gallery_page(folder, self._step, evaluation)
+        write_gallery_page(folder, self._trained.step, evaluation)
         print_tables(evaluation.tables)
-        say(f"Step {self._step}: {format_metrics(metrics)}")
+        say(f"Step {self._trained.step}: {format_metrics(metrics)}")
         say(f"Samples: {folder / 'index.html'}")
         return {
             "format_version": 1,
-            "step": self._step,
+            "step": self._trained.step,
             "examples": len(data.validation),
             "peak_bytes": report.peak_bytes,
             **observations(report),
@@ -98,8 +89,7 @@ class TrainedRun:
             say(note)
         report, executables = self._planning.inference(programs, reader_bytes)
         with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
-            slots = executables.computations.variable_slots()
-            variables = self._checkpoints.restore_variables(self._step, slots)
+            variables = self._load(executables.computations.variable_slots())
             result = work(executables.runner(variables, self._planning.config.seed))
             report = observed(report, watch)
         say(describe_observed(report))

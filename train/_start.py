@@ -6,16 +6,21 @@ from pathlib import Path
 from train._blueprint import Variables
 from train._checkpoints import Checkpoints, Position
 from train._computations import Computations
+from train._errors import InputError
 from train._executables import Executables
 from train._step import State
+from train._weight_files import WeightFile, load_into
 from train._workdir import Workdir
 
 Start = Callable[[Executables], tuple[State, Position]]
 
 
-def donor_at(path: str | Path) -> Workdir:
+def donor_at(path: str | Path) -> Workdir | WeightFile:
     """What `--init_from` names."""
-    return Workdir(path)
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check --init_from.")
+    return Workdir(path) if path.is_dir() else WeightFile(path)
 
 
 def resume(
@@ -42,24 +47,23 @@ def resume(
 
 
 def begin(
-    computations: Computations, seed: int, donor: Workdir | None, *, pretrained: bool
+    computations: Computations, seed: int, donor: Workdir | WeightFile | None, *, pretrained: bool
 ) -> Start:
-    """Step 0, with another run's weights or else with new ones."""
-    shapes = computations.blueprint.shapes
-    loaders = computations.task.pretrained_variables() if pretrained and not donor else {}
-    if donor:
+    """Step 0, with another run's weights, a file's, or else new ones."""
+    task, shapes = computations.task, computations.blueprint.shapes
+    loaders = task.pretrained_variables() if pretrained and not donor else {}
+    if isinstance(donor, WeightFile):
+        loaders = donor.loaders(task, shapes)
+    elif donor:
         _, donor_step = donor.trained()
         donor.checkpoints.check(donor_step, State(shapes, {}))
 
     def weights(executables: Executables) -> Variables:
         slots = executables.computations.variable_slots()
-        if donor:
+        if isinstance(donor, Workdir):
             return donor.checkpoints.restore_variables(donor_step, slots)
-        variables = executables.initialise(seed)
-        for path, load in loaders.items():
-            del variables[path]  # Freed first, to make room for reading.
-            variables[path] = slots[path].put(load()).block_until_ready()
-        return variables
+        variables = executables.initialise(seed) if shapes.keys() - loaders.keys() else {}
+        return load_into(variables, loaders, slots)
 
     def start(executables: Executables) -> tuple[State, Position]:
         state = State(weights(executables), {})

@@ -203,6 +203,17 @@ class Task(abc.ABC):
         """
         return {}
 
+    def imported_variables(
+        self, shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], np.ndarray]
+    ) -> Mapping[str, Callable[[], np.ndarray]]:
+        """By path, a loader for each variable that another program's file of weights supplies.
+
+        `shapes` lists the file's arrays by name: raise InputError here if they do not suit. The
+        loaders are called later, one at a time, and `read` one each. Variables without a loader
+        start as in a new run, and are zero in `eval` and `predict`.
+        """
+        raise InputError("This model takes only a workdir, or a file that `export` wrote.")
+
     def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
         """The data as `stage` reads it, such as a frozen encoder's features, cached in `folder`."""
         return data

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from flax import nnx
 
 from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._import import loaders
 from models.pix2pix._network import Pix2Pix
 from models.pix2pix._objective import training_stage
 from models.pix2pix._pairs import find_pairs
@@ -40,6 +42,11 @@ class Pix2PixTask(Task):
     def stages(self) -> list[Stage]:
         return [training_stage(self.config)]
 
+    def imported_variables(
+        self, shapes: Mapping[str, tuple[int, ...]], read: Callable[[str], np.ndarray]
+    ) -> dict[str, Callable[[], np.ndarray]]:
+        return loaders(self.config, shapes, read)
+
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         config = self.config
         augment = functools.partial(jitter, config)
@@ -50,6 +57,7 @@ class Pix2PixTask(Task):
                 steps=config.sample_steps,
                 augment=augment,
                 notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
+                fingerprint="synthetic",
             )
         found = find_pairs(Path(source).expanduser(), paired=not config.colorize, skip_bad=skip_bad)
         epochs = config.constant_epochs + config.decay_epochs
@@ -63,6 +71,7 @@ class Pix2PixTask(Task):
             augment=augment,
             reader_bytes=found.reader_bytes,
             notes=[counts, *found.notes],
+            fingerprint=found.fingerprint,
         )
 
     def evaluation_programs(self) -> list[Program]:

@@ -1,7 +1,8 @@
-"""Scores a trained run, and writes a gallery into its eval/ folder."""
+"""Scores a trained run or a file of weights, and writes a gallery."""
 
 import argparse
 
+from train._errors import InputError
 from train._files import export_json
 from train.cli._flags import add_shared, add_trained_run, path
 
@@ -15,11 +16,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     from train._inference import TrainedRun
 
+    if flags.weights and not flags.data:
+        raise InputError("A file of weights does not say what to score. Add --data.")
     trained = TrainedRun(
         flags.workdir,
         flags.config,
         flags.overrides,
         flags.memory_limit,
+        weights=flags.weights,
         newest=flags.newest,
         devices=flags.devices,
     )

@@ -66,11 +66,19 @@ def add_shared(parser: argparse.ArgumentParser, name: str, **changes: Any) -> No
 
 
 def add_trained_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", type=path, required=True, metavar="DIR", help="a trained run")
-    add_shared(parser, "config", help="needed only if the run's config file has moved")
+    trained = parser.add_mutually_exclusive_group(required=True)
+    trained.add_argument("--workdir", type=path, metavar="DIR", help="a trained run")
+    trained.add_argument(
+        "--weights", type=path, metavar="FILE", help="an exported model, or a PyTorch state dict"
+    )
+    add_checkpoint(parser)
     add_shared(parser, "memory_limit")
     add_shared(parser, "devices")
     add_shared(parser, "skip_bad")
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    add_shared(parser, "config", help="needed only if the weights' own config cannot be found")
     parser.add_argument(
         "--newest", action="store_true", help="use the newest checkpoint, even if a best was kept"
     )

@@ -1,4 +1,4 @@
-"""Runs a trained run on your files."""
+"""Runs a trained run, or a file of weights, on your files."""
 
 import argparse
 
@@ -23,6 +23,7 @@ def run(flags: argparse.Namespace) -> None:
         flags.config,
         flags.overrides,
         flags.memory_limit,
+        weights=flags.weights,
         newest=flags.newest,
         devices=flags.devices,
     )

@@ -16,7 +16,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_shared(parser, "devices")
     parser.add_argument("--steps", type=int, metavar="N", help="the step at which to stop")
     parser.add_argument(
-        "--init_from", type=path, metavar="WORKDIR", help="start from another run's weights"
+        "--init_from",
+        type=path,
+        metavar="WORKDIR|FILE",
+        help="start from another run's weights, an exported model or a PyTorch state dict",
     )
     parser.add_argument(
         "--allow_changes", action="store_true", help="resume although the config or data differ"
