@@ -127,7 +127,7 @@ def main() -> None:
     common = {"ngf": 64 if full else 1, "image_size": 256 if full else 32}
     u = common | {"generator": "unet", "levels": 8 if full else 5}
     r = common | {"generator": "resnet", "residual_blocks": 9 if full else 2}
-    cases = {
+    cases: dict[str, Any] = {
         "unet_legacy_parallel": u | {"norm": "batch"},
         "unet_zip_half": u | {"norm": "instance", "colorize": True},
         "resnet_zip_parameters_bfloat16": r | {"norm": "batch"},

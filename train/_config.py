@@ -7,7 +7,7 @@ import dataclasses
 import difflib
 import typing
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -36,6 +36,15 @@ class Config(abc.ABC):
     bfloat16_optimizer: bool = False
     norm_batch_size: PositiveInt | None = None
 
+    other_names: ClassVar[Mapping[str, str]] = {
+        "lr": "learning_rate",
+        "bs": "batch_size",
+    }
+    """What a key or a flag is called elsewhere, so that a message can point to ours.
+
+    A subclass's names add to those of its bases. A value is `key`, `key=value` or `--flag`.
+    """
+
     @abc.abstractmethod
     def task(self) -> Task:
         """The model, losses and data that this config describes."""
@@ -49,7 +58,7 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
     current = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     for key in values:
         if key not in current:
-            raise InputError(f"Unknown config key {key!r}. {suggest(key, current)}")
+            raise InputError(f"Unknown config key {key!r}. {suggest_key(config, key)}")
     rules = typing.get_type_hints(type(config), include_extras=True)
     converted = {key: _convert(key, v, rules[key]) for key, v in (current | dict(values)).items()}
     return dataclasses.replace(config, **converted)
@@ -71,6 +80,32 @@ def suggest(word: str, known: Iterable[str]) -> str:
     known = sorted(known)
     nearest = difflib.get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def suggest_key(config: Config, word: str, flags: Iterable[str] = ()) -> str:
+    """As `suggest`, among the config's keys and some `flags`."""
+    if nearest := nearest_key(config, word, flags):
+        return f"Did you mean {nearest!r}?"
+    return f"Choose from: {', '.join(sorted([*_keys(config), *flags]))}."
+
+
+def nearest_key(config: Config | None, word: str, flags: Iterable[str] = ()) -> str | None:
+    """What `word` stands for: a mistyped key or flag, or one of the config's `other_names`."""
+
+    def plain(name: str) -> str:
+        return name.lower().replace("_", "").replace("-", "")
+
+    names: dict[str, str] = {}
+    for base in reversed(type(config).__mro__):
+        names |= vars(base).get("other_names", {})
+    own = [*flags, *(_keys(config) if config else ())]
+    meanings = {plain(name): ours for name, ours in [*names.items(), *zip(own, own, strict=True)]}
+    nearest = difflib.get_close_matches(plain(word), meanings, n=1)
+    return meanings[nearest[0]] if nearest else None
+
+
+def _keys(config: Config) -> list[str]:
+    return [field.name for field in dataclasses.fields(config)]
 
 
 def _convert(key: str, value: Any, rule: Any) -> Any:

@@ -1,8 +1,9 @@
 """The keys of CapsNet. Defaults are those of the paper's MNIST model."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
@@ -58,6 +59,18 @@ class CapsNetConfig(Config):
     use_decoder: bool = True
     decoder_width: PositiveInt = 512
     reconstruction_weight: _Weight = 0.0005
+
+    other_names: ClassVar[Mapping[str, str]] = {
+        "data_dir": "--data",
+        "dataset": "--data",
+        "summary_dir": "--workdir",
+        "max_steps": "train_steps",
+        "save_step": "checkpoint_every",
+        "num_gpus": "--devices",
+        "num_prime_capsules": "primary_types",
+        "routing": "routing_rounds",
+        "remake": "use_decoder",
+    }
 
     def __post_init__(self) -> None:
         if min(self.grid) < 1:

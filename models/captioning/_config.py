@@ -1,7 +1,8 @@
 """The keys of the captioner. Defaults are neuraltalk2's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -57,6 +58,29 @@ class CaptioningConfig(Config):
     beam_size: Annotated[int, Field(ge=1, le=1024)] = 2
     temperature: _Positive = 1.0
     allow_unknown: bool = True
+
+    other_names: ClassVar[Mapping[str, str]] = {
+        "input_h5": "--data",
+        "input_json": "--data",
+        "checkpoint_path": "--workdir",
+        "start_from": "--init_from",
+        "cnn_model": "encoder_weights",
+        "rnn_size": "hidden_size",
+        "input_encoding_size": "embedding_size",
+        "drop_prob_lm": "dropout",
+        "seq_per_img": "captions_per_image",
+        "max_iters": "train_steps",
+        "optim_alpha": "beta1",
+        "learning_rate_decay_start": "decay_start",
+        "learning_rate_decay_every": "decay_steps",
+        "finetune_cnn_after": "finetune_after",
+        "cnn_learning_rate": "encoder_learning_rate",
+        "cnn_weight_decay": "encoder_weight_decay",
+        "save_checkpoint_every": "checkpoint_every",
+        "val_images_use": "eval_images",
+        "num_val": "validation_images",
+        "sample_max": "decoding",
+    }
 
     def __post_init__(self) -> None:
         if self.encoder == "vgg16" and self.image_size % 32:

@@ -1,7 +1,8 @@
 """The keys of pix2pix. Defaults are those of the authors' PyTorch port."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -43,6 +44,32 @@ class Pix2PixConfig(Config):
     flip: bool = True
     score_size: _Side | None = None
     predict_size: Literal["native", "trained"] = "native"
+
+    other_names: ClassVar[Mapping[str, str]] = {
+        "dataroot": "--data",
+        "name": "--workdir",
+        "checkpoints_dir": "--workdir",
+        "niter": "constant_epochs",
+        "n_epochs": "constant_epochs",
+        "niter_decay": "decay_epochs",
+        "n_epochs_decay": "decay_epochs",
+        "fineSize": "image_size",
+        "crop_size": "image_size",
+        "loadSize": "jitter",
+        "load_size": "jitter",
+        "no_flip": "flip=false",
+        "which_direction": "direction",
+        "preprocess": "colorize",
+        "netG": "generator",
+        "which_model_netG": "generator",
+        "netD": "discriminator_layers",
+        "which_model_netD": "discriminator_layers",
+        "n_layers_D": "discriminator_layers",
+        "no_dropout": "dropout=0",
+        "lambda": "lambda_l1",
+        "use_L1": "lambda_l1",
+        "save_latest_freq": "checkpoint_every",
+    }
 
     def __post_init__(self) -> None:
         if self.image_size % self.size_multiple:

@@ -1,7 +1,8 @@
 """The keys of the Transformer. Defaults are those of the Chainer implementation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveInt
 
@@ -28,6 +29,20 @@ class TransformerConfig(TranslationConfig):
     heads: PositiveInt = 8
     feed_forward_width: PositiveInt = 2048
     fused_attention: bool = False
+
+    other_names: ClassVar[Mapping[str, str]] = {
+        "input": "--data",
+        "source": "--data",
+        "target": "--data",
+        "out": "--workdir",
+        "epoch": "epochs",
+        "layer": "layers",
+        "unit": "width",
+        "head": "heads",
+        "source-vocab": "vocab_size",
+        "target-vocab": "vocab_size",
+        "use-label-smoothing": "label_smoothing=0.1",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

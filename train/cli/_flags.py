@@ -1,6 +1,7 @@
 """Flags that several commands share, and `--config.KEY=VALUE`."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -58,7 +59,26 @@ def parse(
                 raise InputError(f"{word} needs a value, as in {word}=VALUE.")
             value = remaining.pop(0)
         overrides[key] = value
-    return parser.parse_args(others, argparse.Namespace(overrides=overrides))
+    flags, unknown = parser.parse_known_args(others, argparse.Namespace(overrides=overrides))
+    if unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{_hint(unknown, flags)}")
+    return flags
+
+
+def _hint(unknown: Sequence[str], flags: argparse.Namespace) -> str:
+    """Points from a flag such as `--lr` or `--stepz` to the config key or the flag for it."""
+    from train._config import nearest_key
+    from train._config_files import load_config
+
+    config = load_config(flags.config) if getattr(flags, "config", None) else None
+    known = [f"--{name}" for name in vars(flags) if name != "overrides"]
+    hints = []
+    for name in (word.partition("=")[0] for word in unknown if re.match("--?[a-zA-Z]", word)):
+        if nearest := nearest_key(config, name, known):
+            hints.append(
+                f"{nearest if nearest.startswith('--') else _OVERRIDE + nearest} for {name}"
+            )
+    return f". Try {', '.join(hints)}" if hints else ""
 
 
 def add_shared(parser: argparse.ArgumentParser, name: str, **changes: Any) -> None:
