@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 from flax import nnx
+from orbax.checkpoint import v1 as ocp
 from PIL import Image
 
 from train import Layout, Levers, Sites
@@ -43,6 +44,17 @@ def run_command(*words):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def arrays(workdir, step):
+    """A checkpoint's bytes, read by Orbax alone."""
+    parts = ocp.load_checkpointables(workdir / "checkpoints" / str(step))
+    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), parts)
+
+
+def assert_same_run(workdir, other, step):
+    assert (workdir / "metrics.jsonl").read_text() == (other / "metrics.jsonl").read_text()
+    assert arrays(workdir, step) == arrays(other, step)
 
 
 def compiled(function, *args):

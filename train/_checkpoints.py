@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,15 +11,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import tensorstore
 from orbax.checkpoint import v1 as ocp
 
 from train._attempt import CHECKPOINT_BUFFER_BYTES
 from train._blueprint import Variables, by_path
-from train._errors import DivergedError, InputError
+from train._errors import DivergedError, InputError, NewerFormatError, is_out_of_memory
 from train._processes import from_all
 from train._step import State
+from train._step_folders import StepFolders
 from train.memory import _host
 from train.memory._analysis import size_bytes
+from train.reports._console import say
 
 _FORMAT_VERSION, _PADDED_VERSION = 1, 2
 """The second is written only if an array is stored with padding, and lists its true shape."""
@@ -32,21 +37,43 @@ class Position:
 
 
 class Checkpoints:
-    """The checkpoints of one workdir. Only `save` changes the folder."""
+    """The checkpoints of one workdir. Only `save` and `set_aside_damaged` change the folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
+        self._folders = StepFolders(folder)
+        self._faults: dict[int, str | None] = {}
         # Orbax logs advice about clusters as warnings; its failures arrive as exceptions.
         logging.getLogger("absl").setLevel(logging.ERROR)
 
     def latest_step(self) -> int | None:
-        # Orbax writes under another name, and renames the folder to its step when it is whole.
-        steps = [int(path.name) for path in self._folder.glob("*") if path.name.isdigit()]
-        return max(steps, default=None)
+        return max(self._folders.steps(), default=None)
+
+    def sound_step(self, *, required: bool = True) -> int | None:
+        """The newest that is not damaged. If there are some, one is `required` to be sound."""
+        steps, known = self._folders.steps(), set(self._faults)
+        sound = next((step for step in steps if not self._fault(step)), None)
+        if steps and sound is None and required:
+            raise InputError(
+                f"Cannot read the checkpoint {self._folders[steps[0]]} ({self._fault(steps[0])}), "
+                "and no earlier one is sound. Restore it from a copy, or use another --workdir."
+            )
+        for step in steps:
+            if step not in known and (fault := self._faults.get(step)):
+                instead = "" if sound is None else f" Using step {sound} instead."
+                say(f"The checkpoint {self._folders[step]} is damaged ({fault}).{instead}")
+        return sound
+
+    def set_aside_damaged(self) -> None:
+        """Renames those that `sound_step` passed over, so that their steps can be saved again."""
+        for step, fault in self._faults.items():
+            if fault:
+                self._folders.set_aside(step)
+        self._faults.clear()
 
     def save(self, state: State, slots: State, position: Position, seed: int, keep: int) -> None:
         """Every process calls this, and writes the shares that it holds."""
-        _refuse_non_finite(state, position.step)
+        if names := non_finite(state):
+            raise DivergedError(position.step, names)
         facts: dict[str, Any] = {
             "format_version": _FORMAT_VERSION,
             "seed": seed,
@@ -59,15 +86,13 @@ class Checkpoints:
             "variables": state.variables,
             "optimizers": by_path(state.optimizers),
         }
-        policy: Any = ocp.training.preservation_policies.LatestN(keep)
-        with (
-            _context(state),
-            ocp.training.Checkpointer(
-                self._folder, preservation_policy=policy, cleanup_tmp_directories=True
-            ) as checkpointer,
-        ):
-            parts = {name: part for name, part in parts.items() if part}
-            checkpointer.save_checkpointables(position.step, parts, force=True)
+        with self._folders.adding(position.step, keep) as path, _context(state):
+            try:
+                ocp.save_checkpointables(path, {name: part for name, part in parts.items() if part})
+            except ValueError as error:  # TensorStore's class for every failure.
+                if found := re.search(r"os_error_code='(\d+)'", str(error)):
+                    raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+                raise
         _host.trim()
 
     def position(self, step: int) -> Position:
@@ -77,15 +102,12 @@ class Checkpoints:
     def _facts(self, step: int) -> Any:
         stored = self._load(step, "position", None)
         if stored["format_version"] not in (_FORMAT_VERSION, _PADDED_VERSION):
-            raise InputError(
-                f"{self._folder / str(step)} has format version {stored['format_version']}. "
-                "Upgrade snugfit to open it."
-            )
+            raise NewerFormatError(self._folders[step], stored["format_version"])
         return stored
 
     def check(self, step: int, shapes: State) -> None:
         """Refuses a checkpoint that lacks one of these arrays, without loading any."""
-        path, stored = self._folder / str(step), self._contents(step)
+        path, stored = self._folders[step], self._contents(step)
         wanted = {"variables": shapes.variables, "optimizers": by_path(shapes.optimizers)}
         true_shapes = self._facts(step).get("true_shapes", {})
         for part, arrays in wanted.items():
@@ -117,8 +139,32 @@ class Checkpoints:
         structure = jax.tree.structure(slots.optimizers)
         return State(variables, jax.tree.unflatten(structure, [arrays[name] for name in wanted]))
 
+    def _fault(self, step: int) -> str | None:
+        if step not in self._faults:
+            try:
+                if not self._folders.verify(step):
+                    self._read_through(step)
+                self._faults[step] = None
+            except (NewerFormatError, MemoryError, PermissionError):
+                raise
+            except Exception as error:
+                self._faults[step] = _first_line(error.__cause__ or error)
+        return self._faults[step]
+
+    def _read_through(self, step: int) -> None:
+        """Without checksums, this at least finds files that are missing or cut short."""
+        self._facts(step)
+        contents = self._contents(step)
+        for part in ("variables", *contents.keys() & {"optimizers"}):
+            place = {"driver": "file", "path": f"{self._folders[step] / part}/"}
+            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": place}).result()
+            if not (contents.get(part) and (keys := store.list().result())):
+                raise LookupError(f"its {part} cannot be listed")
+            for key in keys:
+                store.read(key).result()
+
     def _contents(self, step: int) -> Any:
-        path = self._folder / str(step)
+        path = self._folders[step]
         try:
             return ocp.checkpointables_metadata(path).metadata
         except Exception as error:
@@ -130,15 +176,19 @@ class Checkpoints:
         return arrays
 
     def _load(self, step: int, part: str, shapes: Variables | None) -> Any:
-        path = self._folder / str(step)
+        path = self._folders[step]
         try:
             with _context(shapes):
                 return ocp.load_checkpointables(path, {part: shapes})[part]
         except Exception as error:  # Orbax and TensorStore raise many kinds for a bad file.
+            if is_out_of_memory(error):
+                raise
             raise _damaged(path, error) from error
 
 
-def _refuse_non_finite(state: State, step: int) -> None:
+def non_finite(state: State) -> list[str]:
+    """The name of an array that holds such a value, if there is one."""
+
     def finite(array: jax.Array) -> bool:
         if not (jnp.issubdtype(array.dtype, jnp.floating) and array.size):
             return True
@@ -148,8 +198,7 @@ def _refuse_non_finite(state: State, step: int) -> None:
 
     arrays = by_path(state)
     first = next((i for i, array in enumerate(arrays.values(), start=1) if not finite(array)), 0)
-    if first := max(from_all(first)):
-        raise DivergedError(step, [list(arrays)[first - 1]])
+    return [list(arrays)[first - 1]] if (first := max(from_all(first))) else []
 
 
 def _context(arrays: Any) -> ocp.Context:
@@ -165,7 +214,11 @@ def _context(arrays: Any) -> ocp.Context:
 
 
 def _damaged(path: Path, error: Exception) -> InputError:
-    reason = str(error).partition("\n")[0][:200]
     return InputError(
-        f"Cannot read the checkpoint {path} ({reason}). Move it away to use the one before it."
+        f"Cannot read the checkpoint {path} ({_first_line(error)}). Move it away to use the one "
+        "before it."
     )
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0][:200] or type(error).__name__

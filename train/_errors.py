@@ -13,6 +13,17 @@ class InputError(Exception):
     """Bad input. The message names the file or key, and the remedy (exit 2)."""
 
 
+class NewerFormatError(InputError):
+    """A file is whole, but a later release wrote it."""
+
+    def __init__(self, path: object, version: object) -> None:
+        super().__init__(f"{path} has format version {version}. Upgrade snugfit to open it.")
+
+
+class DiskFullError(InputError, OSError):
+    """The workdir has no room left."""
+
+
 class DoesNotFitError(Exception):
     """No plan fits the limit (exit 3). `report.min_bytes` is the smallest limit that would."""
 
@@ -24,11 +35,22 @@ class DoesNotFitError(Exception):
 class DivergedError(Exception):
     """A loss, gradient or weight stopped being finite. No checkpoint holds it (exit 1)."""
 
-    def __init__(self, step: int, names: Sequence[str]) -> None:
+    def __init__(self, step: int, names: Sequence[str], in_a_row: int = 1) -> None:
+        before = f", like the {in_a_row - 1} before it," if in_a_row > 1 else ""
         super().__init__(
-            f"Step {step} gave a value that is not finite for {', '.join(names)}, and was not "
-            "saved. Check the data, or lower learning_rate."
+            f"Step {step}{before} gave a value that is not finite for {', '.join(names)}, and was "
+            "not saved. Check the data, or lower learning_rate."
         )
+
+
+class OutOfMemoryError(MemoryError):
+    """The device has less memory than even the smallest plan needs (exit 3)."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """XLA has one class for all its errors, and raises some as ValueError."""
+    from_xla = isinstance(error, RuntimeError | ValueError)
+    return isinstance(error, MemoryError) or (from_xla and "out of memory" in str(error).lower())
 
 
 class LostProcessError(RuntimeError):

@@ -5,14 +5,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train._errors import InputError, NewerFormatError
 
 
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -41,5 +47,5 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or not snugfit's ({error}). Restore it.") from None
     if found != version:
-        raise InputError(f"{path} has format version {found}. Upgrade snugfit to open it.")
+        raise NewerFormatError(path, found)
     return dict(value)

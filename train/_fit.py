@@ -15,16 +15,14 @@ from train._binding import bind
 from train._config import Config, config_values, default_values
 from train._config_files import lasting_source, load_config
 from train._errors import DoesNotFitError, InputError
-from train._history import History
-from train._loop import Loop
+from train._fingerprint import fingerprint
 from train._planning import Planning
-from train._start import begin, donor_at, resume
+from train._start import Start, begin, donor_at, resume
+from train._training import Training
 from train._workdir import Origin, Workdir, lasting_path
 from train.memory._device import Device
 from train.reports._console import say
-from train.reports._report import observations, observed
 from train.reports._terminal import print_report
-from train.reports._words import describe_observed
 
 
 @processes.naming_losses()
@@ -58,82 +56,54 @@ def fit(
         raise InputError("Several processes need a --workdir that all of them can reach.")
     source, config = lasting_source(config), load_config(config, overrides)
     folder = Workdir(workdir or _new_folder(source or type(config).__name__))
-    saved_step = folder.checkpoints.latest_step() if folder.origin() else None
+    processes.by_leader(folder.refuse_if_busy)
+    latest_step = folder.checkpoints.latest_step()
+    saved_step = folder.checkpoints.sound_step() if folder.origin() else None
     donor = folder if saved_step is not None else donor_at(init_from) if init_from else None
 
     known = donor.vocabulary() if donor else {}
     opened = processes.together(functools.partial(bind, config, data, known, skip_bad=skip_bad))
     config, examples, vocabulary = opened
-    if not len(examples.train):
+    if not (count := len(examples.train)):
         raise InputError(f"{data} holds no training examples. Check --data.")
-    origin = Origin(source, lasting_path(data), len(examples.train), config_values(config))
+    origin = Origin(source, lasting_path(data), count, config_values(config), fingerprint(examples))
     last_step = steps or examples.steps
     processes.require_same("the config or the data", (origin.config, origin.examples, last_step))
     processes.require_same("what they find in the workdir", saved_step)
     if not allow_changes:
-        folder.refuse_changes(origin, default_values(config))
+        processes.together(lambda: folder.refuse_changes(origin, default_values(config)))
     for note in examples.notes:
         say(note)
 
-    if saved_step is not None and saved_step >= last_step and (summary := folder.summary()):
+    if (saved_step or 0) >= last_step and (summary := folder.summary()):
         say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
         return summary
     planning = Planning(config, f"{limit_bytes} bytes", vocabulary, device)
-    if saved_step is not None:
-        start = resume(planning.computations, folder.checkpoints, saved_step, allow_changes)
-    else:
-        start = begin(planning.computations, config.seed, donor, pretrained=data is not None)
 
+    @functools.lru_cache(maxsize=1)
+    def start_at(step: int | None) -> Start:
+        if step is None:
+            return begin(planning.computations, config.seed, donor, pretrained=data is not None)
+        return resume(planning.computations, folder.checkpoints, step, allow_changes)
+
+    start_at(saved_step)  # This checks its files, which should not wait for the plan.
     report, executables = planning.training(examples.reader_bytes, folder.plan())
     if executables is None:
         raise DoesNotFitError(with_fewest_devices(planning, report, examples.reader_bytes))
     processes.require_same("their plan", report.plan)
     print_report(report)
 
-    with contextlib.ExitStack() as held:
+    with folder.naming_a_full_disk(), contextlib.ExitStack() as held:
 
         def claim() -> None:
-            if processes.is_leader():
-                held.enter_context(folder.locked())
-                if folder.checkpoints.latest_step() != saved_step:
-                    raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
+            held.enter_context(folder.locked())
+            if folder.checkpoints.latest_step() != latest_step:
+                raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
+            folder.set_aside_damaged()
 
-        processes.together(claim)
-        watch = held.enter_context(contextlib.closing(device.watch()))
-        state, position = start(executables)
-        say(f"Training in {folder.path} from step {position.step} to {last_step}.")
-        history = None
-        if processes.is_leader():
-            folder.begin(origin, report.plan, vocabulary)
-            history = held.enter_context(contextlib.closing(History(folder.path, position.step)))
-        loop = Loop(
-            config,
-            examples,
-            folder,
-            report,
-            executables,
-            watch,
-            history,
-            state,
-            position,
-            saved_step,
-        )
-        loop.run(last_step)
-        report = observed(report, watch)
-        say(describe_observed(report))
-        say(f"Curves and samples: {folder.path / 'index.html'}")
-        facts = {
-            "steps": loop.position.step,
-            "examples": origin.examples,
-            "devices": device.count,
-            "limit_bytes": report.limit_bytes,
-            "peak_bytes": report.peak_bytes,
-            "data_wait_fraction": loop.data_wait_fraction,
-        }
-        if history:
-            folder.finish(history.latest() | facts | observations(report))
-        processes.from_all(0)  # The others wait for the summary.
-        return folder.summary() or {}
+        processes.by_leader(claim)
+        training = Training(planning, examples, vocabulary, origin, folder, start_at, last_step)
+        return training.run(report, executables)
 
 
 def _new_folder(name: str) -> Path:

@@ -10,13 +10,16 @@ from typing import Any, TypeVar, cast
 import jax
 
 from train import _processes as processes
-from train._checkpoints import Checkpoints, Position
+from train._checkpoints import Checkpoints, Position, non_finite
+from train._computations import groups_of
 from train._config import Config
-from train._errors import DivergedError, InputError
+from train._errors import DivergedError, InputError, is_out_of_memory
 from train._executables import Executables
 from train._history import History
 from train._signals import StopRequest, deferred_signals
-from train._step import Clock, State
+from train._skips import Skips
+from train._start import Start
+from train._step import CHANGED, Clock, State
 from train._task import Batch, Data, Run, Stage
 from train._workdir import Workdir
 from train.data._pipeline import batches
@@ -30,47 +33,87 @@ from train.reports._report import Report
 T = TypeVar("T")
 
 
+class _SpoiledError(Exception):
+    """A step had changed weights before one of its values turned out not to be finite."""
+
+
 @dataclass
 class Loop:
+    """Building it loads the newest checkpoint, or the state of a new run."""
+
     config: Config
     data: Data
     workdir: Workdir
     report: Report
     executables: Executables
     watch: Watch
-    history: History | None
-    """Only the leading process has one."""
-    state: State
-    position: Position
-    saved_step: int | None
+    start_at: Callable[[int | None], Start]
 
     def __post_init__(self) -> None:
-        self._entered = self.executables.computations.stage_at(max(0, self.position.step - 1))
         self._waited_seconds = self._step_seconds = 0.0
+        self._history: History | None = None
+        self._saved_step = self.workdir.checkpoints.latest_step()
+        self._replayed_until = 0
+        self._load()
 
     @property
     def data_wait_fraction(self) -> float:
         """Of the time spent on steps since this run started or resumed."""
         return self._waited_seconds / self._step_seconds if self._step_seconds else 0.0
 
-    def run(self, last_step: int) -> None:
+    def run(self, last_step: int, history: History | None, *, evaluated: bool) -> None:
+        """Only the leader has a `history`. Unless `evaluated`, a due evaluation is made up for."""
+        self._history, self._skips = history, Skips(last_step)
+        if history:
+            history.cut_after(self.position.step)
         with deferred_signals() as stop:
             try:
+                if not evaluated and self._evaluation_is_due(last_step):
+                    self._evaluate(stop)
                 self._train(last_step, stop)
                 self._save()
                 self._evaluate(stop)
-            except (KeyboardInterrupt, SystemExit, InputError):
-                # These arise between steps: a signal, or a file that went bad during the run.
-                self._save()
-                say(f"Saved step {self.position.step}. Resume with --workdir={self.workdir.path}")
+            except BaseException as error:
+                # Most arise between steps: a signal, or a file that went bad during the run.
+                stopped = isinstance(error, KeyboardInterrupt | SystemExit | InputError)
+                alone = jax.process_count() == 1
+                if (stopped or (alone and is_out_of_memory(error))) and self._state_is_whole():
+                    self._save()
+                    resume = f" Resume with --workdir={self.workdir.path}" if stopped else ""
+                    say(f"Saved step {self.position.step}.{resume}")
                 raise
+
+    def _load(self) -> None:
+        self.state = State({}, {})  # Freed first, to make room.
+        self.state, self.position = self.start_at(self._saved_step)(self.executables)
+        self._entered = self.executables.computations.stage_at(max(0, self.position.step - 1))
+
+    def _state_is_whole(self) -> bool:
+        groups = {group.name for group in groups_of(self._entered)}
+        consumed = any(array.is_deleted() for array in jax.tree.leaves(self.state))
+        return (
+            bool(self.state.variables) and self.state.optimizers.keys() == groups and not consumed
+        )
 
     def _train(self, last_step: int, stop: StopRequest) -> None:
         computations = self.executables.computations
         while self.position.step < last_step:
             stage = computations.stage_at(self.position.step)
             later = [other.start for other in computations.stages if other.start > stage.start]
-            self._train_stage(stage, min([last_step, *later]), last_step, stop)
+            try:
+                self._train_stage(stage, min([last_step, *later]), last_step, stop)
+            except _SpoiledError:
+                self._rewind()
+
+    def _rewind(self) -> None:
+        """Goes back to the last checkpoint. The replay is saved, so that it is not made twice."""
+        spoiled = self.position.step + 1
+        say(f"That step had already changed weights. Going back to step {self._saved_step or 0}.")
+        self._load()
+        if not all(map(self._skips.names, range(self.position.step + 1, spoiled))):
+            self._replayed_until = spoiled
+        if self._history:
+            self._history.cut_after(self.position.step)
 
     def _train_stage(self, stage: Stage, end: int, last_step: int, stop: StopRequest) -> None:
         config = self.config
@@ -96,13 +139,17 @@ class Loop:
                 metrics = self._step(stage, batch, rows)
                 self._step_seconds += time.perf_counter() - started
                 step = self.position.step
-                if self.history:
-                    self.history.add_step(step, metrics)
-                bar.update(step, metrics["loss"], self.watch.peak_bytes())
-                if config.checkpoint_every and step % config.checkpoint_every == 0:
+                if metrics:
+                    bar.update(step, metrics["loss"], self.watch.peak_bytes())
+                due = config.checkpoint_every and step % config.checkpoint_every == 0
+                if due or step == self._replayed_until:
                     self._save()
-                if config.eval_every and step % config.eval_every == 0 and step < last_step:
+                if self._evaluation_is_due(last_step):
                     self._evaluate(stop)
+
+    def _evaluation_is_due(self, last_step: int) -> bool:
+        step, every = self.position.step, self.config.eval_every
+        return bool(every) and step % every == 0 and 0 < step < last_step
 
     def _stage_data(self, stage: Stage, stop: StopRequest) -> Data:
         """The processes take turns, so that the first fills the cache for the others."""
@@ -117,18 +164,36 @@ class Loop:
         return cast(Data, found[jax.process_index()])
 
     def _step(self, stage: Stage, batch: Batch, rows: range | None) -> dict[str, float]:
-        done, seen = self.position.step, self.position.examples_seen
-        clock = Clock.at(self.config.seed, done, seen / len(self.data.train))
-        self.state, metrics = self.executables.step(stage, self.state, batch, clock, rows)
-        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
-            raise DivergedError(done + 1, broken)
-        self.position = Position(done + 1, seen + self.config.batch_size)
+        """Takes and logs one step. A skipped one uses up its batch, and has no metrics."""
+        step, seen = self.position.step + 1, self.position.examples_seen
+        metrics: dict[str, float] = {}
+        if not self._skips.names(step):
+            clock = Clock.at(self.config.seed, step - 1, seen / len(self.data.train))
+            self.state, metrics = self.executables.step(stage, self.state, batch, clock, rows)
+            changed = metrics.pop(CHANGED)
+            if names := [name for name, value in metrics.items() if not math.isfinite(value)]:
+                self._skip(step, names, spoiled=bool(changed))
+        self.position = Position(step, seen + self.config.batch_size)
+        if names := list(self._skips.names(step)):
+            if self._history:
+                self._history.add_skipped(step, names)
+            return {}
+        if self._history:
+            self._history.add_step(step, metrics)
         return metrics
 
+    def _skip(self, step: int, names: list[str], *, spoiled: bool) -> None:
+        if not spoiled and non_finite(self.state):  # The batch is not to blame.
+            raise DivergedError(step, names)
+        self._skips.add(step, names)
+        say(f"Skipping step {step}: {', '.join(names)} not finite.")
+        if spoiled:
+            raise _SpoiledError
+
     def _save(self) -> None:
-        if self.saved_step != self.position.step:
+        if self._saved_step != self.position.step:
             self._write(self.workdir.checkpoints, self.state, self.config.keep_checkpoints)
-            self.saved_step = self.position.step
+            self._saved_step = self.position.step
 
     def _write(self, checkpoints: Checkpoints, state: State, keep: int) -> None:
         variables, optimizers = self.executables.computations.state_slots(self._entered)
@@ -155,7 +220,7 @@ class Loop:
 
     def _score(self, run: Run) -> bool:
         """Evaluates, logs and writes the page. Gives whether these are the best weights so far."""
-        task, history, step = self.executables.computations.task, self.history, self.position.step
+        task, history, step = self.executables.computations.task, self._history, self.position.step
         assert history is not None
         evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
         if metrics := {name: float(value) for name, value in evaluation.metrics.items()}:

@@ -55,6 +55,16 @@ class Planning:
     ) -> tuple[Report, Executables | None]:
         return self._plan(Computations.training, reader_bytes, earlier, compile_all)
 
+    def tighter_than(self, failed: Report, reader_bytes: int) -> tuple[Report, Executables | None]:
+        """A plan halfway to the smallest or, where that would save little, the smallest."""
+        with status("Planning") as show:
+            smallest = self.tightest(reader_bytes, show).smallest_bytes()
+        if (spare := failed.peak_bytes - smallest) <= 0:
+            return failed, None
+        other = copy.copy(self)
+        other.limit_bytes = smallest + (spare // 2 if spare > smallest // 4 else 0)
+        return other.training(reader_bytes)
+
     def inference(
         self, programs: Sequence[Program], reader_bytes: int
     ) -> tuple[Report, Executables]:

@@ -108,6 +108,11 @@ def together(work: Callable[[], T]) -> T:
     return result
 
 
+def by_leader(work: Callable[[], None]) -> None:
+    """`work()` on the leader alone. The others wait, and share its failure."""
+    together(work if is_leader() else lambda: None)
+
+
 def led_by(index: int, work: Callable[[Run], T], run: Run, programs: Sequence[Program]) -> T | None:
     """`work(run)` on one process. The others lend their devices to its calls, and get None."""
     if jax.process_count() == 1:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike
 from train._blueprint import Blueprint, Variables
 from train._opt_ins import OptIns
 from train._task import Batch, Context, Group, Phase, Stage, Term
-from train._update import Update
+from train._update import Update, either
 from train.memory._chunks import leading_size, scan_chunks, sum_chunks
 from train.memory._early import EarlySites
 from train.memory._placement import Placement
@@ -24,6 +24,8 @@ from train.memory._submodules import watching
 
 Metrics = dict[str, Array]
 _RESERVED_NAMES = ("step", "loss", "grad_norm")
+CHANGED = "(changed the state)"
+"""Among a step's metrics. It is 0 if a value was seen not to be finite before any update."""
 
 
 class State(NamedTuple):
@@ -88,6 +90,7 @@ class Step:
         optimizers = dict(state.optimizers)
         metrics: Metrics = {}
         loss = squared_norm = jnp.zeros(())
+        finite, changed = jnp.array(True), jnp.array(bool(self.early_weights))
         for index, phase in enumerate(self.stage.phases):
             updates = [self._update(g, variables, optimizers[g.name], clock) for g in phase.groups]
             if in_parts:
@@ -97,15 +100,19 @@ class Step:
             else:
                 found = self._accumulate(index, initial, variables, shared, batch, keys)
             variables |= found.changes
+            finite &= jnp.isfinite(found.loss)
             for group, update in zip(phase.groups, updates, strict=True):
-                updated, optimizers[group.name], squares = update.complete(found.gradients)
+                updated, optimizers[group.name], squares = update.complete(found.gradients, finite)
+                finite = cast(Array, update.applied)
+                changed |= finite
                 variables |= updated
                 squared_norm += sum(squares.values())
             if taken := found.terms.keys() & {*metrics, *_RESERVED_NAMES}:
                 raise ValueError(f"the loss terms {sorted(taken)} need names of their own")
             metrics |= found.terms
             loss += found.loss
-        metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm)}
+        metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm), CHANGED: changed}
+        variables |= either(changed, self.blueprint.state(variables), self.blueprint.state(initial))
         return State(variables, optimizers), metrics
 
     def forward(self, state: State, batch: Batch, clock: Clock) -> tuple[Any, Variables]:

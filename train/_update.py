@@ -35,6 +35,8 @@ class Update:
         self._finished: list[Variables] = [{} for _ in self._whole]
         self._squares: Variables = {}
         self._clip: Array | None = None
+        self.applied: Array | None = None
+        """Whether `complete` changed anything, if it was given a condition."""
 
     def rows(self, paths: Collection[str]) -> list[Variables]:
         return [{path: arrays[path] for path in paths} for arrays in self._whole]
@@ -46,12 +48,21 @@ class Update:
         self._finished = [done | new for done, new in zip(self._finished, rows, strict=True)]
         self._squares |= squares
 
-    def complete(self, gradients: Variables) -> tuple[Variables, optax.OptState, Variables]:
-        """Updates what is not yet finished. Also gives each gradient's sum of squares."""
+    def complete(
+        self, gradients: Variables, only_if: Array | None = None
+    ) -> tuple[Variables, optax.OptState, Variables]:
+        """Updates what is not yet finished. Also gives each gradient's sum of squares.
+
+        A clipped group waits for its whole gradient anyway, so it also asks that this is finite.
+        Any other would have to hold all gradients just for that.
+        """
         gradients = {path: gradients[path] for path in self.weights if path not in self._squares}
         squares = self._squares | {path: _sum_of_squares(g) for path, g in gradients.items()}
+        self.applied = only_if
         if (bound := self._group.clip_norm) is not None:
-            self._clip = bound / jnp.maximum(jnp.sqrt(sum(squares.values())), bound)
+            norm = jnp.sqrt(sum(squares.values()))
+            self._clip = bound / jnp.maximum(norm, bound)
+            self.applied = None if only_if is None else only_if & jnp.isfinite(norm)
         if self._group.elementwise:
             return *self._in_slices(gradients), squares
         return _tie_by_parameter((*self._rule(self.weights, gradients, self._optimizer), squares))
@@ -85,13 +96,18 @@ class Update:
     def _rule(self, weights: Variables, gradients: Variables, state: Any) -> tuple[Variables, Any]:
         if self._clip is not None:
             gradients = optax.tree.scale(self._clip, gradients)
-        updates, state = self._group.optimizer.update(gradients, state, weights)
+        updates, new_state = self._group.optimizer.update(gradients, state, weights)
         if self._factor is not None:
             updates = optax.tree.scale(self._factor, updates)
-        return optax.apply_updates(weights, updates), state
+        new = optax.apply_updates(weights, updates), new_state
+        return new if self.applied is None else either(self.applied, new, (weights, state))
 
     def _by_parameter(self, node: Any) -> bool:
         return isinstance(node, dict) and node.keys() == self.weights.keys()
+
+
+def either(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
 
 
 def _over_rows(function: Callable[[Any, Any], Any], arrays: Any, gradient: Any) -> Any:

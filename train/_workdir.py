@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import errno
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +13,9 @@ import filelock
 from pydantic import TypeAdapter, ValidationError
 
 from train._checkpoints import Checkpoints
-from train._errors import InputError
+from train._errors import DiskFullError, InputError
 from train._files import read_versioned_json, write_json
+from train._fingerprint import differ
 from train._task import Vocabulary
 from train.memory._plan import Plan
 
@@ -28,6 +31,7 @@ class Origin:
     data: str | None
     examples: int
     config: dict[str, Any]
+    fingerprint: str | None = None
 
 
 def lasting_path(data: str | Path | None) -> str | None:
@@ -60,8 +64,8 @@ class Workdir:
         return None
 
     def trained(self) -> tuple[Origin, int]:
-        """The origin and the newest checkpoint's step, for commands that need weights."""
-        origin, step = self.origin(), self.checkpoints.latest_step()
+        """The origin and the newest sound checkpoint's step, for commands that need weights."""
+        origin, step = self.origin(), self.checkpoints.sound_step()
         if origin is None or step is None:
             raise InputError(f"{self.path} holds no checkpoint. Name the workdir of a trained run.")
         return origin, step
@@ -77,6 +81,8 @@ class Workdir:
             for key in {**before, **after}
             if before.get(key) != after.get(key)
         ]
+        if differ(stored.fingerprint, now.fingerprint):
+            changes.append("  the training examples are not those that it was trained on")
         if changes:
             advice = "Use another --workdir, or pass --allow_changes to go on with the new values."
             raise InputError("\n".join([f"The run in {self.path} differs:", *changes, advice]))
@@ -112,6 +118,31 @@ class Workdir:
             raise InputError(
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
+
+    def refuse_if_busy(self) -> None:
+        """Spares a second run the wait for its data and its plan."""
+        if os.access(self.path / ".lock", os.W_OK):
+            with self.locked():
+                pass
+
+    @contextlib.contextmanager
+    def naming_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            step = self.checkpoints.latest_step()
+            kept = "start again" if step is None else f"resume from step {step}, which is intact"
+            raise DiskFullError(
+                f"Cannot write to {self.path}: {error.strerror}. Make room there. The same command "
+                f"will then {kept}."
+            ) from error
+
+    def set_aside_damaged(self) -> None:
+        self.best.sound_step(required=False)
+        self.best.set_aside_damaged()
+        self.checkpoints.set_aside_damaged()
 
     def begin(self, origin: Origin, plan: Plan, vocabulary: Vocabulary) -> None:
         before, best_step = self.origin(), self.best.latest_step()

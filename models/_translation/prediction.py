@@ -14,35 +14,48 @@ _MAX_SCORED_TOKENS = 4096
 
 
 def translation(
-    config: TranslationConfig, tokenizers: tuple[Tokenizer, Tokenizer], source: Path, output: Path
+    config: TranslationConfig,
+    tokenizers: tuple[Tokenizer, Tokenizer],
+    source: Path,
+    output: Path,
+    *,
+    skip_bad: bool,
 ) -> Prediction:
     programs, encode = Programs(config), tokenizers[0].encode
-    buckets, long = set(), 0
-    for line in read_lines(source):
+    buckets, long, notes = set(), 0, list[str]()
+    for line in read_lines(source, notes, skip_bad=skip_bad):
         parts = programs.parts(encode(line))
         buckets |= {fitting(len(part), config.buckets) for part in parts}
         long += len(parts) > 1
 
     def lines(run: Run) -> Iterator[str]:
-        for window in groups(map(encode, read_lines(source)), WINDOW):
+        for window in groups(map(encode, read_lines(source, skip_bad=skip_bad)), WINDOW):
             yield from map(tokenizers[1].decode, programs.translate(run, window))
 
     note = f"Lines over max_length={config.max_length} tokens are translated in parts: {long}."
     write = _writer(lines, source, output / "translations.txt")
-    return Prediction(list(map(programs.translator, sorted(buckets))), write, notes=[note][:long])
+    return Prediction(
+        list(map(programs.translator, sorted(buckets))), write, notes=notes + [note][:long]
+    )
 
 
 def scoring(
-    config: TranslationConfig, tokenizers: tuple[Tokenizer, Tokenizer], source: Path, output: Path
+    config: TranslationConfig,
+    tokenizers: tuple[Tokenizer, Tokenizer],
+    source: Path,
+    output: Path,
+    *,
+    skip_bad: bool,
 ) -> Prediction:
     programs = Programs(config)
     sizes = sorted({*config.buckets, *(2**n for n in range(13) if 2**n > config.max_length)})
 
-    def pairs() -> Iterator[Pair]:
-        return ((tokenizers[0].encode(a), tokenizers[1].encode(b)) for a, b in read_pairs(source))
+    def pairs(notes: list[str] | None = None) -> Iterator[Pair]:
+        for a, b in read_pairs(source, notes, skip_bad=skip_bad):
+            yield tokenizers[0].encode(a), tokenizers[1].encode(b)
 
-    needed = set()
-    for number, pair in enumerate(pairs(), start=1):
+    needed, notes = set(), list[str]()
+    for number, pair in enumerate(pairs(notes), start=1):
         if longer_side(pair) > _MAX_SCORED_TOKENS:
             raise InputError(
                 f"{source}, line {number}, is over {_MAX_SCORED_TOKENS} tokens. Split it."
@@ -55,7 +68,7 @@ def scoring(
             yield from (f"{next(scores):.4f}" if any(pair) else "" for pair in window)
 
     write = _writer(lines, source, output / "scores.txt")
-    return Prediction(list(map(programs.scorer, sorted(needed))), write)
+    return Prediction(list(map(programs.scorer, sorted(needed))), write, notes=notes)
 
 
 def _writer(

@@ -116,6 +116,7 @@ class TranslationTask(Task, Generic[C]):
             notes=[*notes, *corpus.notes, counts],
             config_values={f"{side}_vocab_size": t.size for side, t in tokenizers.items()},
             vocabulary={side: tokenizer.to_json() for side, tokenizer in tokenizers.items()},
+            fingerprint=corpus.fingerprint,
         )
 
     def evaluation_programs(self) -> list[Program]:
@@ -128,7 +129,7 @@ class TranslationTask(Task, Generic[C]):
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
         work = scoring if self.config.score_pairs else translation
-        return work(self.config, self._tokenizers(), source, output)
+        return work(self.config, self._tokenizers(), source, output, skip_bad=skip_bad)
 
     def _tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
         if self.tokenizers is None:

@@ -64,6 +64,7 @@ class CapsNetTask(Task):
             notes=[*found.notes, counts],
             config_values=values,
             vocabulary={"classes": list(found.classes), "audio": found.audio},
+            fingerprint=found.fingerprint,
         )
 
     def evaluation_programs(self) -> list[Program]:

@@ -61,7 +61,8 @@ class CaptioningTask(Task):
                 "the encoder starts from random weights."
             )
             splits = SyntheticShapes(range(96)), SyntheticShapes(range(96, 112))
-            return self._data(*splits, self.words or Words(WORDS), config.sample_steps, [note])
+            data = self._data(*splits, self.words or Words(WORDS), config.sample_steps, [note])
+            return dataclasses.replace(data, fingerprint="synthetic")
         corpus = open_captions(
             source,
             images=config.image_folder,
@@ -79,7 +80,9 @@ class CaptioningTask(Task):
             counts += " Lower word_count_threshold to keep more."
         notes = [*corpus.notes, counts]
         data = self._data(corpus.train, corpus.validation, words, config.train_steps, notes)
-        return dataclasses.replace(data, reader_bytes=corpus.reader_bytes)
+        return dataclasses.replace(
+            data, reader_bytes=corpus.reader_bytes, fingerprint=corpus.fingerprint
+        )
 
     def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
         if stage.batch_shapes is None:

@@ -8,7 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from train import InputError
-from train.data import find_images, read_image, subfolders, survey_images
+from train.data import (
+    Fingerprint,
+    Problems,
+    find_images,
+    image_reader_bytes,
+    read_image,
+    subfolders,
+)
 
 _TRAIN = ("train", "training")
 _VALIDATION = ("val", "valid", "validation", "test")
@@ -31,14 +38,15 @@ class Pair(NamedTuple):
 class PairFiles:
     """Pairs that are read from disk when they are asked for."""
 
-    files: Sequence[Files]
+    files: Sequence[tuple[str, ...]]
+    """Text, because a `Path` takes several times the memory."""
     side_by_side: bool
 
     def __len__(self) -> int:
         return len(self.files)
 
     def __getitem__(self, index: int) -> Pair:
-        files = self.files[index]
+        files = [Path(name) for name in self.files[index]]
         images = [read_image(path) for path in files]
         if self.side_by_side and len(files) == 1:
             half = max(1, images[0].shape[1] // 2)
@@ -51,28 +59,42 @@ class Splits(NamedTuple):
     validation: PairFiles
     reader_bytes: int
     notes: list[str]
+    fingerprint: str
+    """Of `train`."""
 
 
 def find_pairs(root: Path, *, paired: bool, skip_bad: bool) -> Splits:
     """Without `paired`, as for colourisation, each image is both sides of its pair."""
     notes: list[str] = []
     splits = [_files(folders, paired, notes) for folders in _split_folders(root, paired)]
-    survey = survey_images(
-        (path for split in splits for files in split for path in files), skip_bad=skip_bad
-    )
-    train, validation = (
-        PairFiles([files for files in split if all(p in survey.sizes for p in files)], paired)
-        for split in splits
-    )
-    if not len(train) + len(validation):
-        raise InputError(f"{root} holds no readable images. {_LAYOUTS}")
-    singles = [files[0] for files in train.files if paired and len(files) == 1]
-    if narrow := [path for path in singles if survey.sizes[path][1] < 1.5 * survey.sizes[path][0]]:
+    problems, fingerprint = Problems("unreadable image"), Fingerprint()
+    train, validation, narrow = list[tuple[str, ...]](), list[tuple[str, ...]](), list[Path]()
+    reader_bytes = 0
+    for split, kept in zip(splits, (train, validation), strict=True):
+        for files in split:
+            if len(sizes := _sizes(files, problems)) < len(files):
+                continue
+            kept.append(tuple(map(str, files)))
+            reader_bytes = max(reader_bytes, image_reader_bytes(sizes))
+            if kept is train:
+                fingerprint.add(*files)
+                if paired and len(files) == 1 and sizes[0][1] < 1.5 * sizes[0][0]:
+                    narrow.append(files[0])
+    if narrow:
         notes.append(
             f"Are these pairs? Each image is cut into a left and a right half, but {len(narrow)} "
             f"are not much wider than high, such as {narrow[0]}."
         )
-    return Splits(train, validation, survey.reader_bytes, [*notes, *survey.notes])
+    problems.settle(notes, skip_bad=skip_bad)
+    if not train and not validation:
+        raise InputError(f"{root} holds no readable images. {_LAYOUTS}")
+    return Splits(
+        PairFiles(train, paired),
+        PairFiles(validation, paired),
+        reader_bytes,
+        notes,
+        str(fingerprint),
+    )
 
 
 def by_stem(folder: Path, paths: Sequence[Path]) -> dict[str, Path]:
@@ -83,6 +105,18 @@ def by_stem(folder: Path, paths: Sequence[Path]) -> dict[str, Path]:
         if other != path:
             raise InputError(f"{other} and {path} share a name. Rename or remove one of them.")
     return found
+
+
+def _sizes(files: Files, problems: Problems) -> list[tuple[int, int]]:
+    """The height and width of each file that can be decoded."""
+    sizes = []
+    for path in files:
+        try:
+            height, width, _ = read_image(path).shape
+            sizes.append((height, width))
+        except InputError as error:
+            problems.add(error, always_named=True)
+    return sizes
 
 
 def _split_folders(root: Path, paired: bool) -> list[Files]:

@@ -46,7 +46,8 @@ def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: b
         else:
             whole = np.pad(picture, [(0, rows - height), (0, columns - width), (0, 0)], "reflect")
             result = run(name, {"input": whole[None]})[0, :height, :width]
-        write_image(destinations[path], as_rgb(config, picture, result))
+        shown = as_rgb(config, picture, result)
+        write_image(destinations[path], shown, bits=16 if pixels.dtype == np.uint16 else 8)
 
     def write(run: Run) -> int:
         for path in survey.sizes:

@@ -7,26 +7,23 @@ import time
 import jax
 import numpy as np
 import pytest
-from orbax.checkpoint import v1 as ocp
 
 import train
 from tests import toy
-from tests.support import TOY, command, flags, planned, read_lines, run_command
+from tests.support import (
+    TOY,
+    arrays,
+    assert_same_run,
+    command,
+    flags,
+    planned,
+    read_lines,
+    run_command,
+)
 from train._sizes import MIB
 from train._workdir import Workdir
 
 CONFIG = dataclasses.replace(toy.config, unfreeze_after=4, checkpoint_every=4, eval_every=3)
-
-
-def arrays(workdir, step):
-    """A checkpoint's bytes, read by Orbax alone."""
-    parts = ocp.load_checkpointables(workdir / "checkpoints" / str(step))
-    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), parts)
-
-
-def assert_same_run(workdir, other, step):
-    assert (workdir / "metrics.jsonl").read_text() == (other / "metrics.jsonl").read_text()
-    assert arrays(workdir, step) == arrays(other, step)
 
 
 @pytest.fixture(scope="module")
@@ -155,14 +152,6 @@ def test_other_folders_and_busy_ones_are_never_written_to(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
     with Workdir(tmp_path / "busy").locked(), pytest.raises(train.InputError, match="Another run"):
         train.fit(CONFIG, workdir=tmp_path / "busy")
-
-
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    train.fit(CONFIG, workdir=tmp_path, steps=2)
-    for file in (tmp_path / "checkpoints/2/variables").rglob("d/*"):
-        file.write_bytes(b"")
-    with pytest.raises(train.InputError, match=r"Cannot read the checkpoint .*checkpoints/2"):
-        train.fit(CONFIG, workdir=tmp_path)
 
 
 def test_saving_and_restoring_stay_inside_the_smallest_limit(tmp_path):

@@ -4,8 +4,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from train._errors import DivergedError, DoesNotFitError, InputError, LostProcessError
-from train.cli import _eval, _predict, _report, _sweep, _train
+from train._errors import (
+    DivergedError,
+    DoesNotFitError,
+    InputError,
+    LostProcessError,
+    OutOfMemoryError,
+)
+from train.cli import _check, _eval, _export, _predict, _report, _sweep, _train
 from train.cli._flags import parse
 
 _COMMANDS = {
@@ -14,6 +20,8 @@ _COMMANDS = {
     "eval": _eval,
     "predict": _predict,
     "sweep": _sweep,
+    "check": _check,
+    "export": _export,
 }
 
 
@@ -35,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from train.reports._terminal import print_report
 
         print_report(error.report)
+        return 3
+    except OutOfMemoryError as error:
+        print(f"error: {error}", file=sys.stderr)
         return 3
     except DivergedError as error:
         print(f"error: {error}", file=sys.stderr)

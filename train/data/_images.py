@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float, UInt
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from train._errors import InputError
+from train.data._deep_colour import is_deep_colour, read_deep_colour, write_deep_png
 from train.data._survey import find_files, survey_files, visible
 
 _SUFFIXES = (
@@ -76,21 +78,28 @@ def image_reader_bytes(sizes: Iterable[tuple[int, int]]) -> int:
 
 
 def read_image(path: Path | bytes, name: str | None = None) -> Pixels:
-    """The upright image as RGB, transparency over white. 16-bit grey stays uint16.
+    """The upright image as RGB, transparency over white. 16-bit pixels stay uint16.
 
     `path` may be the encoded bytes themselves. Errors then call them `name`.
     """
-    file = io.BytesIO(path) if isinstance(path, bytes) else path
     name = name or ("An encoded image" if isinstance(path, bytes) else str(path))
+
+    def open_image() -> ImageFile.ImageFile:
+        return Image.open(io.BytesIO(path) if isinstance(path, bytes) else path, formats=_FORMATS)
+
     try:
-        with Image.open(file, formats=_FORMATS) as image:
+        with open_image() as image:
             if image.width * image.height > _MAX_PIXELS:
-                raise ValueError(f"over the limit of {_MAX_PIXELS:,} pixels")
+                raise Image.DecompressionBombError
+            if is_deep_colour(image):
+                return read_deep_colour(open_image)
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except UnidentifiedImageError:
         raise InputError(f"{name}: not an image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise InputError(f"{name}: over the limit of {_MAX_PIXELS:,} pixels; shrink it") from None
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{name}: {error}") from None
 
 
@@ -106,10 +115,16 @@ def resize_image(image: Pixels | Picture, height: int, width: int) -> Picture:
     return result
 
 
-def write_image(path: Path, picture: Picture) -> None:
-    """Writes RGB values from [0, 1] with 8 bits, in the format that the suffix names."""
+def write_image(path: Path, picture: Picture, *, bits: Literal[8, 16] = 8) -> None:
+    """Writes RGB values from [0, 1], in the format that the suffix names. 16 bits need PNG."""
+    if bits == 16 and (path.suffix.lower() != ".png" or picture.shape[2:] != (3,)):
+        raise ValueError(f"{path}: only RGB is written with 16 bits, and only as .png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.rint(picture.clip(0, 1) * 255).astype(np.uint8)).save(path)
+    levels = np.rint(picture.clip(0, 1) * (2**bits - 1))
+    if bits == 16:
+        write_deep_png(path, levels.astype(np.uint16))
+    else:
+        Image.fromarray(levels.astype(np.uint8)).save(path)
 
 
 def _to_rgb(image: Image.Image) -> Pixels:

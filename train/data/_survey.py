@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from train._errors import InputError
+from train.data._problems import Problems
 
 File = TypeVar("File")
 Content = TypeVar("Content")
@@ -37,19 +38,13 @@ def survey_files(
 
     After the last one, the others are listed in one error, or with `skip_bad` in one note.
     """
-    problems = []
+    problems = Problems(f"unreadable {noun}")
     for file in files:
         try:
             yield file, read(file)
         except InputError as error:
-            problems.append(f"  {error}")
-    if not problems:
-        return
-    count = f"{len(problems)} unreadable {noun}{'s' * (len(problems) > 1)}"
-    if not skip_bad:
-        advice = "Mend or remove them, or pass --skip_bad to go on without them."
-        raise InputError("\n".join([f"Found {count}:", *problems, advice]))
-    notes.append("\n".join([f"Skipped {count}:", *problems]))
+            problems.add(error, always_named=True)
+    problems.settle(notes, skip_bad=skip_bad)
 
 
 def visible(name: str) -> bool:

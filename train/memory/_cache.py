@@ -4,8 +4,11 @@ import contextlib
 import hashlib
 import importlib.metadata
 import os
+import re
 import site
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,7 @@ from train.memory._device import Device
 from train.memory._plan import Layout
 
 _FORMAT_VERSION = 2
+_JAX_CACHE_FAULT = "Error (reading|writing) persistent compilation cache"
 _NOT_COMPILED_IN = ("seed", "checkpoint_every", "eval_every", "keep_checkpoints")
 
 
@@ -30,6 +34,25 @@ def cache_executables() -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "executables"))
         jax.config.update("jax_compilation_cache_max_size", 2 * GIB)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@contextlib.contextmanager
+def mending_executables() -> Iterator[None]:
+    """JAX compiles anew if an entry is damaged, but never replaces it, and warns every time."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _JAX_CACHE_FAULT)
+        yield
+    folder = cache_folder() / "executables"
+    ours = jax.config.values["jax_compilation_cache_dir"] == str(folder)
+    for warning in caught:
+        if ours and re.match(_JAX_CACHE_FAULT, str(warning.message)):
+            for entry in folder.glob("*-*"):  # The warning does not say which.
+                with contextlib.suppress(OSError):
+                    entry.unlink()
+        else:
+            warnings.showwarning(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
 
 
 class AnalysisCache:

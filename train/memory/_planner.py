@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from train._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers
 from train.memory._buffers import Buffer
-from train.memory._cache import AnalysisCache
+from train.memory._cache import AnalysisCache, mending_executables
 from train.memory._costs import estimate
 from train.memory._device import Device
 from train.memory._ladder import Ladder, ladder
@@ -227,7 +227,8 @@ class Planner:
 
     def _compile(self, computation: Computation, levers: Levers, to_run: bool) -> Analysis:
         self._on_compile(computation.name)
-        executable, analysis = compile_program(computation, levers, self._device, to_run)
+        with mending_executables():
+            executable, analysis = compile_program(computation, levers, self._device, to_run)
         self._cache.put(_key(computation, levers), analysis)
         if to_run and self.peak_bytes(computation, levers) <= self._limit_bytes:
             self._compiled[computation.name] = (levers, executable)

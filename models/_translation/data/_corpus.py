@@ -7,7 +7,6 @@ from typing import Any
 
 from models._translation.data._cache import Fill, cached_store, temporary_store
 from models._translation.data._learning import learn_tokenizers
-from models._translation.data._lines import counted
 from models._translation.data._readers import InMemory, Reader
 from models._translation.data._settings import Settings
 from models._translation.data._sources import Splits, find_splits
@@ -15,6 +14,7 @@ from models._translation.data._store import Pairs, Store, StoreWriter, Texts
 from models._translation.data._survey import Survey
 from models._translation.data._tokenizers import Tokenizer, tokenizer_from_json
 from train import InputError
+from train.data import Fingerprint, counted
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Corpus:
     source: Tokenizer
     target: Tokenizer
     notes: list[str]
+    fingerprint: str
+    """Of the text of `train`."""
 
 
 def open_corpus(
@@ -40,7 +42,7 @@ def open_corpus(
 ) -> Corpus:
     """Without `tokenizers`, they are learnt from the training split."""
     splits = find_splits(source, settings)
-    key = [[_fingerprint(reader) for reader in splits], asdict(settings), skip_bad]
+    key = [[_stamps(reader) for reader in splits], asdict(settings), skip_bad]
 
     def store(vocabularies: Any, fill: Fill) -> Store:
         return cached_store([key, vocabularies], fill)
@@ -105,7 +107,7 @@ def _open(
 def _tokenize(
     writer: StoreWriter, survey: Survey, source: Tokenizer, target: Tokenizer, max_length: int
 ) -> dict[str, Any]:
-    dropped = 0
+    dropped, fingerprint = 0, Fingerprint()
     for pair, training in survey.pairs():
         if not training:
             writer.add(("everything", "validation"), pair)
@@ -113,6 +115,7 @@ def _tokenize(
         ids = source.encode(pair[0]), target.encode(pair[1])
         if all(0 < len(side) <= max_length for side in ids):
             writer.add(("everything", "train"), pair, ids)
+            fingerprint.add(*pair)
         else:
             writer.add(("everything",), pair)
             dropped += 1
@@ -122,12 +125,17 @@ def _tokenize(
             f"Dropped {counted(dropped, 'training pair')} with a side over max_length, "
             f"{counted(max_length, 'token')}."
         )
-    return {"notes": notes, "has_validation_split": survey.has_validation_split}
+    return {
+        "notes": notes,
+        "has_validation_split": survey.has_validation_split,
+        "fingerprint": str(fingerprint),
+    }
 
 
-def _fingerprint(reader: Reader | None) -> list[tuple[str, int, int]]:
+def _stamps(reader: Reader | None) -> list[tuple[str, int, int, int]]:
+    """The change time shows an edit even where a copy has put the modification time back."""
     try:
         files = [(str(path), path.stat()) for path in reader.files] if reader else []
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Check the path.") from None
-    return [(path, status.st_size, status.st_mtime_ns) for path, status in files]
+    return [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in files]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from models._translation.data._lines import Problems, checked_lines, counted, decoded
+from models._translation.data._lines import checked_lines, one_line
 from train import InputError
+from train.data import Problems, counted
 
 
 class Reader(Protocol):
@@ -57,9 +58,9 @@ class TfdsSplit:
     def pairs(self, problems: Problems) -> Iterator[tuple[str, str]]:
         for index in range(len(self.records)):
             record = self.records[index]
-            source, target = (decoded(record[key].replace(b"\n", b" ")) for key in self.keys)
+            source, target = (_decoded(record[key]) for key in self.keys)
             if source is None or target is None:
-                problems.add(f"{self.name}, record {index}", "it is not UTF-8 text")
+                problems.add(f"{self.name}, record {index}: not UTF-8 text")
             else:
                 yield source.strip(), target.strip()
 
@@ -74,3 +75,10 @@ class InMemory:
 
     def pairs(self, problems: Problems) -> Iterator[tuple[str, str]]:
         return ((source.strip(), target.strip()) for source, target in self.lines)
+
+
+def _decoded(raw: bytes) -> str | None:
+    try:
+        return None if b"\0" in raw else one_line(raw.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        return None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from models._translation.data._json_lines import JSON_SUFFIXES, JsonLines
 from models._translation.data._languages import CODES, language, languages, other_languages
 from models._translation.data._readers import AlignedFiles, Reader, TfdsSplit
 from models._translation.data._settings import Settings
@@ -48,6 +49,7 @@ class _Folder:
         self._path, self._settings, self._wanted = path, settings, languages(settings)
         self._sides: dict[str, dict[str, list[Path]]] = {}
         self._tables: dict[str, list[Path]] = {}
+        self._json: dict[str, list[Path]] = {}
         for file in sorted(path.iterdir()):
             name = _plain(file.name)
             if _NOT_DATA.match(name) or not os.path.isfile(file):
@@ -57,6 +59,8 @@ class _Folder:
                 self._sides.setdefault(stem, {}).setdefault(side, []).append(file)
             if name.endswith(_TABLE_SUFFIXES):
                 self._tables.setdefault(name, []).append(file)
+            if name.endswith(JSON_SUFFIXES):
+                self._json.setdefault(name, []).append(file)
 
     def splits(self) -> Splits:
         if any(map(self._is_whole, self._sides)):
@@ -69,6 +73,8 @@ class _Folder:
             return self._choose(sure or self._tables, self._table)
         if stems := self._aligned_stems():
             return self._choose(stems, self._aligned)
+        if self._json:
+            return self._choose(self._json, self._json_lines)
         raise InputError(
             f"{self._path} holds no parallel text. Give it line-aligned files such as train."
             f"{self._settings.source_lang} and train.{self._settings.target_lang}, or a "
@@ -86,9 +92,11 @@ class _Folder:
                 raise other_languages(self._path / f"{stem}.*", sides, self._settings)
             sides[side] = [self._path / name]
             return self._with_validation(stem, self._aligned_stems(), self._aligned)
-        self._tables[plain] = [self._path / name]
-        alike = [other for other in self._tables if Path(other).suffix == Path(plain).suffix]
-        return self._with_validation(plain, alike, self._table)
+        is_json = plain.endswith(JSON_SUFFIXES)
+        files, reader = (self._json, self._json_lines) if is_json else (self._tables, self._table)
+        files[plain] = [self._path / name]
+        alike = [other for other in files if Path(other).suffix == Path(plain).suffix]
+        return self._with_validation(plain, alike, reader)
 
     def prefix_splits(self, prefix: str) -> Splits:
         start = prefix.lower().rstrip(".")
@@ -137,6 +145,9 @@ class _Folder:
 
     def _table(self, name: str) -> Reader:
         return Table(_one_file(self._tables[name]), self._settings)
+
+    def _json_lines(self, name: str) -> Reader:
+        return JsonLines(_one_file(self._json[name]), self._settings)
 
     def _is_whole(self, stem: str) -> bool:
         return len(self._sides.get(stem, {}).keys() & self._wanted) == 2

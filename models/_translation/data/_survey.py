@@ -4,14 +4,14 @@ import hashlib
 import heapq
 from collections.abc import Iterator
 
-from models._translation.data._lines import Problems, counted
 from models._translation.data._readers import Reader
 from models._translation.data._sources import Splits
+from train.data import Problems, counted
 
 
 class Survey:
     def __init__(self, splits: Splits, validation_pairs: int, *, skip_bad: bool) -> None:
-        self._splits, self._problems, self._blank = splits, Problems(), 0
+        self._splits, self._problems, self._blank = splits, Problems("bad line"), 0
         self._threshold = 0
         self.notes: list[str] = []
         self.training_count = 0
@@ -23,10 +23,7 @@ class Survey:
 
         lowest = heapq.nsmallest(max(validation_pairs, 0) + 1, hashes())
         own = sum(1 for _ in self._first_reading(splits.validation, "validation pair"))
-        if not skip_bad:
-            self._problems.refuse("Mend them, or pass --skip_bad to go on without them.")
-        if self._problems.count:
-            self.notes.append(self._problems.describe("Skipped"))
+        self._problems.settle(self.notes, skip_bad=skip_bad)
         if self._blank:
             self.notes.append(f"Dropped {counted(self._blank, 'pair')} with a blank side.")
         self.has_validation_split = own > 0
@@ -41,7 +38,7 @@ class Survey:
     def pairs(self) -> Iterator[tuple[tuple[str, str], bool]]:
         """Each pair that has two sides, with whether it is for training."""
         for reader in self._splits:
-            for pair in filter(all, reader.pairs(Problems())) if reader else ():
+            for pair in filter(all, reader.pairs(Problems("bad line"))) if reader else ():
                 held = self._threshold > 0 and _hash(pair[0]) < self._threshold
                 yield pair, reader is self._splits.train and not held
 

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models._translation.data._languages import CODES, language, languages, other_languages
-from models._translation.data._lines import MAX_LINE_BYTES, NO_TAB, Problems, checked_lines, counted
+from models._translation.data._lines import NO_TAB, checked_lines
 from models._translation.data._settings import Settings
 from train import InputError
+from train.data import Problems, counted
 
 _HEAD_LINES = 50
+_MAX_ROW_CHARACTERS = 65_536
 _ROLES = dict.fromkeys(("source", "src", "input", "original"), "source") | dict.fromkeys(
     ("target", "tgt", "trg", "output", "translation"), "target"
 )
@@ -65,12 +67,12 @@ class Table:
             ):
                 yield cells[source], cells[target]
             elif layout.delimiter == "\t" and len(cells) == 1:
-                problems.add(f"{self.path}, line {number}", NO_TAB)
+                problems.add(f"{self.path}, line {number}: {NO_TAB}")
             else:
                 problems.add(
-                    f"{self.path}, line {number}",
-                    f"it has {counted(len(cells), 'column')}, not {width}; name each column in a "
-                    f"header, and put quotes around text that holds {layout.delimiter!r}",
+                    f"{self.path}, line {number}: it has {counted(len(cells), 'column')}, not "
+                    f"{width}; name each column in a header, and put quotes around text that "
+                    f"holds {layout.delimiter!r}"
                 )
 
     def _rows(self, problems: Problems) -> Iterator[tuple[int, list[str]]]:
@@ -99,7 +101,7 @@ class Table:
                 problem = 'its quotes do not enclose a cell; close them, and double inner ones ("")'
                 if layout.header_line + reader.line_num > number:  # It swallowed other rows.
                     raise InputError(f"{place}: {problem}.") from None
-                problems.add(place, problem)
+                problems.add(f"{place}: {problem}")
 
     @property
     def _is_csv(self) -> bool:
@@ -111,14 +113,14 @@ class Table:
 
     @functools.cached_property
     def _layout(self) -> _Layout:
-        lines = list(itertools.islice(checked_lines(self.path, Problems()), _HEAD_LINES))
+        lines = list(itertools.islice(checked_lines(self.path), _HEAD_LINES))
         heads = {
             delimiter: [_cells(line or "", delimiter) for line in lines]
             for delimiter in ("\t;," if self._is_csv else "\t")
         }
         for delimiter, rows in heads.items():
             for number, cells in enumerate(rows, 1):
-                if columns := self._named_columns(cells):
+                if columns := named_columns(cells, self.settings):
                     return _Layout(delimiter, number, cells, columns)
         delimiter = max(heads, key=lambda key: sum(len(cells) > 1 for cells in heads[key]))
         if len(lines) == 1 and len(heads[delimiter][0]) > 3:
@@ -137,13 +139,15 @@ class Table:
             )
         return _Layout(delimiter)
 
-    def _named_columns(self, cells: Sequence[str]) -> tuple[int, int] | None:
-        wanted = languages(self.settings)
-        names = [language(cell) if language(cell) in wanted else _heading(cell) for cell in cells]
-        for source, target in itertools.product((wanted[0], "source"), (wanted[1], "target")):
-            if source != target and source in names and target in names:
-                return names.index(source), names.index(target)
-        return None
+
+def named_columns(cells: Sequence[str], settings: Settings) -> tuple[int, int] | None:
+    """Which of a header's cells name the source and the target."""
+    wanted = languages(settings)
+    names = [language(cell) if language(cell) in wanted else _heading(cell) for cell in cells]
+    for source, target in itertools.product((wanted[0], "source"), (wanted[1], "target")):
+        if source != target and source in names and target in names:
+            return names.index(source), names.index(target)
+    return None
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -167,12 +171,12 @@ def _has_spreadsheet_quotes(path: Path) -> bool:
     one, or because all text is quoted, or because just the text with commas is.
     """
     found, needed, all_text, just_commas, unfinished = False, False, True, True, ""
-    for line in checked_lines(path, Problems()):
+    for line in checked_lines(path):
         if line is None or not (unfinished or '"' in line or all_text or just_commas):
             continue
         row = unfinished + line
         cells = _CELL.findall(f"\t{row}")
-        if len(row) < MAX_LINE_BYTES and _OPEN_CELL.fullmatch(cells[-1]):
+        if len(row) < _MAX_ROW_CHARACTERS and _OPEN_CELL.fullmatch(cells[-1]):
             unfinished = f"{row}\n"
             continue
         unfinished = ""

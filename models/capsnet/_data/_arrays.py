@@ -9,7 +9,7 @@ import numpy as np
 from models.capsnet._data._found import Found, Part
 from models.capsnet._data._items import Reader, Shape, Wanted
 from train import InputError
-from train.data import RowFile, image_reader_bytes
+from train.data import Fingerprint, Problems, RowFile, image_reader_bytes
 
 
 class Images(NamedTuple):
@@ -44,11 +44,17 @@ def labelled_arrays(
             f"{first.where} has images of shape {shapes[0]} with {targets[0].shape[1]} labels "
             f"each, but {last.where} has {shapes[-1]} with {targets[-1].shape[1]}. Make them agree."
         )
+    fingerprint = Fingerprint()
+    if train:
+        fingerprint.add(targets[0])
+        for block in first.rows.blocks():
+            fingerprint.add(block)
     return Found(
         Part(readers[0], targets[0] if train else targets[0][:0]),
         Part(readers[-1], targets[-1] if validation else targets[-1][:0]),
         shapes[0],
         image_reader_bytes([shapes[0][:2]]),
+        str(fingerprint),
     )
 
 
@@ -63,7 +69,7 @@ def unlabelled_array(images: Images, wanted: Wanted, notes: list[str]) -> Found:
         images = images._replace(rows=single)
     read, item_shape = _reader(images, notes)
     part, nothing = (Part(read, np.empty((count, 0))) for count in (len(images.rows), 0))
-    return Found(part, nothing, item_shape, image_reader_bytes([item_shape[:2]]))
+    return Found(part, nothing, item_shape, image_reader_bytes([item_shape[:2]]), "")
 
 
 def _reader(images: Images, notes: list[str]) -> tuple[Reader, Shape]:
@@ -103,11 +109,14 @@ def _square_side(length: int) -> int:
 def _scale(images: Images, notes: list[str]) -> int:
     """Only two fixed scales are known, so a prediction needs no statistics from training."""
     low, high, whole = math.inf, -math.inf, True
+    problems, start = Problems("bad image"), 0
     for block in images.rows.blocks():
-        if not np.isfinite(block).all():
-            raise InputError(f"{images.where} holds NaN or infinite values. Remove those images.")
+        for row in np.flatnonzero(~np.isfinite(block.reshape(len(block), -1)).all(axis=1)):
+            problems.add(f"{images.where}, image {start + row}: holds NaN or infinite values")
+        start += len(block)
         low, high = min(low, float(block.min())), max(high, float(block.max()))
         whole = whole and (block.dtype.kind != "f" or bool((block == np.rint(block)).all()))
+    problems.refuse("Remove those images. They are numbered from 0.")
     if low >= 0 and high <= 1:
         return 1
     if low >= 0 and high <= 255 and whole:

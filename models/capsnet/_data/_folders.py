@@ -7,6 +7,7 @@ from pathlib import Path
 
 from models.capsnet._data._found import TRAIN, VALIDATION, Entry, first_of, listing
 from train import InputError
+from train.data import Problems, numbered_lines
 
 _NOISE = "_background_noise_"
 _LISTS = ("validation_list.txt", "testing_list.txt")
@@ -105,7 +106,7 @@ def _by_lists(root: Path, base: str, entries: list[Entry], notes: list[str]) -> 
     files = [root / base / name for name in _LISTS if (root / base / name).is_file()]
     if not files:
         return []
-    lists = [{base + line.strip() for line in _lines(file)} for file in files]
+    lists = [{base + name for name in _listed(file)} for file in files]
     unused = lists[-1] - lists[0]
     kept = [e._replace(validation=e.name in lists[0]) for e in entries if e.name not in unused]
     note = f"The {sum(entry.validation for entry in kept)} files in {files[0]} are for validation."
@@ -115,11 +116,11 @@ def _by_lists(root: Path, base: str, entries: list[Entry], notes: list[str]) -> 
     return kept
 
 
-def _lines(file: Path) -> list[str]:
-    try:
-        return file.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{file}: {error}. Save it as UTF-8, one path a line.") from None
+def _listed(file: Path) -> list[str]:
+    problems = Problems("bad line")
+    names = [line.strip().replace("\\", "/") for _, line in numbered_lines(file, problems) if line]
+    problems.refuse("Mend them, so that no file of the list is trained on.")
+    return names
 
 
 def _by_take(entries: list[Entry], notes: list[str]) -> list[Entry]:

@@ -24,6 +24,8 @@ class Found(NamedTuple):
     shape: Shape
     """That of most items."""
     reader_bytes: int
+    fingerprint: str
+    """Of `train` as it is stored, so that the wanted size and classes do not show."""
     audio: bool = False
 
 

@@ -66,6 +66,7 @@ class Labelled:
     audio: bool
     reader_bytes: int
     notes: list[str]
+    fingerprint: str = "synthetic"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from models.capsnet._data._pictures import open_pictures
 from models.capsnet._data._sounds import open_sounds
 from models.capsnet._data._tfds import open_records
 from train import InputError
-from train.data import find_audio, find_images, read_image
+from train.data import find_audio, find_images
 
 _SOURCES = (
     "Give IDX files, an .npz file, a folder per class of images or sounds, a folder of sounds "
@@ -39,6 +39,7 @@ def open_labelled(source: str, wanted: Wanted, *, skip_bad: bool) -> Labelled:
         found.audio,
         found.reader_bytes,
         notes,
+        found.fingerprint,
     )
 
 
@@ -110,7 +111,7 @@ def _open_files(
     if audio:
         return open_sounds(folder, entries, wanted, notes, skip_bad=skip_bad)
     return open_pictures(
-        entries, lambda entry: read_image(folder / entry.name), wanted, notes, skip_bad=skip_bad
+        entries, lambda entry: (folder / entry.name, None), wanted, notes, skip_bad=skip_bad
     )
 
 

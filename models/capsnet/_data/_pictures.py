@@ -2,24 +2,31 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
 from models.capsnet._data._found import Entry, Found, parts_of
 from models.capsnet._data._items import Wanted
-from train.data import image_reader_bytes, survey_files
+from train.data import Fingerprint, image_reader_bytes, read_image, survey_files
 
 
 def open_pictures(
     entries: Iterable[Entry],
-    decode: Callable[[Entry], np.ndarray],
+    locate: Callable[[Entry], tuple[Path | bytes, str | None]],
     wanted: Wanted,
     notes: list[str],
     *,
     skip_bad: bool,
 ) -> Found:
+    """`locate` gives the arguments of `read_image`."""
+    fingerprint = Fingerprint()
+
     def describe(entry: Entry) -> tuple[tuple[int, int], bool]:
-        pixels = decode(entry)
+        encoded, name = locate(entry)
+        pixels = read_image(encoded, name)
+        if not entry.validation:
+            fingerprint.add(encoded, str(entry.label))
         return (pixels.shape[0], pixels.shape[1]), bool((pixels != pixels[..., :1]).any())
 
     good, colour = [], False
@@ -37,5 +44,9 @@ def open_pictures(
             f"high and {width} wide, which {sizes[height, width]} of {len(good)} have."
         )
     channels = 3 if colour else 1
-    parts = parts_of(good, lambda index: (good[index].name, decode(good[index])[..., :channels]))
-    return Found(*parts, (height, width, channels), image_reader_bytes(sizes))
+
+    def read(index: int) -> tuple[str, np.ndarray]:
+        return good[index].name, read_image(*locate(good[index]))[..., :channels]
+
+    shape = (height, width, channels)
+    return Found(*parts_of(good, read), shape, image_reader_bytes(sizes), str(fingerprint))

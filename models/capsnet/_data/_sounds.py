@@ -9,7 +9,7 @@ from models.capsnet._data._found import Entry, Found, parts_of
 from models.capsnet._data._items import Wanted
 from models.capsnet._data._spectrogram import log_mel, working_bytes
 from train import InputError
-from train.data import RowFile, read_audio, survey_files
+from train.data import Fingerprint, RowFile, read_audio, survey_files
 
 _DEFAULT_SIZE = (36, 60)
 
@@ -26,10 +26,12 @@ def open_sounds(
 
     bands, frames = wanted.size or _DEFAULT_SIZE
     rows = RowFile.temporary((bands, frames, 1), np.float32)
-    good, longest = [], 0
+    good, longest, fingerprint = [], 0, Fingerprint()
     for entry, samples in survey_files(entries, read, "sound", notes, skip_bad=skip_bad):
         rows.append(log_mel(samples, wanted.sample_rate, bands, frames)[..., None])
         good.append(entry)
         longest = max(longest, len(samples))
+        if not entry.validation:
+            fingerprint.add(folder / entry.name, str(entry.label))
     parts = parts_of(good, lambda index: (good[index].name, rows[index].copy()))
-    return Found(*parts, (bands, frames, 1), working_bytes(longest), audio=True)
+    return Found(*parts, (bands, frames, 1), working_bytes(longest), str(fingerprint), audio=True)

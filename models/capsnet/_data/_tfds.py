@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from models.capsnet._data._found import TRAIN, VALIDATION, Entry, Found, first_of, listing
 from models.capsnet._data._items import Wanted
 from models.capsnet._data._pictures import open_pictures
 from train import InputError
-from train.data import TfdsSet, open_tfds, read_image
+from train.data import TfdsSet, open_tfds
 
 
 def open_records(source: str, wanted: Wanted, notes: list[str], *, skip_bad: bool) -> Found:
@@ -38,11 +36,11 @@ def open_records(source: str, wanted: Wanted, notes: list[str], *, skip_bad: boo
             if hidden:
                 notes.append(f"Left out {hidden} records of the split {split} that have no label.")
 
-    def decode(entry: Entry) -> np.ndarray:
+    def locate(entry: Entry) -> tuple[bytes, str]:
         split, _, index = entry.name.rpartition("#")
-        return read_image(records[split][int(index)][image], f"{source} {entry.name}")
+        return records[split][int(index)][image], f"{source} {entry.name}"
 
-    return open_pictures(entries(), decode, wanted, notes, skip_bad=skip_bad)
+    return open_pictures(entries(), locate, wanted, notes, skip_bad=skip_bad)
 
 
 def _key(

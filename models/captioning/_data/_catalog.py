@@ -3,14 +3,12 @@
 import enum
 import posixpath
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from train import InputError
-
-_MAX_LISTED = 20
+from train.data import Problems
 
 
 class Split(enum.IntEnum):
@@ -31,25 +29,6 @@ class RecordError(Exception):
     """One record is bad, and the rest of its file may be sound. Its reader says where it is."""
 
 
-class Listing:
-    """Counts things, and keeps the first few to show."""
-
-    def __init__(self, items: Iterable[object] = ()) -> None:
-        self.count = 0
-        self._lines: list[str] = []
-        for item in items:
-            self.add(item)
-
-    def add(self, item: object) -> None:
-        self.count += 1
-        if self.count <= _MAX_LISTED:
-            self._lines.append(f"  {item}")
-
-    def __str__(self) -> str:
-        rest = self.count - len(self._lines)
-        return "\n".join([*self._lines, *[f"  and {rest:,} more"] * (rest > 0)])
-
-
 class Catalog:
     """Readers add to it. It is only read once they have all finished."""
 
@@ -58,7 +37,7 @@ class Catalog:
         """Each image as its caption file gives it, with forward slashes."""
         self.ids: list[int | str | None] = []
         self.splits = bytearray()
-        self.problems = Listing()
+        self.problems = Problems("bad record")
         self.notes: list[str] = []
         self.empty_captions = 0
         self._rows: dict[str, int] = {}
@@ -107,12 +86,10 @@ class Catalog:
     def name(self, row: int) -> str:
         return posixpath.basename(self.paths[row])
 
-    def captions(self, row: int) -> list[list[str]]:
+    def captions(self, row: int) -> Iterator[list[str]]:
         order, starts = self._by_image
-        return [
-            [self._words[i] for i in self._text[self._bounds[c] : self._bounds[c + 1]]]
-            for c in order[starts[row] : starts[row + 1]].tolist()
-        ]
+        for c in map(int, order[starts[row] : starts[row + 1]]):
+            yield [self._words[i] for i in self._text[self._bounds[c] : self._bounds[c + 1]]]
 
     def caption_counts(self) -> np.ndarray:
         return np.diff(self._by_image[1])
@@ -123,17 +100,6 @@ class Catalog:
         np.add.at(counts, np.asarray(self._text), 1)  # bincount would copy the text at 64 bits.
         pairs = zip(self._words, counts.tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: (-pair[1], pair[0])))
-
-    def settle_problems(self, *, skip_bad: bool) -> None:
-        """Refuses all the bad records and images in one message, or notes them."""
-        if not self.problems.count:
-            return
-        found = f"{counted(self.problems.count, 'bad record')}:\n{self.problems}"
-        if not skip_bad:
-            raise InputError(
-                f"Found {found}\nMend or remove them, or pass --skip_bad to go on without them."
-            )
-        self.notes.append(f"Skipped {found}")
 
     @cached_property
     def _words(self) -> list[str]:
@@ -157,7 +123,3 @@ def brief(value: object) -> str:
     """`value` as a message quotes it."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from models.captioning._data._catalog import Catalog, Listing, RecordError, Split, brief
+from models.captioning._data._catalog import Catalog, RecordError, Split, brief
 from models.captioning._data._corpus import file_stamp
 from models.captioning._data._json_formats import split_of
 from models.captioning._data._json_stream import field, records
 from train import InputError
-from train.data import ImageSurvey
+from train.data import Fingerprint
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 _RANKS = {"images": 4, "labels": 2, "label_start_ix": 1, "label_end_ix": 1}
@@ -24,8 +24,6 @@ _REMEDY = "Give the two files that one run of neuraltalk2's prepro.py wrote."
 @dataclass(frozen=True)
 class Hdf5Pictures:
     path: Path
-    height: int
-    width: int
 
     def read(self, row: int) -> np.ndarray:
         # Opening it each time leaves no handle to share between threads or to close.
@@ -35,9 +33,9 @@ class Hdf5Pictures:
     def stamp(self, row: int) -> str:
         return f"{file_stamp(self.path)} {row}"
 
-    def survey(self, rows: np.ndarray, problems: Listing) -> tuple[np.ndarray, int]:
-        """There is nothing to decode, and HDF5 refuses to open a file that is cut short."""
-        return rows, ImageSurvey({self.path: (self.height, self.width)}, ()).reader_bytes
+    def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
+        pixels = self.read(row)
+        return pixels, Fingerprint(pixels)
 
 
 def read_cocotalk(path: Path, catalog: Catalog) -> tuple[Hdf5Pictures, tuple[str, ...]]:
@@ -50,7 +48,7 @@ def read_cocotalk(path: Path, catalog: Catalog) -> tuple[Hdf5Pictures, tuple[str
     with _open(arrays) as file:
         _check_arrays(file, arrays, len(catalog))
         _read_labels(file, arrays, words, catalog)
-        return Hdf5Pictures(arrays.resolve(), *file["images"].shape[2:]), words
+    return Hdf5Pictures(arrays.resolve()), words
 
 
 def _partner(path: Path, *suffixes: str) -> Path:

@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
-from models.captioning._data._catalog import Catalog, Listing
+from models.captioning._data._catalog import Catalog
 from train import InputError
+from train.data import Fingerprint
 
 
 class Pictures(Protocol):
@@ -20,8 +21,8 @@ class Pictures(Protocol):
     def stamp(self, row: int) -> str:
         """Text that changes when the row's pixels may have."""
 
-    def survey(self, rows: np.ndarray, problems: Listing) -> tuple[np.ndarray, int]:
-        """The rows that can be read, and the bytes that reading one may take."""
+    def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
+        """The pixels, and a digest of them as they are stored, whatever decodes them."""
 
 
 class Captioned:
@@ -48,7 +49,7 @@ class Captioned:
 
     def captions(self, index: int) -> list[list[str]]:
         """At least one, tokenised and uncut, in the order of the file."""
-        return self._catalog.captions(int(self._rows[index]))
+        return list(self._catalog.captions(int(self._rows[index])))
 
     def fingerprint(self) -> str:
         """Changes with the images' paths, sizes, times and order, but not with their captions."""
@@ -68,6 +69,8 @@ class Corpus:
     """The source's own vocabulary in the order of its ids, if it has one."""
     reader_bytes: int
     notes: list[str]
+    fingerprint: str
+    """Of the images and the captions of `train`."""
 
 
 def file_stamp(path: Path) -> str:

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from models.captioning._data._catalog import SPLIT_NAMES, Catalog, Split, brief, counted
-from models.captioning._data._text import numbered_lines
+from models.captioning._data._catalog import SPLIT_NAMES, Catalog, Split, brief
 from models.captioning._data._tokenize import tokenize
+from train.data import counted, numbered_lines
 
 _LINE = re.compile(r'"?([^\t]+?\.[\w.]{1,12})#\d+"?(?:[\s,;]\t*+([^\t]*))?')
 _LIST = re.compile(r"(?!\.).*(train|dev|val|test)Images\.txt", re.IGNORECASE)
@@ -13,7 +13,7 @@ _STRAY = re.compile(r"\.\d+$")
 
 
 def is_token_file(path: Path) -> bool:
-    first = next((line for _, line in numbered_lines(path) if line.strip()), "")
+    first = next((line for _, line in numbered_lines(path) if line and line.strip()), "")
     return _LINE.fullmatch("\t".join(first.strip().split("\t")[:2])) is not None
 
 
@@ -21,7 +21,8 @@ def read_tokens(path: Path, catalog: Catalog, split: Split) -> None:
     listed = _split_lists(path.parent, catalog)
     unlisted = Split.UNUSED if Split.TRAIN in listed.values() else split
     uncaptioned, left_out = dict(listed), dict[str, int]()
-    for number, line in numbered_lines(path):
+    for number, text in numbered_lines(path, catalog.problems):
+        line = text or ""
         if match := _LINE.fullmatch(line.strip()):
             name, caption = match.groups("")
             row = catalog.image_row(name, listed.get(_file_name(name), unlisted))
@@ -51,8 +52,8 @@ def _split_lists(folder: Path, catalog: Catalog) -> dict[str, Split]:
     for path in sorted(folder.glob("*")):
         if match := _LIST.fullmatch(path.name):
             split = SPLIT_NAMES[match[1].lower()]
-            for number, line in numbered_lines(path):
-                if (name := _file_name(line)) and listed.setdefault(name, split) != split:
+            for number, line in numbered_lines(path, catalog.problems):
+                if (name := _file_name(line or "")) and listed.setdefault(name, split) != split:
                     catalog.problems.add(f"{path}, line {number}: {name} is in another list too")
     return listed
 

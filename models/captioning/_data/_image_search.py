@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from models.captioning._data._catalog import brief, counted
+from models.captioning._data._catalog import brief
 from models.captioning._data._walk import walk
 from train import InputError
+from train.data import counted
 
 _LEVELS_BELOW = 3
 _LEVELS_BELOW_PARENT = 2

@@ -1,4 +1,4 @@
-"""COCO's captions, Karpathy's splits and neuraltalk2's raw list."""
+"""COCO's captions, Karpathy's splits, and plain records such as neuraltalk2's raw list."""
 
 import posixpath
 from collections.abc import Callable
@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from models.captioning._data._catalog import Catalog, RecordError, Split, brief, split_named
+from models.captioning._data._headings import find_columns
 from models.captioning._data._json_stream import field, records
 from models.captioning._data._tokenize import tokenize
+from train.data import json_lines
 
 
 def read_coco(path: Path, catalog: Catalog, split: Split) -> None:
@@ -47,21 +49,57 @@ def read_karpathy(path: Path, catalog: Catalog, split: Split) -> None:
     _read(path, catalog, {"images": add})
 
 
-def read_raw(path: Path, catalog: Catalog, split: Split) -> None:
-    def add(image: Any) -> None:
-        texts = field(image, "captions", list, str)
-        captions = [_words(text) for text in ([texts] if isinstance(texts, str) else texts)]
-        name, image_id = field(image, "file_path", str), _optional_id(image, "id")
-        row = catalog.image_row(name, split_of(image, split), image_id)
-        for words in captions:
-            catalog.add_caption(row, words)
+def read_list(path: Path, catalog: Catalog, split: Split) -> None:
+    _read(path, catalog, {"": lambda record: _add_plain(record, catalog, split)})
 
-    _read(path, catalog, {"": add})
+
+def read_lines(path: Path, catalog: Catalog, split: Split) -> None:
+    for number, record in json_lines(path, catalog.problems):
+        try:
+            if record is not None:
+                _add_plain(record, catalog, split)
+        except RecordError as error:
+            catalog.problems.add(f"{path}, line {number}: {error}")
+
+
+def is_plain(record: Any) -> bool:
+    """Whether it names an image file and has captions, under keys that could head a table."""
+    if not isinstance(record, dict):
+        return False
+    image, captions, _ = _plain_keys(record)
+    return isinstance(record.get(image), str) and captions[0] in record
 
 
 def split_of(image: Any, default: Split) -> Split:
     name = field(image, "split", str, required=False)
     return default if name is None else split_named(name)
+
+
+def _add_plain(record: Any, catalog: Catalog, split: Split) -> None:
+    image_id = _optional_id(record, "id")
+    image_key, caption_keys, split_key = _plain_keys(record)
+    captions: list[list[str]] = []
+    for key in caption_keys:
+        if key not in record:
+            raise RecordError(f'it has no "{key}"')
+        captions += map(_words, record[key] if isinstance(record[key], list) else [record[key]])
+    if (name := field(record, split_key, str, required=False)) is not None:
+        split = split_named(name)
+    row = catalog.image_row(field(record, image_key, str), split, image_id)
+    for words in captions:
+        catalog.add_caption(row, words)
+
+
+def _plain_keys(record: dict[str, Any]) -> tuple[str, list[str], str]:
+    """Of the image, the captions and the split. neuraltalk2's own come first."""
+    keys = tuple(record)
+    image, captions, split = find_columns(keys)
+    own_image, own_captions = "file_path" in keys, "captions" in keys
+    return (
+        "file_path" if own_image or image is None else keys[image],
+        ["captions"] if own_captions or not captions else [keys[column] for column in captions],
+        "split" if split is None else keys[split],
+    )
 
 
 def _read(path: Path, catalog: Catalog, sections: dict[str, Callable[[Any], None]]) -> None:

@@ -1,5 +1,6 @@
 """Reads a large JSON file one record at a time."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -7,12 +8,13 @@ from typing import Any, NamedTuple, TextIO
 import ijson
 
 from models.captioning._data._catalog import RecordError, brief
-from models.captioning._data._text import check_text, open_text
 from train import InputError
+from train.data import open_text
 
 _MAX_DEPTH = 32
 _MAX_RECORD_CHARACTERS = 2**20
 _KINDS = {str: "text", int: "a whole number", list: "a list"}
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 class Record(NamedTuple):
@@ -35,6 +37,8 @@ def records(path: Path) -> Iterator[Record]:
             for record in _records(ijson.basic_parse(feed, buf_size=2**14, use_float=True), path):
                 feed.last, feed.characters_since = record, 0
                 yield record
+        except UnicodeDecodeError:
+            raise
         except (ijson.JSONError, ValueError) as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise InputError(
@@ -76,7 +80,9 @@ class _Feed:
                 f"{_MAX_RECORD_CHARACTERS:,} characters. Leave out long fields, such as pixels."
             )
         text = self._file.read(size)
-        check_text(text, self._path, self._line)
+        if bad := _NOT_TEXT.search(text):
+            line = self._line + text.count("\n", 0, bad.start())
+            raise InputError(f"{self._path}, line {line}: not UTF-8 text. Save the file as UTF-8.")
         self._line += text.count("\n")
         self.characters_since += len(text)
         return text.encode()

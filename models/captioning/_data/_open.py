@@ -7,21 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from models.captioning._data._catalog import Catalog, Split, counted
+from models.captioning._data._catalog import Catalog, Split
 from models.captioning._data._cocotalk import read_cocotalk
 from models.captioning._data._corpus import Captioned, Corpus, Pictures
 from models.captioning._data._flickr import read_tokens
-from models.captioning._data._image_files import ImageFiles
-from models.captioning._data._json_formats import read_coco, read_karpathy, read_raw
+from models.captioning._data._image_files import ImageFiles, MissingImageError
+from models.captioning._data._json_formats import read_coco, read_karpathy, read_lines, read_list
 from models.captioning._data._sources import CaptionFile, Format, caption_files
 from models.captioning._data._table import read_table
 from models.captioning._data._tfds import read_tfds
 from train import InputError
+from train.data import Fingerprint, counted, image_reader_bytes
 
 _READERS = {
     Format.COCO: read_coco,
     Format.KARPATHY: read_karpathy,
-    Format.RAW: read_raw,
+    Format.RAW: read_list,
+    Format.LIST: read_list,
+    Format.LINES: read_lines,
     Format.TOKENS: read_tokens,
     Format.TABLE: read_table,
 }
@@ -39,17 +42,44 @@ def open_captions(
     pictures, words = _read(source, images, catalog)
     used = _used_rows(catalog)
     _note_gaps(catalog)
-    used, reader_bytes = pictures.survey(used, catalog.problems)
-    catalog.settle_problems(skip_bad=skip_bad)
+    used, digests, reader_bytes = _survey(catalog, pictures, used)
+    catalog.problems.settle(catalog.notes, skip_bad=skip_bad)
     if not len(used):
         raise InputError(
             "\n".join([f"{source} has no readable image with a caption. Add some.", *catalog.notes])
         )
-    train, validation = (
-        Captioned(catalog, pictures, rows)
-        for rows in _divide(catalog, _by_name(catalog, used), validation_images, source)
+    train, validation = _divide(catalog, _by_name(catalog, used), validation_images, source)
+    fingerprint = Fingerprint()
+    for row in map(int, train):
+        fingerprint.add(bytes(digests[row]))
+        for caption in catalog.captions(row):
+            fingerprint.add(" ".join(caption))
+    return Corpus(
+        Captioned(catalog, pictures, train),
+        Captioned(catalog, pictures, validation),
+        catalog.word_counts(),
+        words,
+        reader_bytes,
+        catalog.notes,
+        str(fingerprint),
     )
-    return Corpus(train, validation, catalog.word_counts(), words, reader_bytes, catalog.notes)
+
+
+def _survey(
+    catalog: Catalog, pictures: Pictures, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows that can be read, a digest for each of the catalog's, and what reading takes."""
+    digests, reader_bytes = np.zeros(len(catalog), "S16"), 0
+    for row in map(int, rows):
+        try:
+            pixels, digest = pictures.examine(row)
+        except InputError as error:
+            # A wrong folder makes thousands go missing, all for one reason.
+            catalog.problems.add(error, always_named=not isinstance(error, MissingImageError))
+            continue
+        digests[row] = str(digest)
+        reader_bytes = max(reader_bytes, image_reader_bytes([(len(pixels), pixels.shape[1])]))
+    return rows[digests[rows] != b""], digests, reader_bytes
 
 
 def _read(

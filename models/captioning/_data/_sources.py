@@ -1,23 +1,28 @@
 """Tells which caption files a path means, and the format of each."""
 
 import enum
+import itertools
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from models.captioning._data._catalog import SPLIT_NAMES, Listing, Split
+from models.captioning._data._catalog import SPLIT_NAMES, Split
 from models.captioning._data._cocotalk import HDF5_SUFFIXES
 from models.captioning._data._flickr import is_token_file
+from models.captioning._data._json_formats import is_plain
 from models.captioning._data._json_stream import records
 from models.captioning._data._table import is_table
-from models.captioning._data._text import open_text
 from models.captioning._data._walk import visible, walk
 from train import InputError
+from train.data import json_lines, numbered_lines, open_text
 
 _LEVELS = 2
-_SUFFIXES = (".json", ".csv", ".tsv", ".txt", ".token", *HDF5_SUFFIXES)
+_NAMED = 20
+_OPENING_CHARACTERS = 2**16
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_SUFFIXES = (".json", *_LINES_SUFFIXES, ".csv", ".tsv", ".txt", ".token", *HDF5_SUFFIXES)
 _NOT_CAPTIONS = re.compile(r"^(instances|person_keypoints|stuff|panoptic|image_info)_|\.lemma\.")
 """What the archives of COCO and Flickr8k hold beside their captions."""
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
@@ -27,6 +32,8 @@ class Format(enum.Enum):
     COCO = enum.auto()
     KARPATHY = enum.auto()
     RAW = enum.auto()
+    LIST = enum.auto()
+    LINES = enum.auto()
     COCOTALK = enum.auto()
     TOKENS = enum.auto()
     TABLE = enum.auto()
@@ -50,22 +57,33 @@ def caption_files(source: Path) -> list[CaptionFile]:
 
 
 def _only_set(top: Path) -> list[CaptionFile]:
-    refusals = Listing()
+    """Plain JSON records count last, since logs and predictions look like them too."""
+    refusals: list[str] = []
+    found: list[dict[Path, str]] = []
+    plain: list[dict[Path, str]] = []
     for groups in _groups_by_level(top):
-        found = [group for group in groups if _has_captions(group, refusals)]
-        if len(found) == 1:
-            return _describe(found[0])
-        if found:
-            listed = Listing(" with ".join(map(str, group)) for group in found)
-            raise InputError(
-                f"{top} holds {len(found)} data sets:\n{listed}\nGive one of the files, or a "
-                "folder that holds one set."
-            )
+        formats = [(group, form) for group in groups if (form := _first_format(group, refusals))]
+        if found := [group for group, form in formats if form not in (Format.LIST, Format.LINES)]:
+            break
+        plain = plain or [group for group, _ in formats]
+    if len(found := found or plain) == 1:
+        return _describe(found[0])
+    if found:
+        listed = _listing([" with ".join(map(str, group)) for group in found])
+        raise InputError(
+            f"{top} holds {len(found)} data sets:\n{listed}\nGive one of the files, or a folder "
+            "that holds one set."
+        )
     raise InputError(
         f"{top} holds no caption file"
-        + (f" that can be read:\n{refusals}\n" if refusals.count else ". ")
+        + (f" that can be read:\n{_listing(refusals)}\n" if refusals else ". ")
         + "Give a JSON, HDF5, token or CSV file of captions; docs/caption-data.md has the formats."
     )
+
+
+def _listing(items: list[str]) -> str:
+    more = [f"and {len(items) - _NAMED:,} more"] * (len(items) > _NAMED)
+    return "\n".join(f"  {item}" for item in items[:_NAMED] + more)
 
 
 def _groups_by_level(top: Path) -> Iterator[list[dict[Path, str]]]:
@@ -92,15 +110,13 @@ def _candidates(folder: Path) -> list[Path]:
     return [p for p in paths if p.suffix not in HDF5_SUFFIXES or f"{p.stem}.json" not in names]
 
 
-def _has_captions(group: dict[Path, str], refusals: Listing) -> bool:
+def _first_format(group: dict[Path, str], refusals: list[str]) -> Format | None:
     for path in group:
         try:
-            _format(path)
+            return _format(path)
         except InputError as error:
-            refusals.add(error)
-        else:
-            return True
-    return False
+            refusals.append(str(error))
+    return None
 
 
 def _describe(group: dict[Path, str]) -> list[CaptionFile]:
@@ -121,17 +137,28 @@ def _format(path: Path) -> Format:
     if path.suffix.lower() in HDF5_SUFFIXES:
         return Format.COCOTALK
     with open_text(path) as file:
-        opening = file.read(256)
+        opening = file.read(_OPENING_CHARACTERS)
+    if path.suffix.lower() in _LINES_SUFFIXES or _opens_with_a_record(path, opening):
+        return Format.LINES
     if path.suffix.lower() == ".json" or re.match(r'\s*(\[\s*)?\{\s*"', opening):
         return _json_format(path)
     if is_token_file(path):
         return Format.TOKENS
     if is_table(path):
         return Format.TABLE
+    for number, line in itertools.islice(numbered_lines(path), _NAMED):
+        if line is None:
+            raise InputError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.")
     raise InputError(
         f"{path} is neither a table with columns of images and captions nor a token file "
         "(name.jpg#0<TAB>caption). If it is a table, head those columns image and caption."
     )
+
+
+def _opens_with_a_record(path: Path, opening: str) -> bool:
+    """Whether the first line is short, as a whole document's may not be, and a plain record."""
+    short = "\n" in opening.lstrip() or len(opening) < _OPENING_CHARACTERS
+    return short and opening.lstrip().startswith("{") and is_plain(next(json_lines(path))[1])
 
 
 def _json_format(path: Path) -> Format:
@@ -145,8 +172,10 @@ def _json_format(path: Path) -> Format:
             return Format.COCO
         if not section and keys & {"file_path", "captions"}:
             return Format.RAW
+        if not section and is_plain(value):
+            return Format.LIST
     raise InputError(
         f"{path} holds no captions in a known layout. Give COCO's "
         '{"images", "annotations": [{"image_id", "caption"}]}, Karpathy\'s '
-        '{"images": [{"filename", "sentences"}]} or neuraltalk2\'s [{"file_path", "captions"}].'
+        '{"images": [{"filename", "sentences"}]} or a list such as [{"image", "caption"}].'
     )

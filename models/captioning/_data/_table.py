@@ -8,22 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models.captioning._data._catalog import Catalog, RecordError, Split, split_named
-from models.captioning._data._text import MAX_LINE_CHARACTERS, numbered_lines
+from models.captioning._data._headings import find_columns, heading
 from models.captioning._data._tokenize import tokenize
 from train import InputError
+from train.data import Problems, numbered_lines
 
 _DELIMITERS = "\t,;|"
 _MAX_TITLE_LINES = 50
-# Headings without case, spaces and punctuation. Of several in one table, the earliest here counts.
-_IMAGE_HEADINGS = (
-    *("imagepath", "imgpath", "filepath", "imagefilename", "imagefile", "filename", "imagename"),
-    *("imgname", "image", "images", "img", "photo", "picture", "file", "path", "imageid", "name"),
-    "id",
-)
-_CAPTION_HEADINGS = (
-    *("caption", "captions", "captiontext", "imagecaption", "sentence", "description", "text"),
-    *("comment", "raw"),
-)
+_MAX_ROW_CHARACTERS = 65_536
 _IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|bmp|tiff?|webp|gif|p[pg]m)[\"\s]*$", re.IGNORECASE)
 _LIST = re.compile(r"""\[\s*["'].*["']\s*\]""", re.DOTALL)
 
@@ -46,7 +38,7 @@ def is_table(path: Path) -> bool:
 def read_table(path: Path, catalog: Catalog, split: Split) -> None:
     layout = _find_layout(path)
     assert layout is not None
-    for number, cells in _rows(path, layout):
+    for number, cells in _rows(path, layout, catalog.problems):
         try:
             if any(cell.strip() for cell in cells) and not _repeats_header(cells, layout):
                 _add_row(_fit(cells, layout), layout, catalog, split)
@@ -58,27 +50,23 @@ def _find_layout(path: Path) -> _Layout | None:
     """By the first line that is a header, unless a row of two cells opens the file."""
     opening = True
     for number, line in itertools.islice(numbered_lines(path), _MAX_TITLE_LINES + 1):
+        if line is None:
+            continue
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter))
-            headings = [_heading(cell) for cell in cells]
-            image = next((name for name in _IMAGE_HEADINGS if name in headings), None)
-            plain = [heading.rstrip("0123456789") for heading in headings]  # caption_1, caption_2
-            caption = next((name for name in _CAPTION_HEADINGS if name in plain), None)
-            if image and caption:
-                if headings.count(image) > 1:
-                    raise InputError(f"{path}, line {number}: two columns are {image}. Rename one.")
-                captions = [column for column, name in enumerate(plain) if name == caption]
-                split = headings.index("split") if "split" in headings else None
-                return _Layout(
-                    delimiter, number + 1, headings, headings.index(image), captions, split
-                )
+            image, captions, split = find_columns(tuple(cells))
+            if image is not None and captions:
+                headings = [heading(cell) for cell in cells]
+                if headings.count(name := headings[image]) > 1:
+                    raise InputError(f"{path}, line {number}: two columns are {name}. Rename one.")
+                return _Layout(delimiter, number + 1, headings, image, captions, split)
             if opening and [bool(_IMAGE_NAME.search(cell)) for cell in cells] == [True, False]:
                 return _Layout(delimiter, number, ("image", "caption"), 0, (1,), None)
         opening = opening and not line.strip()
     return None
 
 
-def _rows(path: Path, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, layout: _Layout, problems: Problems) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row, with the line on which it begins."""
     number, lines = layout.first_line, list[str]()
 
@@ -90,10 +78,11 @@ def _rows(path: Path, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
 
     def feed() -> Iterator[str]:
         characters = 0
-        for _, line in itertools.islice(numbered_lines(path), layout.first_line - 1, None):
+        every_line = (line or "\n" for _, line in numbered_lines(path, problems))
+        for line in itertools.islice(every_line, layout.first_line - 1, None):
             characters = len(line) + (characters if lines else 0)
             # A stray quote must not swallow the rows that follow it.
-            if characters > MAX_LINE_CHARACTERS or (lines and _swallowed(line, layout)):
+            if lines and (characters > _MAX_ROW_CHARACTERS or _swallowed(line, layout)):
                 raise unclosed()
             lines.append(line)
             yield line
@@ -150,11 +139,7 @@ def _add_row(cells: list[str], layout: _Layout, catalog: Catalog, split: Split) 
 def _repeats_header(cells: Sequence[str], layout: _Layout) -> bool:
     """As happens where tables are joined end to end."""
     columns = (layout.image, layout.captions[0])
-    return all(c < len(cells) and _heading(cells[c]) == layout.headings[c] for c in columns)
-
-
-def _heading(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).lower()
+    return all(c < len(cells) and heading(cells[c]) == layout.headings[c] for c in columns)
 
 
 def _bare(cell: str) -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from models.captioning._data._catalog import SPLIT_NAMES, Catalog, Listing
+from models.captioning._data._catalog import SPLIT_NAMES, Catalog
 from models.captioning._data._corpus import file_stamp
 from models.captioning._data._tokenize import tokenize
 from train import InputError
-from train.data import ImageSurvey, TfdsSet, open_tfds, read_image
+from train.data import Fingerprint, TfdsSet, open_tfds, read_image
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,18 @@ class TfdsPictures:
     files_stamp: str
 
     def read(self, row: int) -> np.ndarray:
-        split, index = self._place(row)
-        encoded = self.records[split][index]["image"]
-        return read_image(encoded, f"{self.source}, {split} record {index}")
+        return read_image(*self._encoded(row))
 
     def stamp(self, row: int) -> str:
         return f"{self.files_stamp} {self._place(row)}"
 
-    def survey(self, rows: np.ndarray, problems: Listing) -> tuple[np.ndarray, int]:
-        readable, largest = np.ones(len(rows), bool), (0, 0)
-        for position, row in enumerate(rows):
-            try:
-                height, width, _ = self.read(int(row)).shape
-                largest = max(largest, (height, width), key=lambda size: size[0] * size[1])
-            except InputError as error:
-                readable[position] = False
-                problems.add(error)
-        return rows[readable], ImageSurvey({Path(): largest}, ()).reader_bytes
+    def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
+        encoded, name = self._encoded(row)
+        return read_image(encoded, name), Fingerprint(encoded)
+
+    def _encoded(self, row: int) -> tuple[bytes, str]:
+        split, index = self._place(row)
+        return self.records[split][index]["image"], f"{self.source}, {split} record {index}"
 
     def _place(self, row: int) -> tuple[str, int]:
         return next((split, row - rows.start) for split, rows in self.rows.items() if row in rows)

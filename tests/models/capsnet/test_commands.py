@@ -83,6 +83,10 @@ def test_predict_names_the_class_of_each_file(workdir, tmp_path, capsys):
     assert [(row["file"], row["class"]) for row in rows] == [
         (f"{n:02}.png", CLASSES[n % 3]) for n in range(11)
     ]
+    assert main([*words, f"--input={tmp_path / 'in'}", "--config.batch_size=3"]) == 0
+    assert [row["scores"] for row in read_lines(tmp_path / "predictions.jsonl")] == [
+        pytest.approx(row["scores"], abs=1e-5) for row in rows
+    ]
     soundfile.write(tmp_path / "word.wav", np.zeros(800), 8000)
     assert main([*words, f"--input={tmp_path / 'word.wav'}"]) == 2
     assert "holds sounds, but the model learnt from images" in capsys.readouterr().err

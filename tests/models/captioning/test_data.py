@@ -121,6 +121,20 @@ def cocotalk(home, words=tuple(COUNTS), **changes):
         file.update({name: a for name, a in (arrays | changes).items() if a is not None})
 
 
+def plain_list(home):
+    save_images(home)
+    rows = [{"Image": n, "caption": t, "Split": s} for n, _, s, texts in IMAGES for t in texts]
+    write(home / "captions.json", rows)
+
+
+def json_lines(home):
+    """Hugging Face's image folders."""
+    for split in ("train", "val", "test"):
+        rows = [json.dumps({"file_name": n, "text": texts}) for n, *_, texts in of_split(split)]
+        write(home / split / "metadata.jsonl", "\r\n\r\n".join(rows))
+        save_images(home / split, [image[0] for image in of_split(split)])
+
+
 def flickr(home):
     save_images(home / "Flicker8k_Dataset")
     lines = [f"{name}#{n}\t{text}\n" for name, *_, texts in IMAGES for n, text in enumerate(texts)]
@@ -161,13 +175,36 @@ def assert_is_the_set(corpus, *, has_ids):
 # Formats
 
 
-@pytest.mark.parametrize("make", [coco, karpathy, raw, cocotalk, flickr, table, tables])
+@pytest.mark.parametrize(
+    "make", [coco, karpathy, raw, plain_list, json_lines, cocotalk, flickr, table, tables]
+)
 def test_every_format_gives_the_same_examples(home, make):
     make(home)
     corpus = load(home)
     assert_is_the_set(corpus, has_ids=make in (coco, karpathy, raw, cocotalk))
     assert corpus.words == (tuple(COUNTS) if make is cocotalk else None)
     assert all(note.startswith("Found") for note in corpus.notes)
+
+
+@pytest.mark.parametrize("make", [coco, json_lines, flickr, table])
+def test_utf_16_and_another_place_change_nothing(home, make):
+    make(home)
+    for path in home.rglob("*.*"):
+        if path.suffix != ".png":
+            path.write_text(path.read_text("utf-8"), "utf-16")
+    table(other := home.parent.with_name("other") / "set")
+    assert examples(load(home).train) == TRAIN
+    assert load(home).fingerprint == load(other).fingerprint
+
+
+def test_json_lines_are_told_by_content_and_give_way_to_other_formats(home):
+    save_images(home)
+    lines = '{"image": "a.png", "caption": "x"}\n{"image": "b.png"}\n{"image"\n'
+    with pytest.raises(InputError, match=r'(?s)line 2: it has no "captions".*line 3: Invalid JSON'):
+        load(write(home / "x.json", lines))
+    assert examples(load(home, skip_bad=True).train) == [("a.png", [["x"]])]
+    table(home)
+    assert examples(load(home).train) == TRAIN
 
 
 def test_tfds_gives_the_same_examples_and_names_bad_images(tmp_path, monkeypatch):
@@ -377,7 +414,7 @@ def test_whatever_csv_writes_is_read_back(tmp_path_factory, rows, delimiter, quo
         ("x.csv", "", "head those columns"),
         ("x.csv", "image,caption\n", "no readable image with a caption"),
         ("x.csv", "image,caption\na.png,Café\n".encode("cp1252"), "line 2: not UTF-8"),
-        ("x.csv", "image,caption\n".encode("utf-16"), "line 1: not UTF-8"),
+        ("x.xlsx", b"PK", "export its table as CSV"),
         ("x.csv", "image,caption\na.png," + "x" * 70_000, "line 2: over the limit of 65,536"),
         ("x.txt", "a.png#0\tA dog\nruns\n", "line 2: 'runs' is not name.jpg#0"),
         ("x.txt", "a.png#0\tA dog\tchecked\n", "line 1: .* is not name.jpg#0"),
@@ -453,6 +490,15 @@ def test_all_bad_images_and_records_are_named_together(home):
     write(path, table_of(["a.png", *(f"{n}.png" for n in range(50))]))
     with pytest.raises(InputError, match=r"19\.png: no such image\n  and 30 more"):
         load(path)
+
+
+def test_no_truncated_image_goes_unnamed(home):
+    names = [f"{number:02}.png" for number in range(25)]
+    for name in names:
+        write(home / name, b"\x89PNG")
+    with pytest.raises(InputError) as error:
+        load(write(home / "x.csv", table_of(names)))
+    assert [name for name in names if name not in str(error.value)] == []
 
 
 def test_a_source_must_be_one_data_set(home):

@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests.support import flags, noise, read_lines, save_image
 from train.cli import main
+from train.data import read_image, write_image
 
 TINY = {"image_size": 64, "levels": 6, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
 SCHEDULE = {"constant_epochs": 1, "decay_epochs": 11, "learning_rate": 0.01, "lambda_l1": 1000}
@@ -87,6 +88,18 @@ def test_prediction_keeps_each_size_and_ignores_neighbours(workdir, tmp_path, si
     np.testing.assert_array_equal(Image.open(tmp_path / "all/val.png"), shown)
     assert predict(workdir, tmp_path / "in/deep/odd.JPG", tmp_path / "one", mode) == 0
     assert (tmp_path / "one/odd.png").read_bytes() == (tmp_path / "all/deep/odd.png").read_bytes()
+
+
+def test_prediction_keeps_the_depth(workdir, tmp_path):
+    grey = blocks(11)[..., :1].repeat(3, axis=2)
+    save_image(tmp_path / "in/8.png", grey)
+    save_image(tmp_path / "in/grey.png", grey[..., 0] * np.uint16(257))
+    write_image(tmp_path / "in/colour.png", grey / 255, bits=16)
+    assert predict(workdir, tmp_path / "in", tmp_path / "out") == 0
+    shallow, *deep = (read_image(tmp_path / f"out/{name}.png") for name in ("8", "grey", "colour"))
+    assert (shallow.dtype, deep[0].dtype, deep[1].dtype) == (np.uint8, np.uint16, np.uint16)
+    np.testing.assert_allclose(np.divide(deep, 257), [shallow] * 2, atol=0.51)
+    assert len(np.unique(deep)) > 256
 
 
 def test_prediction_that_cannot_fit_writes_nothing(workdir, tmp_path, capsys):

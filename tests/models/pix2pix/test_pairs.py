@@ -1,5 +1,8 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+from PIL import Image
 
 from models.pix2pix._pairs import find_pairs
 from tests.support import ROOT, noise, save_image
@@ -70,6 +73,29 @@ def test_a_bad_side_takes_its_pair_with_it(tmp_path):
         save_image(tmp_path / name, A)
     (tmp_path / "B/y.png").write_bytes(b"")
     assert [pair.name for pair in find(tmp_path, skip_bad=True).train] == ["x.png"]
+
+
+def test_a_phone_photo_is_turned_upright_before_it_is_split(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pair = np.hstack([np.full((16, 16, 3), level, np.uint8) for level in (40, 200)])
+    save_image(tmp_path / "x.JPG", np.rot90(pair), exif=exif)
+    (found,) = find(tmp_path).train
+    np.testing.assert_allclose(np.hstack([found.a, found.b]), pair, atol=1)
+
+
+def test_a_tenfold_folder_adds_only_its_names_to_memory(tmp_path):
+    def peak_bytes(count):
+        for number in range(count):
+            save_image(tmp_path / f"{number}.bmp", image)
+        tracemalloc.start()
+        assert sum(1 for _ in find(tmp_path).train) == count
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    image = noise(64, 128)
+    assert -peak_bytes(20) + peak_bytes(200) < 180 * 1000  # Each image takes 24,576.
 
 
 def test_single_photos_taken_for_pairs_are_pointed_out(tmp_path):

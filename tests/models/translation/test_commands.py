@@ -91,6 +91,15 @@ def test_predict_gives_one_line_for_each_line(workdir, tmp_path):
     assert (tmp_path / "translations.txt").read_text() == ""
 
 
+def test_a_translation_does_not_depend_on_the_batch_size(workdir, tmp_path):
+    source, results = write(tmp_path / "in.txt", (english for english, _ in HELD_OUT)), []
+    for size in (32, 1):
+        assert predict(workdir, source, f"--config.batch_size={size}") == 0
+        results.append((tmp_path / "translations.txt").read_text().splitlines())
+    assert results[0] == results[1]
+    assert len(set(results[0])) > 10
+
+
 def test_predict_scores_given_pairs_however_long(workdir, tmp_path):
     (english, french), (_, wrong) = HELD_OUT[:2]
     lines = [f"{english}\t{french}", "", f"{english}\t{wrong}", f"{english}\t{wrong} {wrong}"]

@@ -1,4 +1,5 @@
 import gzip
+import json
 import re
 import subprocess
 import sys
@@ -22,9 +23,9 @@ from models._translation.data import (
     read_pairs,
     tokenizer_from_json,
 )
-from models._translation.data._lines import Problems
 from models._translation.data._sources import find_splits
 from train import InputError
+from train.data import Problems
 
 ROOT = Path(__file__).parents[3]
 SETTINGS = Settings("en", "fr", "words", 1000, 20, False, False, 100)
@@ -117,6 +118,10 @@ QUOTED = '"Hello, you."{0}"Salut, toi."\n"Say ""yes""."{0}"Dis\n« oui »."\nSum
         ("a.csv", "English words/sentences,French words/sentences\n" + QUOTED.format(",")),
         ("a.CSV", "sep=;\nen;fr\n;\n" + QUOTED.format(";")),
         ("a.csv", TSV.replace("\t", ";")),
+        ("a.txt", f"en\tfr\n{TSV}".replace("\n", "\r\n").encode("utf-16")),
+        ("a.jsonl", "\n\n".join(json.dumps({"id": 1, "FR": b, "en": a}) for a, b in PAIRS)),
+        ("a.jsonl.gz", "\n".join(json.dumps({"source": a, "target": b}) for a, b in PAIRS)),
+        ("a.json", "\n".join(json.dumps({"translation": {"en": a, "fr": b}}) for a, b in PAIRS)),
     ],
 )
 def test_tables_give_the_clean_result(load, name, text):
@@ -164,9 +169,14 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"a.tsv": f"English\tGerman\n{TSV}"}, "", "line 1 has de, en, but source_lang"),
         ({"a.tsv": "1\ta\t2\tb\n3\tc\t4\td\n"}, "", "first column is a number"),
         ({"a.tsv": TSV.replace("\n", "\r")}, "", "end lines with LF"),
-        ({"a.tsv": TSV.encode("utf-16")}, "", "line 1: it is not UTF-8"),
-        ({"a.tsv": TSV + "x" * 70000}, "", "line 4 is longer than 65,536 bytes"),
+        ({"a.tsv": TSV.encode("cp1252")}, "", "line 2: not UTF-8"),
+        ({"a.tsv": TSV.encode("utf-16")[:-1]}, "", "begins as utf-16"),
+        ({"a.xlsx": b"PK"}, "a.xlsx", "export its table as CSV"),
+        ({"a.tsv": TSV + "x" * 70000}, "", "line 4: over the limit of 65,536"),
         ({"a.tsv.gz": gzip.compress(TSV.encode())[:-12]}, "", "truncated"),
+        ({"a.jsonl": '{"en": "a", "de": "b"}'}, "", "line 1: it needs the keys en and fr"),
+        ({"a.jsonl": '{"en": "a", "fr": ["b"]}'}, "", "line 1: its 'fr' is not text"),
+        ({"a.json": '[{"en": "a", "fr": "b"}]'}, "", "one JSON object on each line"),
         ({"a.csv": "en,fr\nHello, you,Salut\n"}, "", "line 2: it has 3 columns, not 2"),
         ({"a.csv": 'en,fr\n"a,b\nc,d\n'}, "", "line 2: its quotes"),
     ],
@@ -230,10 +240,17 @@ def test_lines_for_prediction_keep_their_places(tmp_path):
     path.write_text('en\tfr\n\n"a"\t\n\tb\tc')
     assert list(read_pairs(path)) == [("en", "fr"), ("", ""), ('"a"', ""), ("", "b")]
     path.write_bytes(b"a\tb\n\xff\nc\n")
-    with pytest.raises(InputError, match="line 2: it is not UTF-8"):
+    with pytest.raises(InputError, match="line 2: not UTF-8"):
         list(read_lines(path))
     with pytest.raises(InputError, match="line 3: it has no tab"):
         list(read_pairs(path))
+    notes = []
+    assert list(read_lines(path, notes, skip_bad=True)) == ["a\tb", "", "c"]
+    assert list(read_pairs(path, notes, skip_bad=True)) == [("a", "b"), ("", ""), ("", "")]
+    assert [note.partition(":")[0] for note in notes] == [
+        "Skipped 1 bad line",
+        "Skipped 2 bad lines",
+    ]
 
 
 @pytest.mark.parametrize("kind", ["words", "sentencepiece"])
@@ -328,6 +345,6 @@ def test_tfds_translation_sets(tmp_path):
 def test_published_sets_are_read_whole(name, counts):
     if not (path := ROOT.parent / "shared/data" / name).exists():
         pytest.skip("the shared data is absent")
-    problems, readers = Problems(), filter(None, find_splits(str(path), SETTINGS))
+    problems, readers = Problems("bad line"), filter(None, find_splits(str(path), SETTINGS))
     assert [sum(1 for _ in reader.pairs(problems)) for reader in readers] == counts
     assert problems.count == 0

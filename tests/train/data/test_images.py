@@ -73,6 +73,12 @@ def test_every_bad_file_is_named_at_once(tmp_path):
     assert survey.notes[0].startswith("Skipped 4 unreadable images")
 
 
+@pytest.mark.parametrize("side", [12_248, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(InputError, match="over the limit of 150,000,000 pixels"):
+        read_image(f"P6 {side} {side} 255 ".encode())
+
+
 def test_encoded_bytes_are_read_like_their_file(tmp_path):
     np.testing.assert_array_equal(read_image(save_image(tmp_path / "x.png", RGB).read_bytes()), RGB)
     with pytest.raises(InputError, match=r"^record 7: not an image"):

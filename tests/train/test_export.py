@@ -1,0 +1,156 @@
+"""`export`, and the commands that read its file."""
+
+import dataclasses
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from orbax.checkpoint import v1 as ocp
+
+import train
+from tests.support import TOY, flags, random_variables
+from train import Plan
+from train._binding import bind, task_of
+from train._checkpoints import Position
+from train._computations import Computations
+from train._config import config_values
+from train._config_files import load_config
+from train._start import donor_at
+from train._step import State
+from train._trained import TrainedFile
+from train._workdir import Origin, Workdir
+from train.cli import main
+
+STATEFUL = {"batch_norm": True, "layers": 1, "length": 2}
+
+
+def export(workdir, output, *more):
+    return main(["export", f"--workdir={workdir}", f"--output={output}", *more])
+
+
+def description(file):
+    with safetensors.safe_open(file, "numpy") as opened:
+        return json.loads(opened.metadata()["snugfit"])
+
+
+def stored(workdir, step):
+    def plain(array):
+        is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        return np.asarray(jax.random.key_data(array) if is_key else array)
+
+    return jax.tree.map(plain, ocp.load_checkpointables(workdir / f"checkpoints/{step}"))[
+        "variables"
+    ]
+
+
+@pytest.fixture(scope="module")
+def workdir(tmp_path_factory):
+    """The model has running statistics and a random key."""
+    folder = tmp_path_factory.mktemp("run")
+    train.fit(TOY, overrides=STATEFUL | {"checkpoint_every": 1}, workdir=folder, steps=2)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def file(workdir, tmp_path_factory):
+    output = tmp_path_factory.mktemp("export") / "new/toy.safetensors"
+    assert export(workdir, output) == 0
+    return output
+
+
+def test_plain_safetensors_reads_the_checkpoints_arrays(workdir, file):
+    np.testing.assert_equal(safetensors.numpy.load_file(file), stored(workdir, 2))
+    found = description(file)
+    assert (found["format_version"], found["source"], found["step"]) == (1, "toy.py", 2)
+    assert found["config"] == json.loads((workdir / "config.json").read_text())["config"]
+    assert file.stat().st_mode == (workdir / "config.json").stat().st_mode
+
+
+def test_the_best_checkpoint_comes_before_the_newest(workdir, tmp_path):
+    run, output = shutil.copytree(workdir, tmp_path / "run"), tmp_path / "x.safetensors"
+    shutil.copytree(run / "checkpoints/1", run / "best/1")
+    for more, step in [((), 1), (("--newest",), 2)]:
+        assert export(run, output, *more) == 0
+        np.testing.assert_equal(safetensors.numpy.load_file(output), stored(run, step))
+
+
+def test_starting_from_the_file_equals_starting_from_the_workdir(workdir, file, tmp_path):
+    for name, donor in {"file": file, "folder": workdir}.items():
+        train.fit(TOY, overrides=STATEFUL, workdir=tmp_path / name, init_from=donor, steps=1)
+    np.testing.assert_equal(stored(tmp_path / "file", 1), stored(tmp_path / "folder", 1))
+
+
+def test_a_failed_export_leaves_the_earlier_file(workdir, file, tmp_path, monkeypatch, capsys):
+    def fill_the_disk(arrays, path, metadata):
+        path.write_bytes(b"half")
+        raise safetensors.SafetensorError("No space left on device")
+
+    output = shutil.copy(file, tmp_path / "x.safetensors")
+    monkeypatch.setattr(safetensors.numpy, "save_file", fill_the_disk)
+    assert export(workdir, output) == 2
+    assert "No space left" in capsys.readouterr().err
+    assert export(workdir, workdir / "config.json") == 2
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [file.read_bytes()]
+
+
+def rewritten(file, output, arrays=(), **changes):
+    metadata = {"snugfit": json.dumps(description(file) | changes)}
+    safetensors.numpy.save_file(safetensors.numpy.load_file(file) | dict(arrays), output, metadata)
+    return output
+
+
+def test_a_bad_file_is_refused_with_its_cause(file, tmp_path, capsys):
+    def refusal(donor, values=STATEFUL):
+        words = [f"--config={TOY}", f"--init_from={donor}", f"--workdir={tmp_path}/run"]
+        assert main([*words, *flags(values)]) == 2
+        return capsys.readouterr().err
+
+    bad = tmp_path / "bad.safetensors"
+    assert "does not exist" in refusal(bad)
+    made_with = "--config=toy.py --config.length=2 --config.layers=1 --config.batch_norm=true"
+    assert made_with in refusal(file, {}).replace(" --config.checkpoint_every=1", "")
+    assert "format version 2" in refusal(rewritten(file, bad, format_version=2))
+    assert "description inside" in refusal(rewritten(file, bad, vocabulary=[]))
+    bad.write_bytes(file.read_bytes()[:-1])
+    assert "cut short" in refusal(bad)
+    safetensors.numpy.save_file({"w": np.zeros(1)}, bad)
+    assert "takes only a workdir" in refusal(bad)
+    assert not (tmp_path / "run").exists()
+    poisoned = {"cell/bias": np.full(8, np.nan, "f")}
+    assert f"cell/bias in {bad} holds a value that is not" in refusal(
+        rewritten(file, bad, poisoned)
+    )
+
+
+def test_a_file_never_chooses_a_config_to_execute(file, tmp_path):
+    (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
+    bad = rewritten(file, tmp_path / "x.safetensors", source=str(tmp_path / "trap.py"))
+    with pytest.raises(train.InputError, match="Name its --config="):
+        TrainedFile(bad, None, {})
+    assert not (tmp_path / "sprung").exists()
+    assert STATEFUL.items() <= dataclasses.asdict(TrainedFile(bad, TOY, {}).config).items()
+
+
+def test_the_tokenisers_travel_with_the_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny = {"embedding_size": 4, "hidden_size": 4, "max_length": 24, "length_buckets": 1}
+    config = load_config("rnnsearch_small", tiny | {"beam_size": 1, "batch_size": 1})
+    config, _, vocabulary = bind(config, None, {}, skip_bad=False)
+    assert vocabulary["source"]["kind"] == "sentencepiece"
+    # A run with random weights, which spares compiling a step.
+    run, computations = Workdir("run"), Computations(task_of(config, vocabulary))
+    slots, values = computations.variable_slots(), random_variables(computations.task)
+    run.begin(Origin("rnnsearch_small", None, 1, config_values(config)), Plan({}), vocabulary)
+    state = State({path: slot.put(values[path]) for path, slot in slots.items()}, {})
+    run.checkpoints.save(state, State(slots, {}), Position(1, 1), seed=0, keep=1)
+
+    assert export("run", "x.safetensors") == 0
+    assert donor_at("x.safetensors").vocabulary() == run.vocabulary()
+    (tmp_path / "in.txt").write_text("two cats\n")
+    for output, weights in {"a": "--workdir=run", "b": "--weights=x.safetensors"}.items():
+        assert main(["predict", weights, "--input=in.txt", f"--output={output}"]) == 0
+    first, second = ((tmp_path / name / "translations.txt").read_text() for name in "ab")
+    assert first == second != "\n"
