@@ -45,7 +45,8 @@ class TrainedFolder(Trained):
         workdir = Workdir(path)
         origin, self.step = workdir.trained()
         self._checkpoints = workdir.checkpoints
-        if not newest and (best := workdir.best.latest_step()) not in (None, self.step):
+        best = None if newest else workdir.best.sound_step(required=False)
+        if best is not None and best != self.step:
             say(f"Using the best checkpoint, step {best}. --newest takes step {self.step}.")
             self._checkpoints, self.step = workdir.best, best
         source = source or origin.source

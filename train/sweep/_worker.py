@@ -16,7 +16,7 @@ import filelock
 import psutil
 
 import train
-from train._errors import DivergedError, DoesNotFitError, InputError
+from train._errors import DivergedError, DoesNotFitError, InputError, OutOfMemoryError
 from train._files import write_json
 
 FORMAT_VERSION = 1
@@ -89,7 +89,7 @@ def _attempt(
         return action(arguments)
     except DoesNotFitError as error:
         return _verdict(error.report)
-    except (InputError, DivergedError) as error:
+    except (InputError, DivergedError, OutOfMemoryError) as error:
         print(f"error: {error}")
         return {"status": "failed", "error": str(error), "bad_input": isinstance(error, InputError)}
     except (Exception, SystemExit) as error:
