@@ -28,7 +28,7 @@ _TYPES = {
     **{"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1"},
 }
 _STORAGES = {
-    f"{module}.{kind}Storage": np.dtype(dtype)  # type: ignore[call-overload]
+    f"{module}.{kind}Storage": np.dtype(dtype)
     for module in ("torch", "torch.cuda")
     for kind, dtype in _TYPES.items()
 }
@@ -216,7 +216,7 @@ def _tensor(name: str | int, value: Any) -> _Tensor:
         case [(_, skipped, _)]:
             pass
         case _:
-            skipped = None
+            skipped = -1
     numbers = [count, offset, skipped, *shape, *strides]
     if not len(shape) == len(strides) <= _MAX_AXES or not all(map(_is_size, numbers)):
         raise ValueError(f"its tensor {name!r} has no valid size")

@@ -2,16 +2,14 @@
 
 import contextlib
 import dataclasses
-import json
 import resource
 import shutil
 import signal
-import sys
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import psutil
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -20,7 +18,6 @@ from tests import toy
 from tests.support import TOY, assert_same_run, flags, read_lines, run_command
 from train._executables import Executables
 from train._fingerprint import fingerprint
-from train._sizes import MIB
 from train._workdir import Workdir
 from train.cli import main
 
@@ -181,45 +178,49 @@ def test_examples_that_are_random_at_every_read_have_no_fingerprint():
     assert fingerprint(train.Data(train=Noisy([0]), steps=1)) is None
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA to count mapped memory")
-@pytest.mark.parametrize("room_mib", [150, 0])
-def test_running_out_of_memory_leads_to_a_tighter_plan(tmp_path, monkeypatch, capsys, room_mib):
-    """From step 3 on, the kernel refuses XLA whatever is over `room_mib`."""
-    values = {"layers": 1, "batch_size": 4096, "length": 24, "width": 32, "examples": 8}
-    values |= {"checkpoint_every": 2, "eval_every": 0}
-    step, limits = Executables.step, resource.getrlimit(resource.RLIMIT_DATA)
+def run_out_of_memory():
+    """XLA's own error, for an array that no address space holds."""
+    jax.block_until_ready(jnp.zeros(2**58, jnp.uint8))
+
+
+@pytest.fixture
+def hungry(monkeypatch):
+    """A config whose step is its largest program."""
+    for name in ("evaluation_programs", "evaluate"):
+        monkeypatch.delattr(toy.ToyTask, name)
+    return dataclasses.replace(CONFIG, batch_size=16, length=256, checkpoint_every=2)
+
+
+@pytest.mark.parametrize("state_survives", [True, False])
+def test_running_out_of_memory_leads_to_a_tighter_plan(
+    hungry, tmp_path, monkeypatch, capsys, state_survives
+):
+    """From step 4 on, the device has room for three quarters of the first plan's temporaries."""
+    whole = train.fit(hungry, workdir=tmp_path / "whole", steps=5)
+    step, needs = Executables.step, []
 
     def starved(self, stage, state, batch, clock, rows):
-        if clock.step < 2:
-            return step(self, stage, state, batch, clock, rows)
-        if not room_mib:
-            raise jax.errors.JaxRuntimeError(
-                "RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes."
-            )
-        allowed = psutil.Process().memory_info().data + room_mib * MIB
-        resource.setrlimit(resource.RLIMIT_DATA, (allowed, limits[1]))
-        try:
-            return step(self, stage, state, batch, clock, rows)
-        finally:
-            resource.setrlimit(resource.RLIMIT_DATA, limits)
+        compiled = self.compiled[self.computations.step_name(stage, batch)]
+        needs.append(compiled.memory_analysis().temp_size_in_bytes)
+        if clock.step >= 3 and needs[-1] > 0.75 * needs[0]:
+            if not state_survives:
+                step(self, stage, state, batch, clock, rows)
+            run_out_of_memory()
+        return step(self, stage, state, batch, clock, rows)
 
-    words = [f"--config={TOY}", "--steps=4", *flags(values)]
-    with monkeypatch.context() as patch:
-        patch.setattr(Executables, "step", starved)
-        status = main([*words, f"--workdir={tmp_path / 'starved'}"])
-    output = capsys.readouterr()
-    assert "ran out of memory" in output.out
-    if not room_mib:
-        assert status == 3
-        assert "No plan is smaller" in output.err
-        assert Workdir(tmp_path / "starved").checkpoints.sound_step() == 2
-        return
-    assert status == main([*words, f"--workdir={tmp_path / 'whole'}"]) == 0
-    peaks = [
-        json.loads((tmp_path / n / "summary.json").read_text())["peak_bytes"]
-        for n in ("starved", "whole")
-    ]
-    assert peaks[0] < peaks[1]
+    monkeypatch.setattr(Executables, "step", starved)
+    summary = train.fit(hungry, workdir=tmp_path / "starved", steps=5)
+    output = capsys.readouterr().out
+    assert "ran out of memory" in output
+    assert f"from step {3 if state_survives else 2} to 5" in output
+    assert summary["peak_bytes"] < whole["peak_bytes"]
     assert read_lines(tmp_path / "starved/metrics.jsonl") == [
         pytest.approx(row, rel=1e-4) for row in read_lines(tmp_path / "whole/metrics.jsonl")
     ]
+
+
+def test_a_run_stops_when_even_the_smallest_plan_runs_out_of_memory(workdir, monkeypatch, capsys):
+    monkeypatch.setattr(Executables, "step", lambda *_: run_out_of_memory())
+    assert main([f"--config={TOY}", f"--workdir={workdir}", *flags(VALUES)]) == 3
+    assert "No plan is smaller" in capsys.readouterr().err
+    assert Workdir(workdir).checkpoints.sound_step() == 6
