@@ -26,7 +26,7 @@ from train.memory._device import Device
 from train.memory._placement import Placement
 
 ROOT = Path(__file__).parents[1]
-TOY = str(ROOT / "tests" / "toy.py")
+TOY = str(ROOT / "tests/tasks/toy.py")
 TINY_PIX2PIX = {"image_size": 16, "levels": 3, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
 
 

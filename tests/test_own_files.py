@@ -17,12 +17,13 @@ BUILT_IN = {
     "models/pix2pix/__init__.py": "from models.pix2pix._config import Pix2PixConfig",
     "models/pix2pix/_config.py": (
         "import dataclasses, train\n"
-        "from models.beam_search import WIDTH\n"
         "@dataclasses.dataclass(frozen=True, kw_only=True)\n"
         "class Pix2PixConfig(train.Config):\n"
-        "    width: str = WIDTH\n"
-        "    def task(self): ..."
+        "    def task(self):\n"
+        "        from models.pix2pix._task import WIDTH\n"
+        "        return WIDTH"
     ),
+    "models/pix2pix/_task.py": "from models.beam_search import WIDTH",
     "configs/pix2pix.py": "from models.pix2pix import *\nconfig = Pix2PixConfig(seed=1)",
 }
 OURS = (
@@ -62,7 +63,7 @@ def load(home, tmp_path):
         script = (
             f"{first}\nimport _snugfit; _snugfit._import_engine()\n"
             "from train._config_files import load_config\n"
-            f"for config in map(load_config, {sources}): print(config.seed, config.width)"
+            f"for config in map(load_config, {sources}): print(config.seed, config.task())"
         )
         result = run([sys.executable, "-P", "-c", script], folder, *[tmp_path] * on_path, home)
         return result.stdout.splitlines() + result.stderr.splitlines()[-1:]

@@ -90,8 +90,9 @@ class _Namesake(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def _displace(self, names: Sequence[str]) -> None:
         """Frees names for the user's modules, once all built-in code has taken what it needs."""
         if names:
-            for name in [*self._built_in, *(f"configs.{n}" for n in built_in_names("configs"))]:
-                importlib.import_module(name)
+            for package in ("models", "configs"):
+                for module in pkgutil.walk_packages([str(_HOME / package)], f"{package}."):
+                    importlib.import_module(module.name)
         for name in names:
             self._displaced[name] = sys.modules.pop(name)
             delattr(self.package, name.rpartition(".")[2])

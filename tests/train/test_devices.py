@@ -11,8 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import train
-from tests import plain, toy
 from tests.support import TOY, flags, read_lines, run_command, trajectory
+from tests.tasks import plain, toy
 from train import Layout, Levers
 from train._planning import Planning
 from train._sizes import MIB

@@ -41,9 +41,9 @@ def stored(workdir, step):
         is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
         return np.asarray(jax.random.key_data(array) if is_key else array)
 
-    return jax.tree.map(plain, ocp.load_checkpointables(workdir / f"checkpoints/{step}"))[
-        "variables"
-    ]
+    return jax.tree.map(
+        plain, ocp.load_checkpointables(workdir / f"checkpoints/{step}")["variables"]
+    )
 
 
 @pytest.fixture(scope="module")

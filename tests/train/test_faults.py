@@ -14,8 +14,8 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 import train
-from tests import toy
 from tests.support import TOY, assert_same_run, flags, read_lines, run_command
+from tests.tasks import toy
 from train._executables import Executables
 from train._fingerprint import fingerprint
 from train._workdir import Workdir

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import train
-from tests import toy
 from tests.support import (
     TOY,
     arrays,
@@ -20,6 +19,7 @@ from tests.support import (
     read_lines,
     run_command,
 )
+from tests.tasks import toy
 from train._sizes import MIB
 from train._workdir import Workdir
 

@@ -10,8 +10,8 @@ import optax
 import pytest
 
 import train
-from tests import plain, toy
 from tests.support import TINY_PIX2PIX, assert_close, read_lines, take_step
+from tests.tasks import plain, toy
 from train._config_files import load_config
 from train._measure import random_batch
 from train._opt_ins import OptIns, _round_at_random

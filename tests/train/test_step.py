@@ -7,8 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests import toy
 from tests.support import assert_close, assert_same_step, random_variables, take_step
+from tests.tasks import toy
 from train import Context, Levers, Sites
 from train._blueprint import Blueprint
 from train._computations import Computations

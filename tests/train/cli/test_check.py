@@ -11,7 +11,7 @@ OWN = """
 import dataclasses, pathlib
 import numpy as np
 import train
-from tests.toy import ToyConfig, ToyTask
+from tests.tasks.toy import ToyConfig, ToyTask
 
 class Rows:
     def __init__(self, task, words):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import train
-from tests import toy
 from tests.support import TOY, assert_same_step, flags, run_command, take_step
+from tests.tasks import toy
 from train import Levers, Sites
 from train._sizes import GIB, MIB
 from train.memory import _backend, _cards

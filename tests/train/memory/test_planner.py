@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import train
-from tests import toy
 from tests.support import TOY, flags, planned, run_command
+from tests.tasks import toy
 from train import Levers
 from train._planning import Planning
 from train._sizes import GIB, MIB

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import toy
+from tests.tasks import toy
 from train import Layout, Levers, Plan
 from train._computations import Computations
 from train.memory._costs import Rung

@@ -11,13 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import train
-from tests import plain
 from tests.support import ROOT
+from tests.tasks import plain
 from train._boundary import boundary
 from train._sizes import GIB, MIB
 from train.cli import main
 
-SOURCE = ROOT / "tests/plain.py"
+SOURCE = ROOT / "tests/tasks/plain.py"
 LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "products =" in line)
 
 

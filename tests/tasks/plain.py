@@ -1,6 +1,6 @@
 """A user's model with no marked sites, whose attention multiplies by broadcasting.
 
-It is also a config file: `--config=tests/plain.py`.
+It is also a config file: `--config=tests/tasks/plain.py`.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
 """A small task with every kind of site and stage, which uses only the public API.
 
-It is also a config file: `--config=tests/toy.py`.
+It is also a config file: `--config=tests/tasks/toy.py`.
 """
 
 import dataclasses
