@@ -145,7 +145,9 @@ def _name(path: Any) -> str:
 def _located(message: str) -> BadRecord:
     """A name may hold commas and colons itself, so one that exists comes first."""
     ends = [mark.start() for mark in re.finditer("[,:] ", message)]
-    end = next((end for end in ends if os.path.isfile(message[:end])), message.find(": "))
+    slashes = [mark.end() for mark in re.finditer("/", message)]
+    folder = max((end for end in slashes if os.path.isdir(message[:end])), default=0)
+    end = next((end for end in ends if os.path.isfile(message[:end])), message.find(": ", folder))
     if end < 0:
         return BadRecord(None, None, message)
     file, _, rest = message[:end].partition(", line ")
