@@ -51,6 +51,11 @@ def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
 def _forward(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     if _by_winograd(geometry, images, kernel.shape[-1]):
         return _winograd.conv(images, kernel, geometry.padding)
+    if math.prod(geometry.size) < math.prod(geometry.taps):
+        # XLA would exchange the operands, and hold a reversed copy of the kernel.
+        pixels = jnp.arange(len(images) * math.prod(geometry.output_size))
+        flat = _patches(geometry, _pad(geometry, images), pixels) @ lax.collapse(kernel, 0, 3)
+        return flat.reshape(len(images), *geometry.output_size, -1)
     return native(geometry, images, kernel)
 
 

@@ -3,6 +3,7 @@
     python scripts/watch_memory.py --config=pix2pix_small --steps=2000 --config.eval_every=200
 
 The flags are those of training, without `--workdir`. A leak shows as a median that keeps rising.
+Mapped libraries are left out, since Linux drops their pages when it pleases.
 """
 
 import statistics
@@ -26,7 +27,8 @@ def watch(flags: list[str], workdir: Path) -> dict[int, list[float]]:
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             evaluations = log.read_bytes().count(b"\n") if log.exists() else 0
-            samples[evaluations].append(process.memory_info().rss / MIB)
+            memory = process.memory_info()
+            samples[evaluations].append((memory.rss - memory.shared) / MIB)
             time.sleep(INTERVAL_SECONDS)
     if process.returncode:
         sys.exit(process.returncode)

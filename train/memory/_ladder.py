@@ -115,7 +115,7 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
         if size := _half(min(length, levers.chunks.get(name, length)), length, units.get(name, 1)):
             yield dataclasses.replace(levers, chunks={**levers.chunks, name: size})
     if computation.trains:
-        blocks = {site.name for site in root.walk() if site.kind == "block"}
+        blocks = {site.name for site in root.walk() if site.kind == "block" and not _heavy(site)}
         for name in sorted(blocks - {*levers.recompute}):
             yield dataclasses.replace(levers, recompute=tuple(sorted([*levers.recompute, name])))
     if levers.microbatch_size is None:
@@ -128,6 +128,14 @@ def _tighter(computation: Computation, root: Site, levers: Levers) -> Iterator[L
         looped = {s.name for site in root.walk() if site.kind == "scan" for s in site.walk()}
         for name in sorted({*levers.recompute} - {*levers.offload} - looped):
             yield dataclasses.replace(levers, offload=tuple(sorted([*levers.offload, name])))
+
+
+def _heavy(block: Site) -> bool:
+    """Whether recomputing it would add memory.
+
+    That finishes its weights' gradient at once, and XLA may leave it waiting for the update.
+    """
+    return block.constant_bytes - block.input_bytes > max(_SMALL_BYTES, 2 * block.held_bytes)
 
 
 def _shares(computation: Computation) -> int:
