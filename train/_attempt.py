@@ -110,7 +110,8 @@ class Attempt:
             needed = self._if_microbatched(report)
             return dataclasses.replace(report, microbatched_min_bytes=needed), None
         inputs = {name: program.inputs for name, program in programs.items()}
-        return report, Executables(self.placed, compiled, inputs) if compile_all else None
+        spare = report.limit_bytes - report.peak_bytes
+        return report, Executables(self.placed, compiled, inputs, spare) if compile_all else None
 
     def _checkpointing(self) -> ProgramPlan:
         """Saving and restoring run no XLA program, so their peak is worked out from sizes."""

@@ -1,5 +1,6 @@
 """The compiled programs of a run that fits, and how the loop calls them."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,18 @@ from train._step import Clock, State
 from train._task import Batch, Run, Stage
 
 
-@dataclass(frozen=True)
+@dataclass
 class Executables:
     computations: Computations
     compiled: Mapping[str, jax.stages.Compiled]
     inputs: Mapping[str, tuple[Any, ...]]
     """The slots of each program's arguments."""
+    spare_bytes: int = 0
+    """What the planned peak leaves of the limit."""
+
+    def __post_init__(self) -> None:
+        analyses: dict[str, Any] = {n: code.memory_analysis() for n, code in self.compiled.items()}
+        self._temporary_bytes = {name: found.temp_size_in_bytes for name, found in analyses.items()}
 
     def initialise(self, seed: int) -> Variables:
         return dict(self._call(INITIALISE, Clock.at(seed)))
@@ -37,7 +44,8 @@ class Executables:
         """One step, which consumes `state`. `batch` may be just the `rows` of `own_rows`."""
         shapes = batch if rows is None else self.computations.batch_shapes(stage)[0]
         name = self.computations.step_name(stage, shapes)
-        state, metrics = self._call(name, state, self._placed(name, batch, rows), clock)
+        placed = self._placed(name, batch, rows)
+        state, metrics = self._call(name, state, placed, clock, spare_bytes=self.spare_bytes)
         return state, {name: float(value) for name, value in metrics.items()}
 
     def own_rows(self, stage: Stage) -> range:
@@ -53,6 +61,6 @@ class Executables:
     def _placed(self, name: str, batch: Batch, rows: range | None = None) -> Batch:
         return jax.tree.map(lambda slot, x: slot.put(x, rows), self.inputs[name][1], batch)
 
-    def _call(self, name: str, *arguments: Any) -> Any:
-        # Waiting keeps one program's temporaries from overlapping with the next one's.
-        return jax.block_until_ready(self.compiled[name](*arguments))
+    def _call(self, name: str, *arguments: Any, spare_bytes: int = 0) -> Any:
+        start = functools.partial(self.compiled[name], *arguments)
+        return self.computations.device.run(start, self._temporary_bytes[name], spare_bytes)

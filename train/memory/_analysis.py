@@ -12,12 +12,16 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from train._sizes import MIB
 from train.memory import _host
 from train.memory._buffers import Buffer, peak_buffers
 from train.memory._device import LEVEL_OPTION, YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
+
+_LARGE_BYTES, _SCRATCH_SHARE = 1280 * MIB, 0.025
+"""Larger programs outgrow the CPU's fixed allowance. `scripts/check_limits.py` checks this fit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +68,7 @@ class Analysis:
     host_bytes: int = 0
     """What it has offloaded."""
     workspace_bytes: int = 0
-    """An allowance for the scratch that cuDNN would ask for, where it was not there to ask."""
+    """An allowance for scratch: an absent cuDNN's, or that of a large program on CPU."""
 
 
 def compile_program(
@@ -84,7 +88,10 @@ def compile_program(
         signs = {"argument": 1, "output": 1, "alias": -1, "temp": 1, "generated_code": 1}
         return sum(n * getattr(stats, f"{space}{part}_size_in_bytes") for part, n in signs.items())
 
-    workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
+    if device.platform == "cpu":
+        workspace = int(_SCRATCH_SHARE * max(0, total("") - _LARGE_BYTES))
+    else:
+        workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
     return compiled, Analysis(total(""), total("host_"), workspace)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from train._errors import InputError
 from train._sizes import MIB, parse_size
 from train.memory import _backend, _host
 from train.memory._cards import Card, find_card, stand_ins
+from train.memory._pages import in_huge_pages
 
 YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 LEVEL_OPTION = "xla_backend_optimization_level"
@@ -151,6 +153,16 @@ class Device:
             # and its newer code generator needs 500 MiB more to compile, for no faster code.
             options["xla_cpu_use_fusion_emitters"] = False
         return options | ({"xla_disable_hlo_passes": ",".join(passes)} if passes else {})
+
+    def run(self, start: Callable[[], Any], temporary_bytes: int, spare_bytes: int) -> Any:
+        """Waits for the results, so that no two programs' temporaries overlap."""
+        if self.platform != "cpu":
+            return jax.block_until_ready(start())
+        _host.tune_allocator(spare_bytes)
+        try:
+            return in_huge_pages(start, temporary_bytes, self._sharing)
+        finally:
+            _host.tune_allocator()
 
     def watch(self) -> Watch:
         """Starts to observe. Call it after compiling and before any state exists."""

@@ -12,29 +12,32 @@ import psutil
 
 from train._sizes import MIB
 
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _SAMPLE_SECONDS = 0.004
+_ROOMY_BYTES = 64 * MIB
 
 
-def tune_allocator() -> None:
+def tune_allocator(spare_bytes: int = 0) -> None:
     """Stops glibc from hoarding freed blocks, which XLA's analysis cannot see.
 
     Large blocks go back to the system at once. The scratch of a matmul, a few MiB, stays in the
-    heap, because faulting it in again for every call costs a tenth of a step.
+    heap, because faulting it in again for every call costs a tenth of a step. Where the limit
+    has bytes to spare, so does that of the largest matmuls.
     """
-    if _GLIBC is not None:
-        _GLIBC.mallopt(_M_ARENA_MAX, 1)
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 6 * MIB)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 12 * MIB)
+    if GLIBC is not None:
+        kept = 16 * MIB if spare_bytes >= _ROOMY_BYTES else 6 * MIB
+        GLIBC.mallopt(_M_ARENA_MAX, 1)
+        GLIBC.mallopt(_M_MMAP_THRESHOLD, kept)
+        GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * kept)
 
 
 def trim() -> None:
     """Hands everything that is no longer in use back to the system."""
     gc.collect()
-    if _GLIBC is not None:
-        _GLIBC.malloc_trim(0)
+    if GLIBC is not None:
+        GLIBC.malloc_trim(0)
 
 
 def resident_bytes() -> int:

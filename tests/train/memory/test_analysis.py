@@ -22,3 +22,13 @@ def test_convolutions_in_front_of_a_pooling_are_counted():
     computation = on_one_device(lambda _: network, shapes)
     _, analysis = compile_program(computation, Levers(), Device.default())
     assert analysis.device_bytes > 2 * 4 * 8 * 224 * 224 * 64
+
+
+def test_a_large_program_on_cpu_has_room_for_scratch():
+    def workspace_mib(mib):
+        shapes = (jax.ShapeDtypeStruct((mib, 2**18), np.float32),)
+        computation = on_one_device(lambda _: lambda x: x[0, 0], shapes)
+        return compile_program(computation, Levers(), Device.default())[1].workspace_bytes / 2**20
+
+    assert workspace_mib(1000) == 0
+    assert 20 < workspace_mib(2400) < 40
