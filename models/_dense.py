@@ -52,3 +52,24 @@ def _backward(operands: tuple[Array, Array], slopes: Array) -> tuple[Array, Arra
 
 
 _products.defvjp(lambda a, b: (_products(a, b), (a, b)), _backward)
+
+
+def thin(x: Float[Array, "*rows m"], weights: Float[Array, "m n"]) -> Float[Array, "*rows n"]:
+    """`x @ weights`, for far fewer rows than the weights have, as in one step of a recurrence."""
+    if platform() != "cpu" or shares(EXAMPLES) > 1:
+        return x @ weights
+    return _thin(x.reshape(-1, x.shape[-1]), weights).reshape(*x.shape[:-1], -1)
+
+
+@jax.custom_vjp
+def _thin(x: Array, weights: Array) -> Array:
+    return x @ weights
+
+
+def _thin_backward(operands: tuple[Array, Array], slopes: Array) -> tuple[Array, Array]:
+    x, weights = operands
+    # With the weights on the left, the matmul is twice as fast.
+    return transposed(weights @ transposed(slopes)), x.T @ slopes
+
+
+_thin.defvjp(lambda x, weights: (x @ weights, (x, weights)), _thin_backward)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
+from models._dense import thin
 from models._dropout import dropout
 from models.captioning._activations import pooled_relu, relu
 from models.convolution import Conv
@@ -54,7 +55,7 @@ class VGG16(nnx.Module):
         kernels = [layer.kernel[...] for layer in self.fc6]
         # As a sum over its inputs, the layer can be split over devices.
         over_inputs = sites.stream("fc6", (rows, kernels), [1] * len(rows) + [0] * len(rows))
-        x = over_inputs(lambda chunk: functools.reduce(jnp.add, map(jnp.matmul, *chunk)))
+        x = over_inputs(lambda chunk: functools.reduce(jnp.add, map(thin, *chunk)))
         x = dropout(jax.nn.relu(x + cast(Array, self.fc6[0].bias)[...]), self.rate, keys, 6)
         return dropout(jax.nn.relu(self.fc7(x)), self.rate, keys, 7)
 

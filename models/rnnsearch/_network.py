@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from models._dense import dense, weighted_sum
+from models._dense import dense, thin, weighted_sum
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._config import RNNsearchConfig
@@ -70,8 +70,9 @@ class GRU(nnx.Module):
 
     def __call__(self, state: State, drive: Float[Array, "... parts"]) -> State:
         gates, candidate = jnp.split(drive, [2 * state.shape[-1]], axis=-1)
-        reset, update = jnp.split(jax.nn.sigmoid(gates + state @ self.to_gates[...]), 2, axis=-1)
-        candidate = jnp.tanh(candidate + (reset * state) @ self.to_candidate[...])
+        gates = jax.nn.sigmoid(gates + thin(state, self.to_gates[...]))
+        reset, update = jnp.split(gates, 2, axis=-1)
+        candidate = jnp.tanh(candidate + thin(reset * state, self.to_candidate[...]))
         return update * candidate + (1 - update) * state
 
 
@@ -127,7 +128,7 @@ class Attention(nnx.Module):
             hidden = jnp.tanh(source.projected[:, None] + query[:, :, None])
             return weighted_sum(hidden, self.to_score[...])
 
-        scores = sites.block("attention", score, state @ self.from_state[...])
+        scores = sites.block("attention", score, thin(state, self.from_state[...]))
         weights = jax.nn.softmax(jnp.where(source.real[:, None], scores, -jnp.inf))
         return weights @ source.annotations, weights
 
@@ -178,7 +179,7 @@ class RNNsearch(Translator):
         def tick(carry: tuple[State, Array], item: tuple[Array, Array]) -> tuple[Any, Any]:
             (state, previous), (drive, word) = carry, item
             context = self.attention(encoded, state[:, None], sites)[0][:, 0]
-            following = self.gru(state, drive + context @ self.from_context[...])
+            following = self.gru(state, drive + thin(context, self.from_context[...]))
             return (following, word), (context, state, previous)
 
         _, outputs = sites.scan(

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from models._dense import dense, products, weighted_sum
+from models._dense import dense, products, thin, weighted_sum
 from tests.support import assert_close, compiled
 
 
@@ -10,6 +10,7 @@ from tests.support import assert_close, compiled
     ("function", "formula", "shapes"),
     [
         (dense, "abm,mn->abn", [(3, 5, 7), (7, 2)]),
+        (thin, "abm,mn->abn", [(3, 5, 7), (7, 2)]),
         (weighted_sum, "abm,m->ab", [(3, 5, 7), (7,)]),
         (products, "md,nd->mn", [(3, 20), (30, 20)]),
     ],
