@@ -20,8 +20,8 @@ from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
 
-_LARGE_BYTES, _SCRATCH_SHARE = 1280 * MIB, 0.025
-"""Larger programs outgrow the CPU's fixed allowance. `scripts/check_limits.py` checks this fit."""
+_LARGE_BYTES, _SCRATCH_SHARE = 1536 * MIB, 0.035
+"""Larger programs outgrow the CPU's fixed allowance, as measured on captioning and RNNsearch."""
 
 
 @dataclass(frozen=True, kw_only=True)
