@@ -103,12 +103,15 @@ def _curves(
 
 def _plot(curves: Mapping[str, Sequence[tuple[float, float]]]) -> str:
     rows = math.ceil(len(curves) / _COLUMNS)
-    figure = Figure(figsize=(3.4 * _COLUMNS, 2.2 * rows), layout="constrained")
+    figure = Figure(figsize=(3.4 * _COLUMNS, 2.2 * rows))
+    # A layout engine would draw everything twice, at every evaluation.
+    figure.subplots_adjust(0.07, 0.2 / rows, 0.98, 1 - 0.13 / rows, wspace=0.3, hspace=0.55)
     for index, (name, points) in enumerate(curves.items(), start=1):
         axes = figure.add_subplot(rows, _COLUMNS, index)
         axes.plot(*zip(*points, strict=True), linewidth=1, marker="." if len(points) < 30 else "")
         axes.set_title(name, fontsize=10, parse_math=False)
         axes.set_xlabel("step", fontsize=8)
         axes.tick_params(labelsize=8)
+        axes.locator_params(nbins=4)
         axes.spines[["top", "right"]].set_visible(False)
     return svg(figure)
