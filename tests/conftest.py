@@ -8,6 +8,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Tests compile far more than they run, and LLVM's optimisations change no buffer.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+gc.set_threshold(50_000)  # Tracing makes many short-lived objects.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -155,7 +155,7 @@ def test_other_folders_and_busy_ones_are_never_written_to(tmp_path):
 
 
 def test_saving_and_restoring_stay_inside_the_smallest_limit(tmp_path):
-    values = {"width": 512, "layers": 16, "batch_size": 2, "checkpoint_every": 1, "eval_every": 1}
+    values = {"width": 1024, "layers": 4, "batch_size": 2, "checkpoint_every": 1, "eval_every": 1}
     limit = planned(TOY, "1MiB", **values).min_bytes
     assert limit > 256 * MIB
     for steps in (2, 4):

@@ -40,10 +40,11 @@ def test_bad_input_exits_2_with_one_message(words, cause, tmp_path, monkeypatch,
 def test_exit_3_names_a_limit_that_fits_and_still_writes_json(tmp_path, capsys):
     def report(limit):
         words = [f"--config={TOY}", f"--memory_limit={limit}", f"--json={tmp_path}/r.json"]
-        return main(["report", *words]), json.loads((tmp_path / "r.json").read_text())
+        status = main(["report", *words, "--search_seconds=0"])
+        return status, json.loads((tmp_path / "r.json").read_text())
 
-    status, refused = report("2MiB")
-    assert (status, refused["fits"], refused["limit_bytes"]) == (3, False, 2**21)
+    status, refused = report("512KiB")
+    assert (status, refused["fits"], refused["limit_bytes"]) == (3, False, 2**19)
     status, fitting = report(re.search(r"--memory_limit=(\w+)", capsys.readouterr().out)[1])
     assert (status, fitting["fits"]) == (0, True)
     assert 0 <= fitting["limit_bytes"] - refused["min_bytes"] < 2**20

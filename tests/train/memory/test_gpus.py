@@ -64,7 +64,7 @@ def test_an_offloaded_block_sends_its_input_to_the_host_and_keeps_its_gradient()
 
 @needs_compiler
 def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
-    words = [f"--config={TOY}", *flags({"width": 1024, "layers": 4, "length": 2}), "--target=h100"]
+    words = [f"--config={TOY}", *flags({"width": 1024, "layers": 2, "length": 2}), "--target=h100"]
 
     def report(*more):
         result = run_command("report", *words, *more, f"--json={tmp_path}/report.json")

@@ -148,12 +148,12 @@ def test_ctrl_c_lets_the_trial_save_and_launches_no_other(bench):
 
 def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
     words = [f"--config={TOY}", "--config.layers=1", "--steps=2", f"--workdir={tmp_path}"]
-    assert main(["sweep", *words, "--grid", "memory_limit=1GiB,2MiB"]) == 0
+    assert main(["sweep", *words, "--grid", "memory_limit=1GiB,512KiB"]) == 0
     results = json.loads((tmp_path / "results.json").read_text())
     first, second = results["trials"]
     assert (first["status"], second["status"]) == ("finished", "does_not_fit")
     (evaluation,) = read_lines(tmp_path / first["workdir"] / "evaluations.jsonl")
     assert (results["metric"], evaluation["step"]) == ("partition", 2)
     assert first["metrics"]["partition"] == evaluation["partition"]
-    assert second["min_bytes"] > second["limit_bytes"] == 2**21
+    assert second["min_bytes"] > second["limit_bytes"] == 2**19
     assert second["workdir"] is None
