@@ -94,8 +94,9 @@ def _cost(computation: Computation, site: Site, levers: Levers) -> _Cost:
     loops = chunks * computation.batch_size / (levers.microbatch_size or computation.batch_size)
     work += again + loops * (_LOOP_WORK + 3 * FLOPS_PER_BYTE * site.constant_bytes)
     if site.kind == "scan":
-        # What passes is one step's. A chunk also has its own gradient of what the steps share.
-        passing += site.constant_bytes if computation.trains else 0
+        # What passes is one step's. A chunk of several also sums its own gradient of what they
+        # share. Early updates finish one beside the total.
+        passing += site.constant_bytes if computation.trains and (early or chunks < length) else 0
         return _Cost(chunks * site.carry_bytes, kept / chunks + passing, work)
     return _Cost(0, (kept + passing) / chunks, work)
 

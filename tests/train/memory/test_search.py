@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.tasks import toy
 from train import Layout, Levers, Plan
 from train._computations import Computations
-from train.memory._costs import Rung
+from train.memory._costs import Rung, estimate
 from train.memory._ladder import Ladder, ladder
 from train.memory._search import search
 from train.memory._survey import survey
@@ -94,6 +94,13 @@ def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():
         b.held_bytes < a.held_bytes and b.work >= a.work for a, b in itertools.pairwise(found)
     )
     assert not any(rung.levers.microbatch_size for rung in found)
+
+
+def test_a_recurrence_taken_step_by_step_holds_one_gradient_of_its_weights():
+    step = step_of(width=1024, layers=0, length=8)
+    root = survey(step)
+    two, one = (estimate(step, root, Levers(chunks={"time": n})).held_bytes for n in (2, 1))
+    assert two - one == pytest.approx(4 * 1024**2, rel=0.1)
 
 
 def test_microbatches_are_not_offered_where_their_gradient_outweighs_the_saving():
