@@ -31,4 +31,5 @@ def test_a_large_program_on_cpu_has_room_for_scratch():
         return compile_program(computation, Levers(), Device.default())[1].workspace_bytes / 2**20
 
     assert workspace_mib(1000) == 0
-    assert 20 < workspace_mib(2400) < 40
+    assert workspace_mib(1480) > 14  # RNNsearch needs that much.
+    assert workspace_mib(16_000) == workspace_mib(2400) < 64
