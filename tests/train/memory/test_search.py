@@ -97,7 +97,7 @@ def test_the_ladder_starts_with_the_big_site_and_only_gets_tighter():
 
 
 def test_a_recurrence_taken_step_by_step_holds_one_gradient_of_its_weights():
-    step = step_of(width=1024, layers=0, length=8)
+    step = step_of(width=1024, layers=1, length=8)
     root = survey(step)
     two, one = (estimate(step, root, Levers(chunks={"time": n})).held_bytes for n in (2, 1))
     assert two - one == pytest.approx(4 * 1024**2, rel=0.1)
