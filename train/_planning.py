@@ -17,6 +17,7 @@ from train._task import Program, Vocabulary
 from train.memory._analysis import Computation
 from train.memory._cache import cache_executables
 from train.memory._device import Device
+from train.memory._host import collecting_new_objects
 from train.memory._plan import Layout, Plan
 from train.reports._console import status
 from train.reports._report import Report
@@ -105,7 +106,7 @@ class Planning:
     ) -> tuple[Report, Executables | None]:
         """Takes the `earlier` layout while it fits, or else the first that does, or the last."""
         started = time.perf_counter()
-        with status("Planning") as show:
+        with status("Planning") as show, collecting_new_objects():
             layouts = list(self.layouts())
             if earlier and earlier.layout in layouts[1:]:
                 layouts.insert(0, earlier.layout)

@@ -1,11 +1,13 @@
 """The memory of this process: keeping it close to what is live, and watching its peak."""
 
+import contextlib
 import ctypes
 import gc
 import platform
 import resource
 import sys
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -38,6 +40,16 @@ def trim() -> None:
     gc.collect()
     if GLIBC is not None:
         GLIBC.malloc_trim(0)
+
+
+@contextlib.contextmanager
+def collecting_new_objects() -> Iterator[None]:
+    """Hides what exists from the garbage collector, whose passes would take a fifth of tracing."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def resident_bytes() -> int:
