@@ -2,7 +2,7 @@
 
 import jax
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from models._mesh import EXAMPLES, platform, shares
 
@@ -29,6 +29,13 @@ def _weighted_backward(operands: tuple[Array, Array], slopes: Array) -> tuple[Ar
 
 
 weighted_sum.defvjp(lambda x, w: (weighted_sum(x, w), (x, w)), _weighted_backward)
+
+
+def word_scores(
+    states: Float[Array, "*rows m"], table: Float[Array, "words m"], bias: ArrayLike = 0
+) -> Float[Array, "*rows words"]:
+    """Log-probabilities. If the softmax drew the matmul in, planning would compile twice."""
+    return jax.nn.log_softmax(lax.optimization_barrier(states @ table.T + bias))
 
 
 def products(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:

@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
+from models._dense import word_scores
 from models._dropout import dropout
 from models.captioning._config import CaptioningConfig
 from models.captioning._encoders import VGG16, Features, Keys, ResNet
@@ -74,7 +75,7 @@ class LanguageModel(nnx.Module):
     def next_word(self, memory: Memory, tokens: Int[Array, "..."]) -> tuple[Array, Memory]:
         """The log-probabilities of the word after `tokens`."""
         memory = self.advance(memory, self.from_input(self.embedding[...][tokens]))
-        return jax.nn.log_softmax(memory[1] @ self.output[...].T + self.output_bias[...]), memory
+        return word_scores(memory[1], self.output[...], self.output_bias[...]), memory
 
     def loss(
         self,

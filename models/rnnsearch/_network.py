@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from models._dense import dense, thin, weighted_sum
+from models._dense import dense, thin, weighted_sum, word_scores
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._config import RNNsearchConfig
@@ -209,8 +209,8 @@ class RNNsearch(Translator):
             drive = self.gru.drive(word) + context @ self.from_context[...]
             state = jnp.where(position > 0, self.gru(state, drive), state)
             context, weights = self.attention(encoded, state, sites)
-            logits = self.readout(context, state, word) @ self.readout.words[...].T
-            log_probabilities = jax.nn.log_softmax(logits + self.readout.word_bias[...])
+            table, bias = self.readout.words[...], self.readout.word_bias[...]
+            log_probabilities = word_scores(self.readout(context, state, word), table, bias)
             return Next(log_probabilities, weights, (state, context))
 
         return Decoder((start, jnp.zeros_like(encoded.annotations[:, 0])), step)

@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from models._dense import dense
+from models._dense import dense, word_scores
 from models._dropout import dropout
 from models._translation.data import BOS
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
@@ -175,7 +175,7 @@ class Transformer(Translator):
                 x = _norm(w, x + mix(weights, values).reshape(x.shape) @ w["out"])
                 w = layer["feed_forward"]
                 x = _norm(w, x + _feed_forward(w, x))
-            log_probabilities = jax.nn.log_softmax(x @ stack.embedding[...].T)
+            log_probabilities = word_scores(x, stack.embedding[...])
             return Next(log_probabilities, weights.mean(1)[..., 1:], updated)
 
         empty = stack.heads(jnp.zeros((len(source), max_length + 1, config.width)))
