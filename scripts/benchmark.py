@@ -93,12 +93,12 @@ class Match:
         return agreed
 
     def timed(self, limit: str, rounds: int) -> list[dict[str, Any]]:
-        """A row for each contender. The first round warms up."""
+        """A row for each contender."""
         with self.started([None, limit], check=False) as contenders:
             steps = [
                 {name: _turn(contender) for name, contender in contenders.items()}
-                for _ in range(1 + rounds)
-            ][1:]
+                for _ in range(rounds)
+            ]
             facts = {name: contender("facts") for name, contender in contenders.items()}
             rate, work = (contenders[_BASELINE](what) for what in ("matmul_rate", "arithmetic"))
         return [
@@ -116,8 +116,11 @@ class Match:
 
 
 def _turn(contender: Contender) -> float:
-    """The last of a few steps in a row, as in training: the first finds its caches cold."""
-    times = [contender("step")["seconds"]]
+    """The last of a few steps in a row, as in training.
+
+    The first finds its caches cold and, in a virtual machine, its pages handed back to the host.
+    """
+    times = [contender("step")["seconds"] for _ in range(2)]
     while sum(times) < _TURN_SECONDS:
         times.append(contender("step")["seconds"])
     return times[-1]
