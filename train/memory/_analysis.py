@@ -12,12 +12,16 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from train._sizes import MIB
 from train.memory import _host
 from train.memory._buffers import Buffer, peak_buffers
 from train.memory._device import LEVEL_OPTION, YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
+
+_LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
+"""Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +89,7 @@ def compile_program(
         return sum(n * getattr(stats, f"{space}{part}_size_in_bytes") for part, n in signs.items())
 
     if device.platform == "cpu":
-        workspace = device.scratch_bytes(total(""))
+        workspace = min(int(_SCRATCH_SHARE * max(0, total("") - _LARGE_BYTES)), _MOST_SCRATCH_BYTES)
     else:
         workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
     return compiled, Analysis(total(""), total("host_"), workspace)

@@ -103,17 +103,9 @@ class Device:
         """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
         if self.platform != "cpu":
             return 64 * MIB
-        # Each of several devices has the scratch of its own collectives. The rest is shared.
-        own = 2 if self.count == 1 else 24
+        # Every device has the scratch of its own matmuls and collectives. The rest is shared.
+        own = 12 if self.count == 1 else 24
         return own * MIB + (28 + (os.cpu_count() or 1)) * MIB // self._sharing
-
-    def scratch_bytes(self, program_bytes: int) -> int:
-        """What a CPU program of this size needs beyond the allowance, for its larger matmuls."""
-
-        def rising(share: float, start_mib: int, most_mib: int) -> int:
-            return min(int(share * max(0, program_bytes - start_mib * MIB)), most_mib * MIB)
-
-        return rising(0.08, 1280, 48) + (rising(0.025, 256, 10) if self.count == 1 else 0)
 
     def cache_bytes(self) -> int:
         """How large the temporaries of a tight loop may be before they slow it down."""
