@@ -23,6 +23,8 @@ from train._planning import Planning
 from train._sizes import MIB
 
 _CLOSE_SHARE, _CLOSE_MIB = 0.1, 32
+_SMALL_MIB, _MANY_SAVES = 512, ["--steps=10", "--config.checkpoint_every=1"]
+"""The first ten saves take about 10 MiB of the allowance, which shows in a small limit."""
 
 
 def limits(name: str) -> list[int]:
@@ -41,11 +43,12 @@ def peaks(name: str, limit: int) -> tuple[float, float, float]:
     """In MiB: planned, observed in every program, and observed in a run."""
     words = [f"--config.{key}={value}" for key, value in largest_step(name).items()]
     words += [f"--config={name}", f"--memory_limit={limit}MiB"]
+    length = _MANY_SAVES if limit < _SMALL_MIB else ["--steps=3"]
     with tempfile.TemporaryDirectory() as folder:
         report, summary = Path(folder, "report.json"), Path(folder, "run", "summary.json")
         for command in (
             ["report", *words, "--measure", f"--json={report}"],
-            [*words, "--steps=3", f"--workdir={summary.parent}"],
+            [*words, *length, f"--workdir={summary.parent}"],
         ):
             subprocess.run(
                 [sys.executable, "-m", "train", *command], stdout=subprocess.DEVNULL, check=True
