@@ -213,6 +213,7 @@ class Loop:
         return processes.led_by(index, stoppable, runner, programs)
 
     def _evaluate(self, stop: StopRequest) -> None:
+        _host.trim()
         if any(processes.from_all(bool(self._led_by(0, self._score, stop)))):
             self._save()  # So that a resume never cuts the best step's score from the log.
             self._write(self.workdir.best, State(self.state.variables, {}), keep=1)

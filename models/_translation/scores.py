@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
+from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
 from models._batching import groups
 
@@ -29,6 +30,9 @@ class Scores:
             found, wanted = zip(*group, strict=True)
             for name, metric in self._metrics.items():
                 self._counts[name] += np.sum(metric._extract_corpus_statistics(found, [wanted]), 0)
+            # Its tokenisers would each keep 65,536 lines, from one evaluation to the next.
+            for tokenizer in (type(self._metrics["bleu"].tokenizer), TokenizerRegexp):
+                tokenizer.__call__.cache_clear()
 
     def values(self) -> dict[str, float]:
         return {
