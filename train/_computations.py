@@ -243,6 +243,7 @@ class Computations:
             state_bytes=device_bytes(variables) + idle_bytes,
             idle_bytes=idle_bytes,
             batch_bytes=device_bytes(batch),
+            caller_bytes=program.caller_bytes,
             batch_size=leading_size(program.batch),
             stream_shares=self._stream_shares(placement),
         )

@@ -108,6 +108,8 @@ class Program:
     name: str
     function: Callable[[Any, Batch, Context], Any]
     batch: Batch
+    caller_bytes: int = 0
+    """What the code around it holds meanwhile, such as texts. On CPU, plans leave room for it."""
 
 
 class Examples(Protocol):

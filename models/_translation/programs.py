@@ -17,6 +17,8 @@ from models.beam_search import Hypotheses, beam_search
 from train import Context, Program, Run
 
 _BATCH = 16
+_CALLER_BYTES = 8 * 2**20
+"""An evaluation of 1,000 sentences adds about this much to the peak of translating them."""
 
 Ids = Sequence[int]
 Pair = tuple[Ids, Ids]
@@ -46,7 +48,8 @@ class Programs:
 
     def translator(self, length: int) -> Program:
         source = jax.ShapeDtypeStruct((self._size, length), np.int32)
-        return Program(f"translate {length}", functools.partial(_translate, self._config), source)
+        function = functools.partial(_translate, self._config)
+        return Program(f"translate {length}", function, source, _CALLER_BYTES)
 
     def parts(self, source: Ids) -> list[Ids]:
         """A source over `max_length` is cut into equal parts, which are translated apart."""

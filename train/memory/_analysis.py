@@ -41,6 +41,8 @@ class Computation:
     idle_bytes: int = 0
     """The part of that state that is not among its arguments or results."""
     batch_bytes: int = 0
+    caller_bytes: int = 0
+    """What the host holds for it, where that shares the device's memory."""
     forward: Callable[[Sites], Callable[..., Any]] | None = None
     """The computation without gradients, on the same arguments, if it may have sites."""
     trains: bool = False
@@ -68,7 +70,7 @@ class Analysis:
     host_bytes: int = 0
     """What it has offloaded."""
     workspace_bytes: int = 0
-    """An allowance for scratch: an absent cuDNN's, or that of a large program on CPU."""
+    """An allowance for scratch: an absent cuDNN's, or on CPU a large program's or a caller's."""
 
 
 def compile_program(
@@ -90,6 +92,7 @@ def compile_program(
 
     if device.platform == "cpu":
         workspace = min(int(_SCRATCH_SHARE * max(0, total("") - _LARGE_BYTES)), _MOST_SCRATCH_BYTES)
+        workspace += computation.caller_bytes // device.count
     else:
         workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
     return compiled, Analysis(total(""), total("host_"), workspace)

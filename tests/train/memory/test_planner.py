@@ -128,3 +128,17 @@ def test_observed_memory_matches_the_plan(tmp_path, limit_mib):
 def test_a_model_larger_than_the_machine_is_refused_without_allocating_it():
     report = train.plan(toy.config, overrides={"width": 100_000}, memory_limit="1GiB")
     assert report.min_bytes > 4 * report.parameters > 600 * GIB
+
+
+def test_a_program_leaves_room_for_its_caller():
+    planning = Planning(toy.config, None)
+    program, *_ = planning.computations.task.evaluation_programs()
+
+    def planned_with(size):
+        name = f"{program.name} {size}"
+        changed = dataclasses.replace(program, name=name, caller_bytes=size)
+        return planning.inference([changed], 0)[0].programs[0]
+
+    plain, roomy = planned_with(0), planned_with(5 * MIB)
+    assert roomy.allowance_bytes - plain.allowance_bytes == 5 * MIB
+    assert roomy.peak_bytes - plain.peak_bytes == 5 * MIB
