@@ -31,8 +31,8 @@ class Scores:
             for name, metric in self._metrics.items():
                 self._counts[name] += np.sum(metric._extract_corpus_statistics(found, [wanted]), 0)
             # Its tokenisers would each keep 65,536 lines, from one evaluation to the next.
-            for tokenizer in (type(self._metrics["bleu"].tokenizer), TokenizerRegexp):
-                tokenizer.__call__.cache_clear()
+            self._metrics["bleu"].tokenizer.__call__.cache_clear()
+            TokenizerRegexp.__call__.cache_clear()
 
     def values(self) -> dict[str, float]:
         return {
