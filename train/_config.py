@@ -6,16 +6,24 @@ import abc
 import dataclasses
 import difflib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from train._errors import InputError
 
 if TYPE_CHECKING:
     from train._task import Task
+
+
+CONFIG_VERSION = 2
+"""Raised by a release that changes a built-in default, or adds a key that changes a run."""
+_LARGEST_NUMBER = 2**63 - 1
+
+_BatchSize = Annotated[int, Field(gt=0, le=2**24)]
+_Steps = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,16 +33,16 @@ class Config(abc.ABC):
     A key's annotation is its rule: values are converted to it and checked by pydantic.
     """
 
-    batch_size: PositiveInt = 1
+    batch_size: _BatchSize = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1e-3
-    checkpoint_every: NonNegativeInt = 1000
-    eval_every: NonNegativeInt = 1000
-    keep_checkpoints: PositiveInt = 2
+    learning_rate: Annotated[float, Field(gt=0, le=1e6)] = 1e-3
+    checkpoint_every: _Steps = 1000
+    eval_every: _Steps = 1000
+    keep_checkpoints: Annotated[int, Field(gt=0, lt=2**31)] = 2
     matmul_precision: Literal["highest", "high", "default"] = "highest"
     bfloat16_compute: bool = False
     bfloat16_optimizer: bool = False
-    norm_batch_size: PositiveInt | None = None
+    norm_batch_size: _BatchSize | None = None
 
     other_names: ClassVar[Mapping[str, str]] = {
         "lr": "learning_rate",
@@ -43,11 +51,27 @@ class Config(abc.ABC):
     """What a key or a flag is called elsewhere, so that a message can point to ours.
 
     A subclass's names add to those of its bases. A value is `key`, `key=value` or `--flag`.
+    The class variables below add up in the same way.
+    """
+    data_keys: ClassVar[Sequence[str]] = ()
+    """The keys that say where or how one data set is read, and so do not hold for another."""
+    subset_keys: ClassVar[Sequence[str]] = ()
+    """The keys that shorten evaluations during training. `eval` sets them to None."""
+    schedule_keys: ClassVar[Sequence[str]] = ()
+    """The keys to raise for training on after the learning rate has reached 0."""
+    size_keys: ClassVar[Sequence[str]] = ("batch_size",)
+    """The keys that most decide the memory, which a refusal names."""
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
+    """By `CONFIG_VERSION`, what runs used up to then for each key that is new or has a new default.
     """
 
     @abc.abstractmethod
     def task(self) -> Task:
         """The model, losses and data that this config describes."""
+
+    def comparable(self, trials: Sequence[Config]) -> Mapping[str, Any]:
+        """Values that a sweep sets in all its `trials`, so that their scores can be compared."""
+        return {}
 
 
 C = TypeVar("C", bound=Config)
@@ -70,9 +94,33 @@ def config_values(config: Config) -> dict[str, Any]:
 
 
 def default_values(config: Config) -> dict[str, Any]:
-    """The defaults of its class as JSON values: what a key means in a workdir that predates it."""
+    """The defaults of its class as JSON values."""
     fields = [f for f in dataclasses.fields(config) if f.default is not dataclasses.MISSING]
     return {field.name: to_jsonable_python(field.default) for field in fields}
+
+
+def keys_of(config: Config, kind: str) -> list[str]:
+    """The keys that `config`'s classes list in a class variable such as `data_keys`."""
+    return list(dict.fromkeys(key for part in _declared(config, kind) for key in part))
+
+
+def as_stored(config: C, values: Mapping[str, Any], version: int) -> C:
+    """`config` as a run of that `CONFIG_VERSION` had it, which stored these `values`."""
+    earlier = _earlier_defaults(config, version)
+    return with_values(config, default_values(config) | earlier | dict(values))
+
+
+def continued(
+    config: C, overrides: Mapping[str, Any], values: Mapping[str, Any], version: int
+) -> C:
+    """`config` and `overrides` for going on with a stored run, whose defaults stay as they were."""
+    now, defaults = config_values(config), default_values(config)
+    kept = {
+        key: values.get(key, earlier)
+        for key, earlier in _earlier_defaults(config, version).items()
+        if now[key] == defaults[key]
+    }
+    return with_values(config, kept | dict(overrides))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -95,13 +143,25 @@ def nearest_key(config: Config | None, word: str, flags: Iterable[str] = ()) -> 
     def plain(name: str) -> str:
         return name.lower().replace("_", "").replace("-", "")
 
-    names: dict[str, str] = {}
-    for base in reversed(type(config).__mro__):
-        names |= vars(base).get("other_names", {})
+    names = {key: ours for part in _declared(config, "other_names") for key, ours in part.items()}
     own = [*flags, *(_keys(config) if config else ())]
     meanings = {plain(name): ours for name, ours in [*names.items(), *zip(own, own, strict=True)]}
     nearest = difflib.get_close_matches(plain(word), meanings, n=1)
     return meanings[nearest[0]] if nearest else None
+
+
+def _declared(config: Config | None, name: str) -> list[Any]:
+    """A class variable's value in each class that sets it, the base classes first."""
+    return [vars(base)[name] for base in reversed(type(config).__mro__) if name in vars(base)]
+
+
+def _earlier_defaults(config: Config, version: int) -> dict[str, Any]:
+    changes = [pair for part in _declared(config, "earlier_defaults") for pair in part.items()]
+    values: dict[str, Any] = {}
+    for until, earlier in sorted(changes, key=lambda change: -change[0]):
+        if version <= until:
+            values |= earlier
+    return values
 
 
 def _keys(config: Config) -> list[str]:
@@ -116,7 +176,10 @@ def _convert(key: str, value: Any, rule: Any) -> Any:
             spellings = {"none": None, **spellings}  # type: ignore[dict-item]
         value = spellings.get(value.lower(), value)
     try:
-        return TypeAdapter(rule).validate_python(value)
+        converted = TypeAdapter(rule).validate_python(value)
+        if not (isinstance(converted, int) and abs(converted) > _LARGEST_NUMBER):
+            return converted
+        reason = "It does not fit in 64 bits"
     except ValidationError as error:
         reason = error.errors()[0]["msg"]
-        raise InputError(f"Bad value {value!r} for the config key {key!r}. {reason}.") from None
+    raise InputError(f"Bad value {value!r} for the config key {key!r}. {reason}.")

@@ -17,7 +17,7 @@ from train._namesakes import built_in_names, share_names
 def load_config(source: Config | str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     if isinstance(source, Config):
         return with_values(source, overrides or {})
-    module = _import_file(Path(source)) if _is_file(source) else _import_built_in(str(source))
+    module = _import_file(Path(source)) if is_file(source) else _import_built_in(str(source))
     config = getattr(module, "config", None)
     if not isinstance(config, Config):
         raise InputError(f"{source} must define `config`, an instance of train.Config.")
@@ -28,10 +28,10 @@ def lasting_source(source: Config | str | Path) -> str | None:
     """What a workdir records to find this config again from any folder."""
     if isinstance(source, Config):
         return None
-    return str(Path(source).expanduser().resolve()) if _is_file(source) else str(source).lower()
+    return str(Path(source).expanduser().resolve()) if is_file(source) else str(source).lower()
 
 
-def _is_file(source: str | Path) -> bool:
+def is_file(source: str | Path) -> bool:
     return str(source).endswith(".py")
 
 
@@ -70,10 +70,14 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _open_project(file: Path) -> None:
-    """The project is the folder that holds the file's `configs`, or else the current one."""
+def project_folders(file: Path) -> list[str]:
+    """Where a config file's imports are sought: beside it, above its `configs`, and here."""
     above = [folder.parent for folder in file.parents if folder.name == "configs"]
-    beside, *project = map(str, [file.parent, *above[:1], Path.cwd()])
+    return list(map(str, [file.parent, *above[:1], Path.cwd()]))
+
+
+def _open_project(file: Path) -> None:
+    beside, *project = project_folders(file)
     share_names([beside, *project, *sys.path])
     if beside not in sys.path:
         sys.path.insert(0, beside)

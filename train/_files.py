@@ -1,51 +1,112 @@
-"""Small files, written so that a reader never sees half of one."""
+"""Files that appear whole or not at all, and are on the disk once they have appeared."""
 
+import contextlib
+import errno
+import hashlib
+import itertools
 import json
 import os
+import re
+import shutil
+import socket
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError, NewerFormatError
+import psutil
+
+from train._signals import exiting_on_signals
+
+_PARTIAL = re.compile(r"snugfit-(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-\d+\.partial")
+_HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to write. If nothing is raised, that file then takes the place of `path`."""
+    with partial_in(path.parent) as partial:
+        try:
+            yield partial
+            if path.is_file():
+                shutil.copymode(path, partial)
+            sync(partial)
+        except OSError as error:
+            if error.filename in (None, str(partial)):
+                error.filename = str(path)
+            raise
+        partial.replace(path)
+    sync(path.parent)
+
+
+@contextlib.contextmanager
+def partial_in(folder: Path) -> Iterator[Path]:
+    """A free name in `folder` for unfinished work, which is deleted afterwards.
+
+    The name is visible. What a killed process left is deleted by the next one on its machine.
+    """
+    make_folder(folder)
+    for name in os.listdir(folder):
+        found = _PARTIAL.fullmatch(name)
+        if found and found["host"] == _HOST and not psutil.pid_exists(int(found["pid"])):
+            _delete(folder / name)
+    partial = folder / f"snugfit-{_HOST}-{os.getpid()}-{next(_numbers)}.partial"
+    with exiting_on_signals():
+        try:
+            _delete(partial)  # A killed process may have had this one's number.
+            yield partial
+        finally:
+            _delete(partial)
+
+
+def is_partial(path: Path) -> bool:
+    return bool(_PARTIAL.fullmatch(path.name))
 
 
 def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, _as_json(value))
+    write_text(path, json.dumps(value, indent=2) + "\n")
 
 
-def export_text(path: Path, text: str) -> None:
-    """Writes in place, because a path that the user names may be a pipe or a link."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def export_json(path: Path, value: Any) -> None:
-    export_text(path, _as_json(value))
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, indent=2) + "\n"
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
-    """A JSON object that this program wrote, with the `format_version` that it understands."""
+    from train._formats import Format
+
+    return {"format_version": version, **Format().read(path)}
+
+
+def make_folder(folder: Path) -> None:
+    """Makes the folder and those above it, so that a power cut does not lose them."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in missing:
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        value = json.loads(path.read_bytes())
-        found = value["format_version"]
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged or not snugfit's ({error}). Restore it.") from None
-    if found != version:
-        raise NewerFormatError(path, found)
-    return dict(value)
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _delete(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -113,7 +113,11 @@ class Program:
 
 
 class Examples(Protocol):
-    """Anything with a length that reads one example by its index."""
+    """Anything with a length that reads one example by its index.
+
+    It may also have `digest(index)`, which gives text that stands for the example's content,
+    whichever split holds it. Without that, the example's arrays are hashed.
+    """
 
     def __len__(self) -> int: ...
 
@@ -146,6 +150,10 @@ class Data:
     """Stored with the run, and handed to `Task.with_vocabulary` from then on."""
     fingerprint: str | None = None
     """Changes when `train` does, so that a resume notices. Without it, some examples are hashed."""
+    unfit_to_train: str | None = None
+    """Why training must refuse this data, with the remedy. It can still be scored."""
+    cache: Path | None = None
+    """Set by the engine during training: a folder for what one evaluation keeps for the next."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +168,8 @@ class Evaluation:
     """JSON values for `eval --json`, such as a confusion matrix."""
     best_metric: str | None = None
     """Names a metric, to keep the weights with its highest value."""
+    second_metric: str | None = None
+    """Decides in the same way where `best_metric` ties, or is zero on either side."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +183,8 @@ class Prediction:
     write: Callable[[Run], int]
     reader_bytes: int = 0
     notes: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """The results' names below the output, so that a name that is taken is refused at once."""
 
 
 class Task(abc.ABC):
@@ -225,9 +237,12 @@ class Task(abc.ABC):
         return ()
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
-        """Scores the model. Pictures for the gallery go into `folder`."""
+        """Scores the model. Files go into `folder`, which is empty, and the engine moves them."""
         return Evaluation()
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
-        """Opens and checks the files to predict from. Results will go into `output`."""
+        """Opens and checks the files to predict from. Results will go into `output`.
+
+        That is an empty folder, from which the engine moves them to the user's once all are whole.
+        """
         raise InputError(f"{type(self).__name__} cannot predict: it defines no prediction().")

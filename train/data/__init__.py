@@ -1,6 +1,8 @@
 """Readers for users' files, shared by every model."""
 
 from train._cache_folder import cache_folder
+from train._files import replacing
+from train._outputs import is_result
 from train.data._audio import find_audio, read_audio
 from train.data._fingerprint import Fingerprint
 from train.data._images import (
@@ -30,12 +32,14 @@ __all__ = [
     "find_audio",
     "find_images",
     "image_reader_bytes",
+    "is_result",
     "json_lines",
     "numbered_lines",
     "open_text",
     "open_tfds",
     "read_audio",
     "read_image",
+    "replacing",
     "resize_image",
     "subfolders",
     "survey_files",
