@@ -24,5 +24,4 @@ config = CaptioningConfig(
     sample_steps=100,
     eval_every=200,
     beam_size=3,
-    allow_unknown=False,
 )

@@ -18,5 +18,4 @@ config = Pix2PixConfig(
     sample_steps=400,
     eval_every=400,
     score_size=256,
-    predict_size="trained",
 )

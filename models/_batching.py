@@ -28,7 +28,8 @@ def padded(examples: Sequence[Any], size: int) -> Any:
     return jax.tree.map(stack, *examples)
 
 
-def spread(length: int, count: int | None) -> list[int]:
-    """At most `count` evenly spaced indices below `length`."""
-    count = min(length, count or length)
+def spread(length: int, count: int | None) -> Sequence[int]:
+    """At most `count` evenly spaced indices below `length`. None means all."""
+    if count is None or count >= length:
+        return range(length)
     return [place * length // count for place in range(count)]

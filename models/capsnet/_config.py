@@ -1,12 +1,13 @@
 """The keys of CapsNet. Defaults are those of the paper's MNIST model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field
 
+from models._key_types import BatchSize, Channels, Steps, Weight, Width
 from train import Config, InputError, Task
 
 
@@ -18,48 +19,52 @@ def _sides(value: Any) -> Any:
 
 _Side = Annotated[int, Field(gt=0, le=4096)]
 _Size = Annotated[_Side | tuple[_Side, _Side], BeforeValidator(_sides)]
-_Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Pixels = Annotated[int, Field(ge=0, le=1024)]
+_CapsuleWidth = Annotated[int, Field(gt=0, le=1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CapsNetConfig(Config):
     """docs/capsnet.md describes every key."""
 
-    batch_size: PositiveInt = 128
+    batch_size: BatchSize = 128
     decay_rate: Annotated[float, Field(gt=0, le=1)] = 0.96
-    decay_steps: PositiveInt = 2000
-    train_steps: PositiveInt = 300_000
-    sample_steps: PositiveInt = 20
+    decay_steps: Steps = 2000
+    train_steps: Steps = 300_000
+    sample_steps: Steps = 20
 
     image_size: _Size | None = None
-    channels: PositiveInt | None = None
-    num_classes: Annotated[int, Field(ge=2)] = 10
+    channels: Channels | None = None
+    num_classes: Annotated[int, Field(ge=2, le=10**6)] = 10
     num_targets: Annotated[int, Field(ge=1, le=2)] = 1
-    shift: NonNegativeInt = 2
-    overlay_shift: NonNegativeInt = 4
+    shift: _Pixels = 2
+    overlay_shift: _Pixels = 4
     sample_rate: Annotated[int, Field(ge=4000, le=96_000)] = 8000
     sample: Literal["digits", "tones"] = "digits"
 
     standardize: bool = False
-    conv_channels: PositiveInt = 256
-    kernel_size: PositiveInt = 9
+    conv_channels: Channels = 256
+    kernel_size: Annotated[int, Field(gt=0, le=128)] = 9
     padding: Literal["valid", "same"] = "valid"
-    primary_types: PositiveInt = 32
-    primary_width: PositiveInt = 8
+    primary_types: Channels = 32
+    primary_width: _CapsuleWidth = 8
     hidden_layers: Annotated[int, Field(ge=0, le=16)] = 0
-    hidden_capsules: PositiveInt = 32
-    hidden_width: PositiveInt = 12
-    class_width: PositiveInt = 16
+    hidden_capsules: Width = 32
+    hidden_width: _CapsuleWidth = 12
+    class_width: _CapsuleWidth = 16
     routing_rounds: Annotated[int, Field(ge=1, le=16)] = 3
     routing_bias: bool = False
     leaky: bool = False
     init: Literal["fan_in", "original"] = "fan_in"
 
-    margin_weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
+    margin_weight: Annotated[Weight, Field(gt=0)] = 1.0
     use_decoder: bool = True
-    decoder_width: PositiveInt = 512
-    reconstruction_weight: _Weight = 0.0005
+    decoder_width: Width = 512
+    reconstruction_weight: Weight = 0.0005
 
+    score_keys: ClassVar[Sequence[str]] = ("num_targets", "overlay_shift", "num_classes", "sample")
+    loss_keys: ClassVar[Sequence[str]] = ("margin_weight", "reconstruction_weight", "use_decoder")
+    size_keys: ClassVar[Sequence[str]] = ("image_size", "primary_types", "conv_channels")
     other_names: ClassVar[Mapping[str, str]] = {
         "data_dir": "--data",
         "dataset": "--data",

@@ -1,24 +1,46 @@
 """Accuracy, the confusion matrix, and pictures of what the capsules hold."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from models._batching import groups, padded, spread
+from models.capsnet._config import CapsNetConfig
+from models.capsnet._confusion import Confusion, matrix_bytes
 from models.capsnet._examples import Examples
-from models.capsnet._objective import CLASSIFY, DRAW, DRAWN_AT_ONCE
-from train import Evaluation, Run
+from models.capsnet._objective import CLASSIFY, DRAW, DRAWN_AT_ONCE, classifier, painter
+from train import Evaluation, Program, Run
 from train.data import write_image
 
 _TRAINING_EXAMPLES = 1000
-"""How many are scored where nothing is held out."""
+"""How many are scored during training where nothing is held out."""
 _PICTURES = 10
-_TABLE_CLASSES = 50
+_EXAMPLE_HEIGHT, _SWEEP_HEIGHT = 84, 28
+"""Pictures are enlarged to at least these heights, while their width stays within the next."""
+_ENLARGED_WIDTH = 1024
+_BYTES_PER_CLASS = 512
+"""Its name and score in the lists, the ranking and the JSON text of one example."""
 _SWEEP = np.linspace(-0.25, 0.25, DRAWN_AT_ONCE, dtype=np.float32)
 
 Row = dict[str, str | Path]
+
+
+def evaluation_programs(config: CapsNetConfig) -> list[Program]:
+    held = results_bytes(config, config.batch_size) + matrix_bytes(config.num_classes)
+    held += max(
+        _strip_bytes(config, config.num_targets, _EXAMPLE_HEIGHT),
+        _strip_bytes(config, DRAWN_AT_ONCE, _SWEEP_HEIGHT) if config.use_decoder else 0,
+    )
+    programs = [classifier(config, config.batch_size, held)]
+    return [*programs, painter(config, held)] if config.use_decoder else programs
+
+
+def results_bytes(config: CapsNetConfig, batch_size: int) -> int:
+    """The host memory for the capsules of two batches and of the pictures, and for the classes."""
+    capsules = (2 * batch_size + _PICTURES) * 4 * config.class_width
+    return config.num_classes * (capsules + _BYTES_PER_CLASS)
 
 
 def classify(images: Sequence[np.ndarray], batch_size: int, run: Run) -> np.ndarray:
@@ -36,22 +58,21 @@ def evaluate(
 ) -> Evaluation:
     config = examples.config
     count = len(examples) if held_out else min(len(examples), _TRAINING_EXAMPLES)
-    confusion: Counter[tuple[int, int]] = Counter()
+    confusion = Confusion(classes)
     shown: dict[int, tuple[int, np.ndarray]] = {}
     correct = 0
     for index, truth, capsules in _results(examples, count, run):
         guess = set(ranking(capsules)[: config.num_targets])
         correct += guess == truth
-        confusion.update((label, label) for label in truth & guess)
-        confusion.update(zip(sorted(truth - guess), sorted(guess - truth), strict=False))
+        confusion.add(truth, guess)
         if len(shown) < _PICTURES:
-            shown.setdefault(examples.items.labels[index, 0], (index, capsules))
+            # A copy, because the view would keep its whole batch alive.
+            shown.setdefault(examples.items.labels[index, 0], (index, capsules.copy()))
 
-    matrix = [[confusion[i, j] for j in range(len(classes))] for i in range(len(classes))]
     pictures = _Pictures(examples, classes, run, folder)
     chosen = [shown[label] for label in sorted(shown)]
-    tables = {
-        "Confusion: true classes in rows": _confusion_table(matrix, classes),
+    tables: dict[str, Sequence[Mapping[str, str | Path]]] = {
+        "Confusion: true classes in rows": confusion.table(),
         "Reconstructions" if config.use_decoder else "Examples": [
             pictures.example(place, *pair) for place, pair in enumerate(chosen)
         ],
@@ -62,7 +83,7 @@ def evaluate(
     return Evaluation(
         {"accuracy" if held_out else "train_accuracy": correct / count},
         tables=tables,
-        details={"classes": list(classes), "confusion_matrix": matrix},
+        details=confusion.details(),
     )
 
 
@@ -72,25 +93,22 @@ def _results(
     """The index, true classes and class capsules of `count` evenly spaced examples."""
     size = examples.config.batch_size
     for indices in groups(spread(len(examples), count), size):
-        batch = [examples.example(index) for index in indices]
-        capsules = classify([example["image"] for example in batch], size, run)
-        truths = [set(np.flatnonzero(example["present"]).tolist()) for example in batch]
-        yield from zip(indices, truths, capsules, strict=True)
+        images, truths = [], []
+        for example in map(examples.example, indices):
+            images.append(example["image"])
+            truths.append(set(np.flatnonzero(example["present"]).tolist()))
+        yield from zip(indices, truths, classify(images, size, run), strict=True)
 
 
-def _confusion_table(matrix: list[list[int]], classes: Sequence[str]) -> list[Row]:
-    if len(classes) <= _TABLE_CLASSES:
-        return [
-            {"": name, **{other: str(n) for other, n in zip(classes, counts, strict=True)}}
-            for name, counts in zip(classes, matrix, strict=True)
-        ]
-    mistakes = [
-        (n, i, j) for i, row in enumerate(matrix) for j, n in enumerate(row) if n and i != j
-    ]
-    return [
-        {"true": classes[i], "taken for": classes[j], "times": str(n)}
-        for n, i, j in sorted(mistakes, reverse=True)[:_TABLE_CLASSES]
-    ]
+def _scale(height: int, width: int, least_height: int) -> int:
+    return max(1, min(math.ceil(least_height / height), _ENLARGED_WIDTH // width))
+
+
+def _strip_bytes(config: CapsNetConfig, count: int, least_height: int) -> int:
+    """The host memory that saving `count` pictures side by side takes: a few float32 copies."""
+    height, width, channels = config.shape
+    scale = _scale(height, count * width, least_height)
+    return 4 * count * height * width * (2 * channels + 5 * 3 * scale**2)
 
 
 class _Pictures:
@@ -107,13 +125,13 @@ class _Pictures:
                 self._classes[c] for c in np.flatnonzero(example["present"]).tolist()
             ),
             "predicted": ", ".join(self._classes[c] for c in guess),
-            "input": self._save(f"{place}_input", [example["image"]], 84),
+            "input": self._save(f"{place}_input", [example["image"]], _EXAMPLE_HEIGHT),
         }
         if config.use_decoder:
             masked = np.zeros((DRAWN_AT_ONCE, *capsules.shape), np.float32)
             masked[range(len(guess)), guess] = capsules[guess]
             drawn = self._run(DRAW, masked)[: len(guess)]
-            row["reconstruction"] = self._save(f"{place}_reconstruction", drawn, 84)
+            row["reconstruction"] = self._save(f"{place}_reconstruction", drawn, _EXAMPLE_HEIGHT)
         return row
 
     def sweep(self, examples: Sequence[np.ndarray]) -> list[Row]:
@@ -124,7 +142,9 @@ class _Pictures:
                 masked = np.zeros((DRAWN_AT_ONCE, *capsules.shape), np.float32)
                 masked[:, label] = capsules[label]
                 masked[:, label, dimension] += _SWEEP
-                picture = self._save(f"{place}_sweep_{dimension}", self._run(DRAW, masked), 28)
+                picture = self._save(
+                    f"{place}_sweep_{dimension}", self._run(DRAW, masked), _SWEEP_HEIGHT
+                )
                 row[f"example {place + 1}, as {self._classes[label]}"] = picture
         return rows
 
@@ -133,7 +153,7 @@ class _Pictures:
         strip = np.concatenate(pictures, axis=1)
         if strip.shape[2] != 3:
             strip = strip.mean(2, keepdims=True).repeat(3, axis=2)
-        scale = -(-least_height // len(strip))
+        scale = _scale(len(strip), strip.shape[1], least_height)
         path = self._folder / f"{name}.png"
         write_image(path, strip.repeat(scale, axis=0).repeat(scale, axis=1))
         return path

@@ -1,6 +1,7 @@
 """From labelled items to what the network learns from: shifted, or laid over one another."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +25,9 @@ class Examples:
 
     def __getitem__(self, index: int) -> Callable[[np.random.Generator], Example]:
         return functools.partial(self.example, index)
+
+    def digest(self, index: int) -> str:
+        return self.items.digest(index)
 
     def example(self, index: int, rng: np.random.Generator | None = None) -> Example:
         """Without `rng`, as in evaluation: not shifted, and always with the same partner."""
@@ -52,6 +56,12 @@ class Examples:
         return int(rng.choice(np.flatnonzero(labels != labels[index])))
 
 
+def example_bytes(config: CapsNetConfig) -> int:
+    """The host memory that making one example takes, beyond reading its items."""
+    copies = 6 * config.num_targets  # Of the image: converted, padded, shifted and summed.
+    return copies * 4 * math.prod(config.shape) + 32 * config.num_classes
+
+
 def _pad(image: np.ndarray, pixels: int) -> np.ndarray:
     height, width, channels = image.shape
     padded = np.zeros((height + 2 * pixels, width + 2 * pixels, channels), image.dtype)
@@ -61,5 +71,13 @@ def _pad(image: np.ndarray, pixels: int) -> np.ndarray:
 
 def _shift(image: np.ndarray, reach: int, rng: np.random.Generator) -> np.ndarray:
     """Moves by up to `reach` pixels each way, and fills with zeros."""
-    row, column = rng.integers(2 * reach + 1, size=2)
-    return _pad(image, reach)[row : row + image.shape[0], column : column + image.shape[1]]
+    height, width, _ = image.shape
+    up, left = (rng.integers(2 * reach + 1, size=2) - reach).tolist()
+    moved = np.zeros_like(image)
+    moved[_kept(height, -up), _kept(width, -left)] = image[_kept(height, up), _kept(width, left)]
+    return moved
+
+
+def _kept(length: int, offset: int) -> slice:
+    """The part of an axis that stays in view when the view starts at `offset`."""
+    return slice(max(0, offset), max(0, length + offset))

@@ -59,16 +59,18 @@ def _loss(config: CapsNetConfig, model: CapsNet, batch: Any, context: Context) -
     return terms
 
 
-def classifier(config: CapsNetConfig, batch_size: int) -> Program:
+def classifier(config: CapsNetConfig, batch_size: int, caller_bytes: int) -> Program:
     """From images to their class capsules."""
     images = _floats(batch_size, *config.shape)
-    return Program(CLASSIFY, lambda model, batch, context: model(batch, context.sites), images)
+    return Program(
+        CLASSIFY, lambda model, batch, context: model(batch, context.sites), images, caller_bytes
+    )
 
 
-def painter(config: CapsNetConfig) -> Program:
+def painter(config: CapsNetConfig, caller_bytes: int) -> Program:
     """From masked class capsules to images."""
     masked = _floats(DRAWN_AT_ONCE, config.num_classes, config.class_width)
-    return Program(DRAW, lambda model, batch, _: model.decoder(batch), masked)
+    return Program(DRAW, lambda model, batch, _: model.decoder(batch), masked, caller_bytes)
 
 
 def _floats(*shape: int) -> jax.ShapeDtypeStruct:

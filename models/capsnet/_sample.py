@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from models.capsnet._config import CapsNetConfig
 from models.capsnet._data import Labelled, Split
+from train.data import Fingerprint
 
 _TRAIN, _VALIDATION = 6000, 256
 
@@ -20,7 +21,10 @@ def synthetic(config: CapsNetConfig, shape: tuple[int, int, int]) -> Labelled:
             picture = draw(index % classes, np.random.default_rng(first + index))
             return f"synthetic {first + index}", picture[..., None].repeat(shape[2], axis=2)
 
-        return Split(read, (np.arange(count) % classes)[:, None], shape)
+        def digest(index: int) -> str:
+            return str(Fingerprint(f"synthetic {config.sample} {first + index} {index % classes}"))
+
+        return Split(read, (np.arange(count) % classes)[:, None], shape, digest)
 
     note = "No --data was given: this is a brief run on a built-in synthetic sample."
     names = tuple(map(str, range(classes)))

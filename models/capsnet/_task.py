@@ -11,13 +11,22 @@ from flax import nnx
 
 from models._batching import groups
 from models.capsnet._config import CapsNetConfig
+from models.capsnet._confusion import BYTES_PER_LABEL
 from models.capsnet._data import Labelled, Wanted, open_labelled, open_unlabelled
-from models.capsnet._evaluation import classify, evaluate, ranking
-from models.capsnet._examples import Examples
+from models.capsnet._evaluation import (
+    classify,
+    evaluate,
+    evaluation_programs,
+    ranking,
+    results_bytes,
+)
+from models.capsnet._examples import Examples, example_bytes
 from models.capsnet._network import CapsNet
-from models.capsnet._objective import batch_shapes, classifier, painter, training_stage
+from models.capsnet._objective import batch_shapes, classifier, training_stage
 from models.capsnet._sample import synthetic
 from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
+
+_PREDICTIONS = "predictions.jsonl"
 
 
 @dataclass(frozen=True)
@@ -55,21 +64,22 @@ class CapsNetTask(Task):
             f"{len(found.train)} to train on and {len(found.validation)} to validate: "
             f"{height}x{width}x{channels}, {len(found.classes)} classes."
         )
+        labels = config.num_targets * len(found.validation or found.train)
         return Data(
             train=Examples(config, found.train),
             validation=Examples(config, found.validation),
             steps=config.sample_steps if source is None else config.train_steps,
             augment=lambda example, rng: example(rng),
-            reader_bytes=found.reader_bytes,
+            reader_bytes=found.reader_bytes + example_bytes(config) + BYTES_PER_LABEL * labels,
             notes=[*found.notes, counts],
             config_values=values,
             vocabulary={"classes": list(found.classes), "audio": found.audio},
             fingerprint=found.fingerprint,
+            unfit_to_train=_blank_shifts(config) if _targets(found) == config.num_targets else None,
         )
 
     def evaluation_programs(self) -> list[Program]:
-        programs = [classifier(self.config, self.config.batch_size)]
-        return [*programs, painter(self.config)] if self.config.use_decoder else programs
+        return evaluation_programs(self.config)
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         held_out = len(data.validation) > 0
@@ -96,15 +106,16 @@ class CapsNetTask(Task):
             }
 
         def write(run: Run) -> int:
-            output.mkdir(parents=True, exist_ok=True)
-            with (output / "predictions.jsonl").open("w") as file:
+            with (output / _PREDICTIONS).open("w") as file:
                 for items in groups(found.items, size):
                     results = classify([item.values for item in items], size, run)
                     for item, capsules in zip(items, results, strict=True):
                         file.write(json.dumps(describe(item.name, capsules)) + "\n")
             return count
 
-        return Prediction([classifier(config, size)], write, found.reader_bytes, found.notes)
+        program = classifier(config, size, results_bytes(config, size))
+        reader_bytes = found.reader_bytes + example_bytes(config)
+        return Prediction([program], write, reader_bytes, found.notes, [_PREDICTIONS])
 
     def _check_kind(self, source: object, audio: bool) -> None:
         if self.audio not in (None, audio):
@@ -137,6 +148,16 @@ class CapsNetTask(Task):
         if config.image_size:
             found = open_labelled(source, self._wanted(border), skip_bad=skip_bad)
         return found, border
+
+
+def _blank_shifts(config: CapsNetConfig) -> str | None:
+    height, width, _ = config.shape
+    if config.shift < min(height, width):
+        return None
+    return (
+        f"shift={config.shift} can move an image of {height}x{width} wholly out of view. "
+        f"Set shift below {min(height, width)}."
+    )
 
 
 def _targets(found: Labelled) -> int:

@@ -1,64 +1,70 @@
-"""The keys of the captioner. Defaults are neuraltalk2's."""
+"""The keys of the captioner. Training's defaults are neuraltalk2's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 
+from models._key_types import BatchSize, Channels, Fraction, Rate, Steps, StepsOrZero, Weight, Width
 from train import Config, InputError, Task
 
-_Fraction = Annotated[float, Field(ge=0, lt=1)]
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_StepOrNever = Annotated[int, Field(ge=-1)]
+_StepOrNever = Annotated[int, Field(ge=-1, lt=2**31)]
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CaptioningConfig(Config):
     """docs/captioning.md describes every key."""
 
-    batch_size: PositiveInt = 16
-    captions_per_image: PositiveInt = 5
-    learning_rate: _Positive = 4e-4
-    beta1: _Fraction = 0.8
-    grad_clip: _Positive = 0.1
+    batch_size: BatchSize = 16
+    captions_per_image: Annotated[int, Field(gt=0, le=1024)] = 5
+    learning_rate: Rate = 4e-4
+    beta1: Fraction = 0.8
+    grad_clip: Annotated[float, Field(gt=0, le=1e30)] = 0.1
     decay_start: _StepOrNever = -1
-    decay_steps: PositiveInt = 50_000
-    checkpoint_every: NonNegativeInt = 2500
-    eval_every: NonNegativeInt = 2500
-    train_steps: PositiveInt = 250_000
-    sample_steps: PositiveInt = 10
+    decay_steps: Steps = 50_000
+    checkpoint_every: StepsOrZero = 2500
+    eval_every: StepsOrZero = 2500
+    train_steps: Steps = 250_000
+    sample_steps: Steps = 10
 
     encoder: Literal["vgg16", "resnet18", "resnet50"] = "vgg16"
     encoder_weights: str | None = None
-    encoder_width: PositiveInt = 64
+    encoder_width: Channels = 64
     pixel_scale: Literal["torchvision", "caffe"] = "torchvision"
-    encoder_dropout: _Fraction = 0.5
+    encoder_dropout: Fraction = 0.5
     finetune_after: _StepOrNever = -1
-    encoder_learning_rate: _Positive = 1e-5
-    encoder_weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0
+    encoder_learning_rate: Rate = 1e-5
+    encoder_weight_decay: Weight = 0.0
     train_projection: bool = False
     standardize_features: bool = False
 
-    embedding_size: PositiveInt = 512
-    hidden_size: PositiveInt = 512
-    dropout: _Fraction = 0.5
+    embedding_size: Width = 512
+    hidden_size: Width = 512
+    dropout: Fraction = 0.5
 
     image_size: Annotated[int, Field(ge=32, le=4096)] = 224
     crop_fraction: Annotated[float, Field(ge=0.25, le=1)] = 224 / 256
     augment: bool = True
-    vocab_size: PositiveInt = 9567
-    word_count_threshold: NonNegativeInt = 5
+    vocab_size: Annotated[int, Field(gt=0, le=10**7)] = 9567
+    word_count_threshold: _Count = 5
     max_length: Annotated[int, Field(ge=1, le=1024)] = 16
     image_folder: str | None = None
-    validation_images: NonNegativeInt = 0
+    validation_images: _Count = 0
 
-    eval_images: PositiveInt | None = 3200
+    eval_images: Annotated[int, Field(gt=0, lt=2**31)] | None = 3200
     decoding: Literal["beam", "greedy", "sample"] = "beam"
     beam_size: Annotated[int, Field(ge=1, le=1024)] = 2
-    temperature: _Positive = 1.0
-    allow_unknown: bool = True
+    temperature: Annotated[float, Field(gt=0, le=1e6)] = 1.0
+    allow_unknown: bool = False
 
+    data_keys: ClassVar[Sequence[str]] = ("image_folder", "validation_images")
+    subset_keys: ClassVar[Sequence[str]] = ("eval_images",)
+    loss_keys: ClassVar[Sequence[str]] = ("max_length", "captions_per_image")
+    schedule_keys: ClassVar[Sequence[str]] = ("decay_start", "decay_steps")
+    size_keys: ClassVar[Sequence[str]] = ("encoder", "image_size", "crop_fraction", "eval_images")
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {1: {"allow_unknown": True}}
     other_names: ClassVar[Mapping[str, str]] = {
         "input_h5": "--data",
         "input_json": "--data",

@@ -1,6 +1,7 @@
 """Captions for the validation images, with their scores and a gallery."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -8,30 +9,45 @@ from typing import Any, cast
 import numpy as np
 
 from models._batching import groups, spread
+from models.captioning._config import CaptioningConfig
 from models.captioning._examples import Examples, Split
-from models.captioning._features import cached_features
-from models.captioning._metrics import caption_scores
+from models.captioning._features import feature_batches
+from models.captioning._metrics import BYTES_PER_REFERENCE_WORD, caption_scores
 from models.captioning._programs import Programs
 from train import Evaluation, Run
 from train.data import resize_image, write_image
 
 _TRAINING_IMAGES = 64
-"""How many are scored where nothing is held out."""
+"""How many are scored during training where nothing is held out."""
 _GALLERY_ROWS = 12
 _THUMBNAIL_SIDE = 256
 
 
-def evaluate(examples: Examples, run: Run, folder: Path, *, held_out: bool) -> Evaluation:
+def evaluation_bytes(examples: Examples) -> int:
+    """The host memory that scoring `examples` takes, beyond reading their images."""
+    config, split = examples.config, examples.split
+    indices = spread(len(split), config.eval_images)
+    words = sum(len(caption) for index in indices for caption in split.captions(index))
+    return len(indices) * caption_bytes(config) + words * BYTES_PER_REFERENCE_WORD
+
+
+def caption_bytes(config: CaptioningConfig) -> int:
+    """What one image's caption takes as a list of words, as text and as an entry of the results."""
+    return 512 + 32 * config.max_length
+
+
+def evaluate(
+    examples: Examples, run: Run, folder: Path, cache: Path | None, *, held_out: bool
+) -> Evaluation:
     config, split, programs = examples.config, examples.split, Programs(examples.config)
     indices = spread(len(split), config.eval_images if held_out else _TRAINING_IMAGES)
-    features = cached_features(programs, run, split, indices, folder)
+    features = feature_batches(config, run, split, indices, cache)
     captions: list[list[str]] = []
     loss, tokens = 0.0, 0
-    for group in groups(enumerate(indices), programs.size):
-        rows = np.stack([features[place] for place, _ in group])
-        names = [split.name(index) for _, index in group]
+    for group, rows in zip(groups(indices, programs.size), features, strict=True):
+        names = [split.name(index) for index in group]
         captions += [words for words, _ in programs.caption(run, rows, names, examples.words)]
-        given = [split.captions(index) for _, index in group]
+        given = [split.captions(index) for index in group]
         total, count = programs.score(run, rows, given, examples.words)
         loss, tokens = loss + total, tokens + count
 
@@ -39,7 +55,9 @@ def evaluate(examples: Examples, run: Run, folder: Path, *, held_out: bool) -> E
         {"image_id": split.image_id(index), "caption": " ".join(words)}
         for index, words in zip(indices, captions, strict=True)
     ]
-    (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    with (folder / "results.json").open("w") as file:
+        json.dump(results, file, indent=1)
+        file.write("\n")
     references = cast(Any, _References(split, indices))
     scores = caption_scores(captions, references)
     # What the captions score on other images: a model that ignores the image gets this much.
@@ -63,6 +81,7 @@ def evaluate(examples: Examples, run: Run, folder: Path, *, held_out: bool) -> E
         cast(Any, gallery),
         details={"examples": len(indices)},
         best_metric="cider" if held_out else None,
+        second_metric="rouge_l" if held_out else None,
     )
 
 
@@ -78,7 +97,7 @@ class _References:
     """Read when they are asked for, so that they are never all in memory as words."""
 
     split: Split
-    indices: list[int]
+    indices: Sequence[int]
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -8,7 +8,7 @@ import numpy as np
 
 from models.captioning._config import CaptioningConfig
 from models.captioning._data import Corpus
-from train.data import RowFile, resize_image
+from train.data import Fingerprint, RowFile, resize_image
 
 UNKNOWN = "UNK"
 
@@ -21,7 +21,7 @@ class Split(Protocol):
     def image_id(self, index: int) -> int | str: ...
     def image(self, index: int) -> np.ndarray: ...
     def captions(self, index: int) -> list[list[str]]: ...
-    def fingerprint(self) -> str: ...
+    def image_digest(self, index: int) -> str: ...
 
 
 class Words:
@@ -58,7 +58,13 @@ def crop(
     if pixels.shape[:2] != (whole, whole) or pixels.dtype != np.uint8:
         pixels = np.rint(255 * resize_image(pixels, whole, whole)).astype(np.uint8)
     row, column = rng.integers(whole - side + 1, size=2) if rng else [(whole - side) // 2] * 2
-    return pixels[row : row + side, column : column + side]
+    # A copy, because the view would keep the whole image alive until its batch is full.
+    return pixels[row : row + side, column : column + side].copy()
+
+
+def crop_bytes(config: CaptioningConfig) -> int:
+    """The host memory that `crop` takes: four float32 copies of the resized image."""
+    return 4 * 12 * config.load_size**2
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,10 @@ class Examples:
 
     def __getitem__(self, index: int) -> Callable[[np.random.Generator], dict[str, np.ndarray]]:
         return lambda rng: self._example(index, rng)
+
+    def digest(self, index: int) -> str:
+        captions = map(" ".join, self.split.captions(index))
+        return str(Fingerprint(self.split.image_digest(index), *captions))
 
     def _example(self, index: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         config, captions = self.config, self.split.captions(index)

@@ -1,36 +1,73 @@
-"""A frozen encoder's features, computed once and kept on disk."""
+"""A frozen encoder's features, computed once and kept on disk.
+
+A file holds one float32 row for each image, and then the SHA-256 of its name and those rows.
+"""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from models._batching import groups
+from models.captioning._config import CaptioningConfig
 from models.captioning._examples import Split
 from models.captioning._programs import Programs
 from train import Run
-from train.data import RowFile
+from train.data import Fingerprint, RowFile, replacing
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def feature_batches(
+    config: CaptioningConfig, run: Run, split: Split, indices: Sequence[int], cache: Path | None
+) -> Iterator[np.ndarray]:
+    """The rows of `Programs.size` images at a time, through the folder `cache` if there is one."""
+    programs = Programs(config)
+    if cache is None:
+        return (programs.encode(run, map(split.image, g)) for g in groups(indices, programs.size))
+    rows = cached_features(config, run, split, indices, cache)
+    return (rows.read(start, programs.size) for start in range(0, len(rows), programs.size))
 
 
 def cached_features(
-    programs: Programs, run: Run, split: Split, indices: Sequence[int], folder: Path
+    config: CaptioningConfig, run: Run, split: Split, indices: Sequence[int], folder: Path
 ) -> RowFile:
-    """One float32 row for each index. `folder` keeps the file for the latest images and weights."""
-    batches = (programs.encode(run, map(split.image, g)) for g in groups(indices, programs.size))
-    # The first images' features stand for the weights and for every setting that shapes them.
-    first = next(batches)
-    key = hashlib.sha256(f"{split.fingerprint()} {len(indices)}".encode() + first.tobytes())
-    file = folder / f"features-{_FORMAT_VERSION}-{key.hexdigest()[:32]}.bin"
-    if not file.exists() or file.stat().st_size != len(indices) * first[0].nbytes:
-        folder.mkdir(parents=True, exist_ok=True)
+    """One row for each index. `folder` keeps the file for the latest images and weights."""
+    key = _encoder_fingerprint(config, run)
+    for index in indices:
+        key.add(split.image_digest(index))
+    file, shape = folder / f"features-{_FORMAT_VERSION}-{key}.bin", (config.feature_size,)
+    if not _is_sound(file, shape, len(indices)):
         for stale in folder.glob("features-*"):
             stale.unlink()
-        partial = file.with_suffix(".partial")
-        with partial.open("wb") as output:
-            output.write(first.tobytes())
-            output.writelines(features.tobytes() for features in batches)
-        partial.replace(file)
-    return RowFile.open(file, first.shape[1:], np.float32, count=len(indices))
+        digest = hashlib.sha256(file.name.encode())
+        with replacing(file) as partial, partial.open("wb") as output:
+            for features in feature_batches(config, run, split, indices, None):
+                output.write(content := features.tobytes())
+                digest.update(content)
+            output.write(digest.digest())
+    return RowFile.open(file, shape, np.float32, count=len(indices))
+
+
+def _encoder_fingerprint(config: CaptioningConfig, run: Run) -> Fingerprint:
+    """The features of fixed noise stand for the weights and for how the encoder computes.
+
+    The user's own images would not do: a blank one can give the same features under any weights.
+    """
+    programs, side, rng = Programs(config), config.load_size, np.random.default_rng(0)
+    noise = (rng.integers(256, size=(side, side, 3), dtype=np.uint8) for _ in range(programs.size))
+    return Fingerprint(f"{side} {config.image_size}", programs.encode(run, noise))
+
+
+def _is_sound(file: Path, shape: tuple[int], count: int) -> bool:
+    size = 4 * shape[0] * count
+    if not file.is_file() or file.stat().st_size != size + _DIGEST_BYTES:
+        return False
+    digest = hashlib.sha256(file.name.encode())
+    for block in RowFile.open(file, shape, np.float32, count=count).blocks():
+        digest.update(block.tobytes())
+    with file.open("rb") as stream:
+        stream.seek(size)
+        return stream.read() == digest.digest()

@@ -4,32 +4,27 @@ import json
 from pathlib import Path
 
 from models._batching import groups
+from models._inputs import input_images
 from models.captioning._config import CaptioningConfig
-from models.captioning._evaluation import thumbnail
-from models.captioning._examples import Words
+from models.captioning._evaluation import caption_bytes, thumbnail
+from models.captioning._examples import Words, crop_bytes
 from models.captioning._programs import Programs
-from train import InputError, Prediction, Run, write_gallery
-from train.data import find_images, read_image, survey_images
+from train import Prediction, Run, write_gallery
+from train.data import read_image
 
 _GALLERY_ROWS = 1000
+_PREDICTIONS = "predictions.jsonl"
 
 
 def prediction(
     config: CaptioningConfig, words: Words, source: Path, output: Path, *, skip_bad: bool
 ) -> Prediction:
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Check --input.")
-    folder, paths = (source, find_images(source)) if source.is_dir() else (source.parent, [source])
-    pictures = output / "gallery_images"
-    paths = [path for path in paths if path.parent.resolve() != pictures.resolve()]
-    survey, programs = survey_images(paths, skip_bad=skip_bad), Programs(config)
-    if not survey.sizes:
-        raise InputError(f"{source} holds no readable images. Check --input.")
+    (folder, survey), programs = input_images(source, skip_bad=skip_bad), Programs(config)
+    pictures = [f"gallery_images/{n}.jpg" for n in range(min(len(survey.sizes), _GALLERY_ROWS))]
 
     def write(run: Run) -> int:
-        output.mkdir(parents=True, exist_ok=True)
         rows: list[dict[str, str | Path]] = []
-        with (output / "predictions.jsonl").open("w") as file:
+        with (output / _PREDICTIONS).open("w") as file:
             for group in groups(survey.sizes, programs.size):
                 features = programs.encode(run, map(read_image, group))
                 found = programs.caption(run, features, [path.name for path in group], words)
@@ -37,10 +32,13 @@ def prediction(
                     name, text = path.relative_to(folder).as_posix(), " ".join(caption)
                     line = {"file": name, "caption": text, "log_probability": round(score, 4)}
                     file.write(json.dumps(line) + "\n")
-                    if len(rows) < _GALLERY_ROWS:
-                        image = thumbnail(read_image(path), pictures / f"{len(rows)}.jpg")
+                    if len(rows) < len(pictures):
+                        image = thumbnail(read_image(path), output / pictures[len(rows)])
                         rows.append({"image": image, "file": name, "caption": text})
         write_gallery(output, f"{len(rows)} of {len(survey.sizes)} images", rows)
         return len(survey.sizes)
 
-    return Prediction(programs.for_prediction(), write, survey.reader_bytes, survey.notes)
+    # Each row of the gallery exists as a row, as the template's cells and in the page's text.
+    held = survey.reader_bytes + crop_bytes(config) + 3 * len(pictures) * caption_bytes(config)
+    files = [_PREDICTIONS, "index.html", *pictures]
+    return Prediction(programs.for_prediction(), write, held, survey.notes, files)

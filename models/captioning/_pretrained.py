@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ STANDARD = {
 _REMEDY = "Set encoder_weights to a hub name, a .safetensors file, or random."
 _FILE = "model.safetensors"
 _TIMM_VGG = {"classifier.0": "pre_logits.fc1", "classifier.3": "pre_logits.fc2"}
+_NOT_NEEDED = re.compile(r"(fc|head\.fc|classifier\.6)\..*|.*\.num_batches_tracked")
+"""The classifier, which the captioner replaces, and the counters of batch norm."""
 _ROWS_AT_ONCE = 128
 
 Shape = tuple[int, ...]
@@ -37,8 +39,8 @@ def find_weights(source: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(source, _FILE))
     except Exception as error:  # The hub's client raises its own kinds and its HTTP library's.
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot download {source} ({reason}). {_REMEDY}") from None
+        reason = " ".join(str(error).split())  # The status comes first, and the cause below it.
+        raise InputError(f"Cannot download {_FILE} of {source} ({reason}). {_REMEDY}") from None
 
 
 def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], np.ndarray]]:
@@ -50,6 +52,7 @@ def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], n
         raise InputError(f"{file} is not a safetensors file ({error}). {_REMEDY}") from None
     side = sum(bool(re.fullmatch(r"fc6/\d+/kernel", path)) for path in shapes)
     found: dict[str, Callable[[], np.ndarray]] = {}
+    unused = {name for name in stored if not _NOT_NEEDED.fullmatch(name)}
     for path, shape in shapes.items():
         name = _torchvision_name(path)
         layer, _, part = name.rpartition(".")
@@ -62,16 +65,18 @@ def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], n
             problem = f"has the shape {stored[name]}" if name in stored else "is missing"
             raise InputError(
                 f"{file} does not suit this encoder: {_torchvision_name(path)} should have the "
-                f"shape {wanted[0]}, but {problem}. Check encoder, image_size and encoder_weights."
+                f"shape {wanted[0]}, but {problem}. The file needs torchvision's or timm's names. "
+                "Check encoder, image_size and encoder_weights."
             )
         found[path] = functools.partial(_read, file, name, shape, row, side)
-    if extra := sorted(_blocks(stored) - _blocks(map(_torchvision_name, shapes))):
-        raise InputError(f"{file} is of a deeper network: it also has {extra[0]}. Check encoder.")
+        unused.discard(name)
+    if unused:
+        raise InputError(
+            f"{file} is of another network: this encoder has no place for {len(unused)} of its "
+            f"arrays, such as {min(unused)}. Set encoder_weights to a plain VGG-16, ResNet-18 or "
+            "ResNet-50, and encoder to match."
+        )
     return found
-
-
-def _blocks(names: Iterable[str]) -> set[str]:
-    return {m[0] for name in names if (m := re.match(r"layer\d\.\d+|features\.\d+", name))}
 
 
 def _torchvision_name(path: str) -> str:

@@ -46,7 +46,7 @@ class Programs:
         return [*self.for_prediction(), Program("score", _score, given)]
 
     def encode(self, run: Run, images: Iterable[np.ndarray]) -> np.ndarray:
-        crops = [crop(self._config, pixels).copy() for pixels in images]
+        crops = [crop(self._config, pixels) for pixels in images]
         return run("encode", padded(crops, self.size))[: len(crops)]
 
     def caption(

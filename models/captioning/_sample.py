@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
+from train.data import Fingerprint
+
 _COLOURS = ("red", "green", "blue", "yellow")
 _GROUNDS = ("black", "white")
 _CORNERS = {"triangle": 3, "square": 4, "circle": 48}
@@ -44,8 +46,8 @@ class SyntheticShapes:
     def captions(self, index: int) -> list[list[str]]:
         return [sentence.format(**self._facts(index)).split() for sentence in _SENTENCES]
 
-    def fingerprint(self) -> str:
-        return repr(self.seeds)
+    def image_digest(self, index: int) -> str:
+        return str(Fingerprint("synthetic shape", str(self.seeds[index])))
 
     def _facts(self, index: int) -> dict[str, str]:
         seed = self.seeds[index]

@@ -1,6 +1,7 @@
 """The captioner as the engine sees it."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,10 @@ from flax import nnx
 
 from models.captioning import _objective
 from models.captioning._config import CaptioningConfig
+from models.captioning._coverage import poor_coverage, share
 from models.captioning._data import open_captions
-from models.captioning._evaluation import evaluate
-from models.captioning._examples import Examples, Split, Words
+from models.captioning._evaluation import evaluate, evaluation_bytes
+from models.captioning._examples import Examples, Split, Words, crop_bytes
 from models.captioning._features import cached_features
 from models.captioning._network import Captioner
 from models.captioning._prediction import prediction
@@ -54,34 +56,33 @@ class CaptioningTask(Task):
         return {f"encoder/{path}": load for path, load in found.items()}
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
-        config = self.config
         if source is None:
-            note = (
-                "No --data was given: this is a brief run on a built-in synthetic sample, and "
-                "the encoder starts from random weights."
-            )
-            splits = SyntheticShapes(range(96)), SyntheticShapes(range(96, 112))
-            data = self._data(*splits, self.words or Words(WORDS), config.sample_steps, [note])
-            return dataclasses.replace(data, fingerprint="synthetic")
+            return self._sample()
+        config = self.config
         corpus = open_captions(
             source,
             images=config.image_folder,
             validation_images=config.validation_images,
             skip_bad=skip_bad,
         )
-        words = self.words or Words.of(corpus, config.word_count_threshold)
-        known = sum(corpus.word_counts.get(word, 0) for word in words.words)
-        share = known / sum(corpus.word_counts.values())
+        own = Words.of(corpus, config.word_count_threshold)
+        words = self.words or own
+        covered = share(words, corpus.word_counts)
         counts = (
             f"{len(corpus.train)} images to train on and {len(corpus.validation)} to validate. "
-            f"{len(words.words)} words cover {share:.1%} of the captions."
+            f"{len(words.words)} words cover {covered:.1%} of the captions."
         )
-        if share < 0.8 and self.words is None:
+        if covered < 0.8 and self.words is None:
             counts += " Lower word_count_threshold to keep more."
+        elif covered < 1 and words.unknown is None:
+            counts += " The vocabulary has no UNK, so the loss leaves the other words out."
         notes = [*corpus.notes, counts]
         data = self._data(corpus.train, corpus.validation, words, config.train_steps, notes)
         return dataclasses.replace(
-            data, reader_bytes=corpus.reader_bytes, fingerprint=corpus.fingerprint
+            data,
+            reader_bytes=data.reader_bytes + corpus.reader_bytes,
+            fingerprint=corpus.fingerprint,
+            unfit_to_train=poor_coverage(own, self.words, corpus.word_counts),
         )
 
     def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
@@ -89,7 +90,7 @@ class CaptioningTask(Task):
             return data
         examples = cast(Examples, data.train)
         everything = range(len(examples))
-        features = cached_features(Programs(self.config), run, examples.split, everything, folder)
+        features = cached_features(self.config, run, examples.split, everything, folder)
         return dataclasses.replace(data, train=dataclasses.replace(examples, features=features))
 
     def evaluation_programs(self) -> list[Program]:
@@ -98,21 +99,54 @@ class CaptioningTask(Task):
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         held_out = len(data.validation) > 0
         examples = cast(Examples, data.validation if held_out else data.train)
-        return evaluate(examples, run, folder, held_out=held_out)
+        cache = data.cache / "evaluation" if data.cache else None
+        return evaluate(examples, run, folder, cache, held_out=held_out)
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
         if self.words is None:
             raise InputError("The run has lost its vocabulary.json, which holds the words.")
         return prediction(self.config, self.words, source, output, skip_bad=skip_bad)
 
+    def _sample(self) -> Data:
+        note = (
+            "No --data was given: this is a brief run on a built-in synthetic sample, and "
+            "the encoder starts from random weights."
+        )
+        train, validation, own = (
+            SyntheticShapes(range(96)),
+            SyntheticShapes(range(96, 112)),
+            Words(WORDS),
+        )
+        data = self._data(train, validation, self.words or own, self.config.sample_steps, [note])
+        if self.words is None:
+            unfit = self._unused_by_the_sample()
+        else:
+            captions = (caption for n in range(len(train)) for caption in train.captions(n))
+            counts = Counter(word for caption in captions for word in caption)
+            unfit = poor_coverage(own, self.words, counts)
+        return dataclasses.replace(data, fingerprint="synthetic", unfit_to_train=unfit)
+
+    def _unused_by_the_sample(self) -> str | None:
+        config = self.config
+        given = {
+            "encoder_weights": (config.encoder_weights or "random").lower() != "random",
+            "image_folder": config.image_folder is not None,
+            "validation_images": config.validation_images > 0,
+        }
+        if not (keys := " and ".join(key for key, is_set in given.items() if is_set)):
+            return None
+        return f"A run on the built-in sample would ignore {keys}. Give --data, or unset {keys}."
+
     def _data(
         self, train: Split, validation: Split, words: Words, steps: int, notes: list[str]
     ) -> Data:
+        training, held_out = (Examples(self.config, split, words) for split in (train, validation))
         return Data(
-            train=Examples(self.config, train, words),
-            validation=Examples(self.config, validation, words),
+            train=training,
+            validation=held_out,
             steps=steps,
             augment=lambda example, rng: example(rng),
+            reader_bytes=crop_bytes(self.config) + evaluation_bytes(held_out or training),
             notes=notes,
             config_values={"vocab_size": len(words.words)},
             vocabulary={"words": words.words},

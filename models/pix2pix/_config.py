@@ -1,41 +1,49 @@
-"""The keys of pix2pix. Defaults are those of the authors' PyTorch port."""
+"""The keys of pix2pix. Training's defaults are those of the authors' PyTorch port."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field
 
+from models._key_types import Channels, Fraction, Rate, Steps, Weight
 from train import Config, InputError, Task
 
-_MAX_SIDE = 16384
-_Side = Annotated[int, Field(gt=0, le=_MAX_SIDE)]
+
+def _numbers(value: Any) -> Any:
+    """Reads `2,2.5` and `[2, 2.5]`."""
+    return value.strip("()[] ").replace(",", " ").split() if isinstance(value, str) else value
+
+
+_Side = Annotated[int, Field(gt=0, le=16384)]
 _Depth = Annotated[int, Field(gt=0, le=64)]
-_Fraction = Annotated[float, Field(ge=0, lt=1)]
+_Epochs = Annotated[int, Field(ge=0, le=10**6)]
+_Aspect = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Aspects = Annotated[tuple[_Aspect, ...], BeforeValidator(_numbers)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pix2PixConfig(Config):
     """docs/pix2pix.md describes every key."""
 
-    learning_rate: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 2e-4
-    beta1: _Fraction = 0.5
-    constant_epochs: NonNegativeInt = 100
-    decay_epochs: NonNegativeInt = 100
-    sample_steps: PositiveInt = 40
+    learning_rate: Rate = 2e-4
+    beta1: Fraction = 0.5
+    constant_epochs: _Epochs = 100
+    decay_epochs: _Epochs = 100
+    sample_steps: Steps = 40
 
     generator: Literal["unet", "resnet"] = "unet"
     levels: Annotated[int, Field(ge=2, le=14)] = 8
     residual_blocks: _Depth = 9
-    ngf: PositiveInt = 64
-    dropout: _Fraction = 0.5
+    ngf: Channels = 64
+    dropout: Fraction = 0.5
     norm: Literal["batch", "instance"] = "batch"
 
     use_gan: bool = True
-    ndf: PositiveInt = 64
+    ndf: Channels = 64
     discriminator_layers: _Depth = 3
     gan_mode: Literal["vanilla", "lsgan"] = "vanilla"
-    lambda_l1: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 100.0
+    lambda_l1: Weight = 100.0
 
     image_size: _Side = 256
     direction: Literal["AtoB", "BtoA"] = "AtoB"
@@ -43,8 +51,16 @@ class Pix2PixConfig(Config):
     jitter: Annotated[float, Field(ge=1, le=4)] = 286 / 256
     flip: bool = True
     score_size: _Side | None = None
-    predict_size: Literal["native", "trained"] = "native"
+    predict_size: Literal["native", "trained"] = "trained"
+    predict_input: Literal["auto", "single", "pair"] = "auto"
+    pair_aspects: _Aspects | None = None
 
+    data_keys: ClassVar[Sequence[str]] = ("pair_aspects",)
+    score_keys: ClassVar[Sequence[str]] = ("direction", "colorize", "score_size")
+    loss_keys: ClassVar[Sequence[str]] = ("lambda_l1", "use_gan", "gan_mode")
+    schedule_keys: ClassVar[Sequence[str]] = ("constant_epochs", "decay_epochs")
+    size_keys: ClassVar[Sequence[str]] = ("image_size", "ngf", "jitter", "score_size")
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {1: {"predict_size": "native"}}
     other_names: ClassVar[Mapping[str, str]] = {
         "dataroot": "--data",
         "name": "--workdir",
@@ -87,6 +103,28 @@ class Pix2PixConfig(Config):
             raise InputError("With use_gan off and lambda_l1=0 there is no loss. Set one of them.")
         if not self.constant_epochs + self.decay_epochs:
             raise InputError("constant_epochs and decay_epochs are both 0. Raise one of them.")
+        if self.colorize and self.predict_input == "pair":
+            raise InputError("With colorize there are no pairs. Leave predict_input out.")
+
+    def comparable(self, trials: Sequence[Config]) -> Mapping[str, Any]:
+        """Shrinking a picture lowers its error, so all trials are scored at the largest size."""
+        configs = cast(Sequence[Pix2PixConfig], trials)
+        if len({config.score_size for config in configs}) > 1:
+            raise InputError(
+                "score_size changes only what val_l1 measures, so trials that differ in it cannot "
+                "be ranked. Give them one value, and score other sizes with `eval`."
+            )
+        sides = {config.scored_side for config in configs}
+        return {"score_size": max(sides)} if len(sides) > 1 else {}
+
+    @property
+    def scored_side(self) -> int:
+        return self.score_size or self.image_size
+
+    @property
+    def enlarged_side(self) -> int:
+        """The side of a training pair before it is cropped."""
+        return round(self.image_size * self.jitter)
 
     @property
     def size_multiple(self) -> int:

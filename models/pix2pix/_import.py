@@ -18,7 +18,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 _UNUSED = (".running_mean", ".running_var", ".num_batches_tracked")
 """pix2pix normalises by the statistics of the image at hand, even in testing."""
 _FIRST_BLOCK = 10
-_MAX_NGF = 4096
 _REMEDY = "Give the *_net_G.pth of a U-Net or ResNet generator with batch or instance norm."
 
 
@@ -66,14 +65,11 @@ def _config_keys(shapes: Shapes) -> dict[str, Any]:
 
 def _layout(keys: dict[str, Any], *, has_dropout: bool) -> dict[str, tuple[str, tuple[int, ...]]]:
     """By our path, PyTorch's name and shape."""
-    unsupported = InputError(f"No config has a generator of its size, {keys}. {_REMEDY}")
-    if keys["ngf"] > _MAX_NGF:
-        raise unsupported
     try:
         alone = keys | {"use_gan": False, "image_size": 2 ** keys.get("levels", 2)}
         config = TypeAdapter(Pix2PixConfig).validate_python(alone)
     except ValueError:
-        raise unsupported from None
+        raise InputError(f"No config has a generator of its size, {keys}. {_REMEDY}") from None
     unet = config.generator == "unet"
     places = dict(_unet(config.levels) if unet else _resnet(config.residual_blocks, has_dropout))
     model = nnx.eval_shape(lambda: Pix2Pix(config, nnx.Rngs(0)))

@@ -49,9 +49,11 @@ class PairFiles:
         files = [Path(name) for name in self.files[index]]
         images = [read_image(path) for path in files]
         if self.side_by_side and len(files) == 1:
-            half = max(1, images[0].shape[1] // 2)
-            images = [images[0][:, :half], images[0][:, -half:]]
+            images = list(halves(images[0]))
         return Pair(files[0].name, images[0], images[-1])
+
+    def digest(self, index: int) -> str:
+        return str(Fingerprint(*map(Path, self.files[index])))
 
 
 class Splits(NamedTuple):
@@ -61,6 +63,14 @@ class Splits(NamedTuple):
     notes: list[str]
     fingerprint: str
     """Of `train`."""
+    aspects: tuple[float, ...]
+    """The least and the greatest width over height of the side-by-side files, if there are any."""
+
+
+def halves(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A and B of a side-by-side pair."""
+    half = max(1, pixels.shape[1] // 2)
+    return pixels[:, :half], pixels[:, -half:]
 
 
 def find_pairs(root: Path, *, paired: bool, skip_bad: bool) -> Splits:
@@ -69,13 +79,15 @@ def find_pairs(root: Path, *, paired: bool, skip_bad: bool) -> Splits:
     splits = [_files(folders, paired, notes) for folders in _split_folders(root, paired)]
     problems, fingerprint = Problems("unreadable image"), Fingerprint()
     train, validation, narrow = list[tuple[str, ...]](), list[tuple[str, ...]](), list[Path]()
-    reader_bytes = 0
+    reader_bytes, aspects = 0, set[float]()
     for split, kept in zip(splits, (train, validation), strict=True):
         for files in split:
             if len(sizes := _sizes(files, problems)) < len(files):
                 continue
             kept.append(tuple(map(str, files)))
             reader_bytes = max(reader_bytes, image_reader_bytes(sizes))
+            if paired and len(files) == 1:
+                aspects.add(sizes[0][1] / sizes[0][0])
             if kept is train:
                 fingerprint.add(*files)
                 if paired and len(files) == 1 and sizes[0][1] < 1.5 * sizes[0][0]:
@@ -94,6 +106,7 @@ def find_pairs(root: Path, *, paired: bool, skip_bad: bool) -> Splits:
         reader_bytes,
         notes,
         str(fingerprint),
+        (min(aspects), max(aspects)) if aspects else (),
     )
 
 

@@ -20,10 +20,15 @@ def prepare(config: Pix2PixConfig, pair: Pair, side: int) -> dict[str, Picture]:
     }
 
 
+def working_bytes(config: Pix2PixConfig, side: int) -> int:
+    """The host memory that preparing or scoring one pair at `side` pixels takes."""
+    copies = 10 if config.colorize else 5  # Of a float32 RGB picture.
+    return copies * 12 * side**2
+
+
 def jitter(config: Pix2PixConfig, pair: Pair, rng: np.random.Generator) -> dict[str, Picture]:
     """Enlarges the pair, and gives both halves the same random crop and flip."""
-    side = config.image_size
-    enlarged = round(side * config.jitter)
+    side, enlarged = config.image_size, config.enlarged_side
     top, left = rng.integers(enlarged - side + 1, size=2)
     order = -1 if config.flip and rng.random() < 0.5 else 1
     return {

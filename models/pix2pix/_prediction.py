@@ -1,4 +1,4 @@
-"""Translating a user's images, each alone and at its own size."""
+"""Translating a user's images, each alone. A result has the size of its input."""
 
 import math
 from pathlib import Path
@@ -6,27 +6,40 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from models._inputs import input_images
 from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._objective import generate
-from models.pix2pix._pairs import by_stem
-from models.pix2pix._pictures import as_input, as_rgb
-from train import InputError, Prediction, Program, Run
-from train.data import find_images, read_image, resize_image, survey_images, write_image
+from models.pix2pix._pairs import by_stem, halves
+from models.pix2pix._pictures import as_input, as_rgb, working_bytes
+from models.pix2pix._side_by_side import are_pairs
+from train import Prediction, Program, Run
+from train.data import read_image, resize_image, write_image
 
 _SIZE_STEP = 64
 """Sides are padded to a multiple of at least this, so that similar images share a program."""
 
 
-def generator_program(config: Pix2PixConfig, height: int, width: int) -> Program:
+def generator_program(config: Pix2PixConfig, height: int, width: int, caller_bytes: int) -> Program:
     image = jax.ShapeDtypeStruct((1, height, width, config.channels[0]), np.float32)
-    return Program(f"generate {width}x{height}", generate, {"input": image})
+    return Program(_name(height, width), generate, {"input": image}, caller_bytes)
 
 
 def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
-    destinations = _destinations(source, output)
-    survey = survey_images(destinations, skip_bad=skip_bad)
-    if not survey.sizes:
-        raise InputError(f"{source} holds no readable images. Check --input.")
+    folder, survey = input_images(source, skip_bad=skip_bad)
+    names = {
+        path: path.relative_to(folder).with_suffix(".png").as_posix()
+        for path in by_stem(folder, list(survey.sizes)).values()
+    }
+    paired, notes = are_pairs(config, survey.sizes), list(survey.notes)
+    half = int(config.direction == "BtoA")
+    if paired:
+        notes.append(
+            f"Each file is read as a side-by-side pair, and its {('left', 'right')[half]} half is "
+            "translated. --config.predict_input=single translates the whole."
+        )
+
+    def input_of(pixels: np.ndarray) -> np.ndarray:
+        return halves(pixels)[half] if paired else pixels
 
     def padded(side: int) -> int:
         if config.predict_size == "trained" or side == config.image_size:
@@ -35,10 +48,10 @@ def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: b
         return math.ceil(side / step) * step
 
     def translate(run: Run, path: Path) -> None:
-        pixels = read_image(path)
+        pixels = input_of(read_image(path))
         height, width, _ = pixels.shape
         rows, columns = padded(height), padded(width)
-        name = generator_program(config, rows, columns).name
+        name = _name(rows, columns)
         picture = as_input(config, pixels, height, width)
         if config.predict_size == "trained":
             small = run(name, {"input": as_input(config, pixels, rows, columns)[None]})[0]
@@ -47,33 +60,22 @@ def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: b
             whole = np.pad(picture, [(0, rows - height), (0, columns - width), (0, 0)], "reflect")
             result = run(name, {"input": whole[None]})[0, :height, :width]
         shown = as_rgb(config, picture, result)
-        write_image(destinations[path], shown, bits=16 if pixels.dtype == np.uint16 else 8)
+        write_image(output / names[path], shown, bits=16 if pixels.dtype == np.uint16 else 8)
 
     def write(run: Run) -> int:
         for path in survey.sizes:
             translate(run, path)
         return len(survey.sizes)
 
-    shapes = sorted({(padded(height), padded(width)) for height, width in survey.sizes.values()})
-    programs = [generator_program(config, *shape) for shape in shapes]
+    # The inputs' sizes, from arrays that hold no pixels.
+    sizes = (input_of(np.empty((*size, 0))).shape for size in set(survey.sizes.values()))
+    shapes = sorted({(padded(height), padded(width)) for height, width, _ in sizes})
+    resizing = working_bytes(config, config.image_size) if config.predict_size == "trained" else 0
+    programs = [generator_program(config, *shape, resizing) for shape in shapes]
     # Beside decoding, the input and the result exist at full size in several float32 forms.
     copies = 5 if config.colorize else 3
-    return Prediction(programs, write, copies * survey.reader_bytes, survey.notes)
+    return Prediction(programs, write, copies * survey.reader_bytes, notes, list(names.values()))
 
 
-def _destinations(source: Path, output: Path) -> dict[Path, Path]:
-    """Each input file, and the `STEM.png` that it becomes. Folders are mirrored."""
-    if not source.exists():
-        raise InputError(f"{source} does not exist. Check --input.")
-    folder, paths = (source, find_images(source)) if source.is_dir() else (source.parent, [source])
-    if folder.resolve() in output.resolve().parents and source.is_dir():
-        paths = [path for path in paths if output.resolve() not in path.resolve().parents]
-    destinations = {
-        path: output / path.relative_to(folder).with_suffix(".png")
-        for path in by_stem(folder, paths).values()
-    }
-    inputs = {path.resolve() for path in paths}
-    for destination in destinations.values():
-        if destination.resolve() in inputs:
-            raise InputError(f"The result would replace {destination}. Choose another --output.")
-    return destinations
+def _name(height: int, width: int) -> str:
+    return f"generate {width}x{height}"

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from models.pix2pix._pairs import Pair
+from train.data import Fingerprint
 
 _SIDE = 256
 _LABELS = {
@@ -26,6 +27,9 @@ class SyntheticFacades:
 
     def __len__(self) -> int:
         return len(self.seeds)
+
+    def digest(self, index: int) -> str:
+        return str(Fingerprint("synthetic facade", str(self.seeds[index])))
 
     def __getitem__(self, index: int) -> Pair:
         rng = np.random.default_rng(self.seeds[index])

@@ -15,8 +15,8 @@ from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._import import loaders
 from models.pix2pix._network import Pix2Pix
 from models.pix2pix._objective import training_stage
-from models.pix2pix._pairs import find_pairs
-from models.pix2pix._pictures import as_rgb, jitter, prepare
+from models.pix2pix._pairs import Pair, find_pairs
+from models.pix2pix._pictures import as_rgb, jitter, prepare, working_bytes
 from models.pix2pix._prediction import generator_program, prediction
 from models.pix2pix._sample import SyntheticFacades
 from train import Data, Evaluation, Prediction, Program, Run, Stage, Task
@@ -50,13 +50,16 @@ class Pix2PixTask(Task):
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         config = self.config
         augment = functools.partial(jitter, config)
+        jitter_bytes = working_bytes(config, config.enlarged_side)
         if source is None:
             return Data(
                 train=SyntheticFacades(range(400)),
                 validation=SyntheticFacades(range(400, 400 + _GALLERY_ROWS)),
                 steps=config.sample_steps,
                 augment=augment,
+                reader_bytes=jitter_bytes,
                 notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
+                config_values={"pair_aspects": ()},
                 fingerprint="synthetic",
             )
         found = find_pairs(Path(source).expanduser(), paired=not config.colorize, skip_bad=skip_bad)
@@ -69,13 +72,16 @@ class Pix2PixTask(Task):
             validation=found.validation,
             steps=math.ceil(epochs * len(found.train) / config.batch_size),
             augment=augment,
-            reader_bytes=found.reader_bytes,
+            reader_bytes=found.reader_bytes + jitter_bytes,
             notes=[counts, *found.notes],
+            config_values={"pair_aspects": found.aspects},
             fingerprint=found.fingerprint,
         )
 
     def evaluation_programs(self) -> list[Program]:
-        return [generator_program(self.config, self.config.image_size, self.config.image_size)]
+        config, side = self.config, self.config.image_size
+        scoring = working_bytes(config, side) + working_bytes(config, config.scored_side)
+        return [generator_program(config, side, side, scoring)]
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         """Mean absolute error on the [-1, 1] scale. Without a split, of a few training pairs."""
@@ -83,14 +89,12 @@ class Pix2PixTask(Task):
         held_out = len(data.validation) > 0
         pairs = data.validation if held_out else data.train
         count = len(pairs) if held_out else min(len(pairs), _GALLERY_ROWS)
-        side = config.score_size or config.image_size
         total, rows = 0.0, []
         for index in range(count):
             pair = pairs[index]
             example = prepare(config, pair, config.image_size)
             output = run(program.name, {"input": example["input"][None]})[0]
-            target = prepare(config, pair, side)["target"]
-            total += float(np.abs(resize_image(output, side, side) - target).mean())
+            total += _error(config, pair, output)
             if index < _GALLERY_ROWS:
                 row: dict[str, str | Path] = {"name": pair.name}
                 columns = {"input": None, "output": output, "target": example["target"]}
@@ -102,3 +106,9 @@ class Pix2PixTask(Task):
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
         return prediction(self.config, source, output, skip_bad=skip_bad)
+
+
+def _error(config: Pix2PixConfig, pair: Pair, output: np.ndarray) -> float:
+    side = config.scored_side
+    target = prepare(config, pair, side)["target"]
+    return float(np.abs(resize_image(output, side, side) - target).mean())

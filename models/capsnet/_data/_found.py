@@ -1,21 +1,32 @@
 """What every kind of source gives, before its classes are numbered and its items converted."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Shaped
 
 from models.capsnet._data._items import Reader, Shape
+from train.data import Fingerprint
 
 TRAIN = ("train", "training")
 VALIDATION = ("val", "valid", "validation", "test", "testing", "t10k")
+
+Stored = Callable[[int], Path | bytes]
+"""An item's file, or its encoded bytes."""
 
 
 class Part(NamedTuple):
     read: Reader
     labels: Shaped[np.ndarray, "items targets"]
     """Integers or strings. A class is named by the `str` of its label."""
+    stored: Stored | None = None
+    """None for the rows of an array, which are stored as they are read."""
+
+    def digest(self, index: int) -> str:
+        content = self.stored(index) if self.stored else self.read(index)[1]
+        return str(Fingerprint(content, *map(str, self.labels[index])))
 
 
 class Found(NamedTuple):
@@ -47,12 +58,16 @@ def listing(names: Iterable[object], limit: int = 12) -> str:
     return ", ".join(words[:limit]) + more
 
 
-def parts_of(entries: Sequence[Entry], read: Reader) -> tuple[Part, Part]:
-    """The training and the validation part, where `read` takes an index into `entries`."""
+def parts_of(entries: Sequence[Entry], read: Reader, stored: Stored) -> tuple[Part, Part]:
+    """The training and the validation part, where both functions take an index into `entries`."""
 
     def part(validation: bool) -> Part:
         indices = np.flatnonzero([entry.validation == validation for entry in entries])
         labels = np.array([entry.label for entry in entries if entry.validation == validation])
-        return Part(lambda index: read(int(indices[index])), labels.reshape(-1, 1))
+        return Part(
+            lambda index: read(int(indices[index])),
+            labels.reshape(-1, 1),
+            lambda index: stored(int(indices[index])),
+        )
 
     return part(False), part(True)

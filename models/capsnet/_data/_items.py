@@ -44,6 +44,8 @@ class Split:
     read: Reader
     labels: Int[np.ndarray, "items targets"]
     shape: Shape
+    digest: Callable[[int], str]
+    """Of an item as it is stored and of its classes' names, whatever it is converted to."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models._inputs import without_results
 from models.capsnet._data._classes import number_classes
 from models.capsnet._data._folders import label_files
 from models.capsnet._data._found import Entry, Found
@@ -32,8 +33,8 @@ def open_labelled(source: str, wanted: Wanted, *, skip_bad: bool) -> Labelled:
     shape = _shape(source, found, wanted)
     classes, train, validation = number_classes(source, found, wanted.classes, notes)
     return Labelled(
-        Split(found.train.read, train, shape),
-        Split(found.validation.read, validation, shape),
+        Split(found.train.read, train, shape, found.train.digest),
+        Split(found.validation.read, validation, shape, found.validation.digest),
         classes,
         shape,
         found.audio,
@@ -50,7 +51,7 @@ def open_unlabelled(path: Path, wanted: Wanted, *, skip_bad: bool) -> Unlabelled
     if not (count := len(found.train.labels)):
         raise InputError("\n".join([f"{path} holds no readable inputs. {_INPUTS}", *notes]))
     shape = _shape(str(path), found, wanted)
-    items = Split(found.train.read, np.empty((count, 0), np.int32), shape)
+    items = Split(found.train.read, np.empty((count, 0), np.int32), shape, found.train.digest)
     return Unlabelled(items, shape, found.audio, found.reader_bytes, notes)
 
 
@@ -77,6 +78,8 @@ def _find_unlabelled(path: Path, wanted: Wanted, notes: list[str], skip_bad: boo
     suffix = path.suffix.lower()
     if path.is_dir():
         folder, (names, audio) = path, _media(path, notes)
+        kept = without_results([folder / name for name in names], notes)
+        names = [file.relative_to(folder).as_posix() for file in kept]
     elif suffix in (".npz", ".npy"):
         return (npz_images if suffix == ".npz" else npy_images)(path, wanted, notes)
     elif suffix in ("", ".gz") or "idx" in suffix or "ubyte" in suffix:

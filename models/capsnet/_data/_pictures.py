@@ -49,4 +49,5 @@ def open_pictures(
         return good[index].name, read_image(*locate(good[index]))[..., :channels]
 
     shape = (height, width, channels)
-    return Found(*parts_of(good, read), shape, image_reader_bytes(sizes), str(fingerprint))
+    parts = parts_of(good, read, lambda index: locate(good[index])[0])
+    return Found(*parts, shape, image_reader_bytes(sizes), str(fingerprint))

@@ -33,5 +33,9 @@ def open_sounds(
         longest = max(longest, len(samples))
         if not entry.validation:
             fingerprint.add(folder / entry.name, str(entry.label))
-    parts = parts_of(good, lambda index: (good[index].name, rows[index].copy()))
+    parts = parts_of(
+        good,
+        lambda index: (good[index].name, rows[index].copy()),
+        lambda index: folder / good[index].name,
+    )
     return Found(*parts, (bands, frames, 1), working_bytes(longest), str(fingerprint), audio=True)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from models.captioning._data._catalog import Catalog, RecordError, Split, brief
-from models.captioning._data._corpus import file_stamp
 from models.captioning._data._json_formats import split_of
 from models.captioning._data._json_stream import field, records
 from train import InputError
@@ -29,9 +28,6 @@ class Hdf5Pictures:
         # Opening it each time leaves no handle to share between threads or to close.
         with _open(self.path) as file:
             return np.ascontiguousarray(file["images"][row].transpose(1, 2, 0))
-
-    def stamp(self, row: int) -> str:
-        return f"{file_stamp(self.path)} {row}"
 
     def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
         pixels = self.read(row)

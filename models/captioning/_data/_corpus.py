@@ -1,15 +1,12 @@
 """What a data set looks like to the model, whatever its format."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from models.captioning._data._catalog import Catalog
-from train import InputError
 from train.data import Fingerprint
 
 
@@ -18,9 +15,6 @@ class Pictures(Protocol):
 
     def read(self, row: int) -> np.ndarray: ...
 
-    def stamp(self, row: int) -> str:
-        """Text that changes when the row's pixels may have."""
-
     def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
         """The pixels, and a digest of them as they are stored, whatever decodes them."""
 
@@ -28,8 +22,11 @@ class Pictures(Protocol):
 class Captioned:
     """The images of one split, in the order of their names. Threads may share it."""
 
-    def __init__(self, catalog: Catalog, pictures: Pictures, rows: np.ndarray) -> None:
+    def __init__(
+        self, catalog: Catalog, pictures: Pictures, rows: np.ndarray, digests: np.ndarray
+    ) -> None:
         self._catalog, self._pictures, self._rows = catalog, pictures, rows
+        self._digests = digests
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -51,12 +48,9 @@ class Captioned:
         """At least one, tokenised and uncut, in the order of the file."""
         return list(self._catalog.captions(int(self._rows[index])))
 
-    def fingerprint(self) -> str:
-        """Changes with the images' paths, sizes, times and order, but not with their captions."""
-        digest = hashlib.sha256()
-        for row in self._rows:
-            digest.update(f"{self._pictures.stamp(int(row))!a}\n".encode())
-        return digest.hexdigest()
+    def image_digest(self, index: int) -> str:
+        """Of the image's bytes, as they were when the data was opened."""
+        return str(self._digests[self._rows[index]].decode())
 
 
 @dataclass(frozen=True)
@@ -71,11 +65,3 @@ class Corpus:
     notes: list[str]
     fingerprint: str
     """Of the images and the captions of `train`."""
-
-
-def file_stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Put it back, or start again.") from None
-    return f"{path} {status.st_size} {status.st_mtime_ns}"

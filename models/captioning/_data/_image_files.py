@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from models.captioning._data._catalog import Catalog
-from models.captioning._data._corpus import file_stamp
 from models.captioning._data._image_search import Spelling, search_images
 from train import InputError
 from train.data import Fingerprint, counted, read_image
@@ -38,9 +37,6 @@ class ImageFiles:
 
     def read(self, row: int) -> np.ndarray:
         return read_image(Path(self._path(row)))
-
-    def stamp(self, row: int) -> str:
-        return file_stamp(Path(self._path(row)))
 
     def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
         if not os.path.exists(path := Path(self._path(row))):

@@ -55,8 +55,8 @@ def open_captions(
         for caption in catalog.captions(row):
             fingerprint.add(" ".join(caption))
     return Corpus(
-        Captioned(catalog, pictures, train),
-        Captioned(catalog, pictures, validation),
+        Captioned(catalog, pictures, train, digests),
+        Captioned(catalog, pictures, validation, digests),
         catalog.word_counts(),
         words,
         reader_bytes,

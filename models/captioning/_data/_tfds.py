@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from models.captioning._data._catalog import SPLIT_NAMES, Catalog
-from models.captioning._data._corpus import file_stamp
 from models.captioning._data._tokenize import tokenize
 from train import InputError
 from train.data import Fingerprint, TfdsSet, open_tfds, read_image
@@ -19,13 +17,9 @@ class TfdsPictures:
     records: TfdsSet
     rows: Mapping[str, range]
     """The catalog's rows for each of the set's splits."""
-    files_stamp: str
 
     def read(self, row: int) -> np.ndarray:
         return read_image(*self._encoded(row))
-
-    def stamp(self, row: int) -> str:
-        return f"{self.files_stamp} {self._place(row)}"
 
     def examine(self, row: int) -> tuple[np.ndarray, Fingerprint]:
         encoded, name = self._encoded(row)
@@ -64,9 +58,7 @@ def read_tfds(source: str, catalog: Catalog) -> TfdsPictures:
             )
             for caption in record["captions"]["text"]:
                 catalog.add_caption(row, tokenize(_text(caption)))
-    # Preparing the set again writes this file again.
-    stamp = file_stamp(Path(records.info.data_dir).resolve() / "dataset_info.json")
-    return TfdsPictures(source, records, rows, stamp)
+    return TfdsPictures(source, records, rows)
 
 
 def _text(value: bytes | str) -> str:

@@ -7,6 +7,7 @@ import pytest
 import soundfile
 import tensorflow_datasets as tfds
 
+from models.capsnet._confusion import Confusion
 from tests.support import flags, read_lines, save_image
 from tests.tfds_sets import encoded, prepare_set
 from train._binding import bind
@@ -71,6 +72,11 @@ def test_eval_keeps_the_runs_classes_on_data_that_lacks_one(workdir, tmp_path, c
     scores = json.loads((tmp_path / "e.json").read_text())
     assert (scores["accuracy"], scores["classes"]) == (0.75, CLASSES)
     assert scores["confusion_matrix"] == [[0, 0, 0], [0, 1, 0], [1, 0, 2]]
+    assert scores["confusion_counts"] == {
+        "true": ["middle", "right", "right"],
+        "predicted": ["middle", "<b>left", "right"],
+        "count": [1, 1, 2],
+    }
     assert ["right", "1", "0", "2"] in map(str.split, capsys.readouterr().out.splitlines())
 
 
@@ -102,6 +108,29 @@ def test_two_targets_are_overlaid_unless_the_data_already_is(tmp_path, labels, s
         example = data.train[0](np.random.default_rng(0))
         assert (example["image"].shape, example["present"].sum()) == ((side, side, 1), 2)
         assert config.shape == (side, side, 1)
+
+
+def test_a_shift_that_can_blank_an_image_is_unfit_to_train():
+    def reason(shift):
+        task = load_config("capsnet", {"shift": shift}).task()
+        return task.data(None, skip_bad=False).unfit_to_train
+
+    assert reason(27) is None
+    assert "Set shift below 28" in reason(28)
+
+
+@pytest.mark.parametrize("count", [1000, 1001])
+def test_many_classes_are_counted_in_full_and_listed_by_their_commonest_mistakes(count):
+    confusion = Confusion([f"c{n}" for n in range(count)])
+    for truth, guess in [(5, 5)] * 3 + [(1, 2)] + [(999, 7)] * 2:
+        confusion.add({truth}, {guess})
+    assert confusion.table() == [
+        {"true": "c999", "taken for": "c7", "times": "2"},
+        {"true": "c1", "taken for": "c2", "times": "1"},
+    ]
+    details = confusion.details()
+    assert details["confusion_counts"]["count"] == [1, 3, 2]
+    assert ("confusion_matrix" in details) == (count == 1000)
 
 
 def test_data_with_two_labels_sets_num_targets_on_a_resume_too(tmp_path):

@@ -82,7 +82,7 @@ def dots(labels):
     """Each item is one bright pixel in the middle."""
     image = np.zeros((5, 5, 1), np.float32)
     image[2, 2] = 0.75
-    return Split(lambda index: ("dot", image), np.array(labels), image.shape)
+    return Split(lambda index: ("dot", image), np.array(labels), image.shape, str)
 
 
 def test_training_uses_all_25_shifts_and_evaluation_none():
@@ -90,6 +90,18 @@ def test_training_uses_all_25_shifts_and_evaluation_none():
     assert len({examples[0](rng)["image"].argmax() for _ in range(300)}) == 25
     plain = examples.example(0)
     assert (plain["image"].argmax(), plain["present"].argmax()) == (12, 3)
+
+
+@pytest.mark.parametrize("reach", [1, 3, 9])
+def test_a_shift_is_a_window_on_the_padded_image(reach):
+    image = np.arange(1, 25, dtype=np.float32).reshape(4, 6, 1)
+    items = Split(lambda index: ("ramp", image), np.array([[0]]), image.shape, str)
+    examples = Examples(load_config("capsnet", {"shift": reach}), items)
+    whole = np.pad(image, [(reach, reach), (reach, reach), (0, 0)])
+    for seed in range(60):
+        row, column = np.random.default_rng(seed).integers(2 * reach + 1, size=2)
+        moved = examples[0](np.random.default_rng(seed))["image"]
+        np.testing.assert_array_equal(moved, whole[row : row + 4, column : column + 6])
 
 
 def test_an_overlay_is_two_classes_shifted_summed_and_clipped():

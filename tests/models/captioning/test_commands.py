@@ -78,7 +78,7 @@ def run(data, tmp_path_factory):
 
 def test_it_learns_from_features_that_are_computed_once(run):
     workdir, encoded = run
-    assert encoded == 12 + 2 * 3
+    assert encoded == 12 + 3 + 3 * 4  # Each use of the cache first encodes a batch of noise.
     summary = json.loads((workdir / "summary.json").read_text())
     assert (summary["examples"], summary["rouge_l"]) == (12, 1)
     assert summary["cider"] > 2 * summary["cider_shuffled"]

@@ -169,7 +169,7 @@ def assert_is_the_set(corpus, *, has_ids):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(corpus.train.image, [0, 1] * 8))
     np.testing.assert_array_equal(found, [PIXELS["a.png"], PIXELS["d.png"]] * 8)
-    assert corpus.train.fingerprint() != corpus.validation.fingerprint()
+    assert corpus.train.image_digest(0) != corpus.validation.image_digest(0)
 
 
 # Formats
@@ -573,19 +573,6 @@ def test_images_may_be_spread_over_folders_and_splits_may_share_names(home):
         save_image(home / "coco" / split / "1.png", PIXELS[name])
         write(home / f"coco/captions_{split}.json", coco_json([("1.png", 1, "", ["x"])]))
     np.testing.assert_array_equal(load(home / "coco").validation.image(0), PIXELS["b.png"])
-
-
-def test_the_fingerprint_follows_the_images_alone(home, monkeypatch):
-    save_images(home)
-    path = write(home / "x.csv", table_of(PIXELS))
-    first = load(path).train.fingerprint()
-    monkeypatch.chdir(home)
-    write(path, table_of(sorted(PIXELS)).replace("thing", "word"))
-    assert load("x.csv").train.fingerprint() == first
-    os.utime(home / "b.png", (1, 1))
-    touched = load(path).train.fingerprint()
-    fewer = load(write(path, table_of(["a.png"]))).train.fingerprint()
-    assert len({first, touched, fewer}) == 3
 
 
 # Splits and size

@@ -1,6 +1,8 @@
+import httpx2
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub.utils import hf_raise_for_status
 from safetensors.numpy import save_file
 
 from tests.models.captioning import oracle
@@ -56,6 +58,39 @@ def test_timms_vgg_from_the_hub_gives_the_same_weights(tmp_path, monkeypatch):
         task_for("vgg16", "someone/else").pretrained_variables()
 
 
+@pytest.mark.parametrize(
+    "extra", ["layer1.0.se.fc1.weight", "layer1.0.conv1.bias", "conv_head.weight"]
+)
+def test_a_layer_that_would_be_dropped_is_refused_and_the_classifier_is_not(extra, tmp_path):
+    spare = dict.fromkeys(("fc.weight", "fc.bias", "bn1.num_batches_tracked"), np.zeros(1))
+    tensors = checkpoint("resnet18")[0] | spare
+    save_file(tensors, tmp_path / "plain")
+    assert task_for("resnet18", tmp_path / "plain").pretrained_variables()
+    save_file(tensors | {extra: np.zeros(1)}, tmp_path / "more")
+    with pytest.raises(InputError, match=f"no place for 1 of its arrays, such as {extra}"):
+        task_for("resnet18", tmp_path / "more").pretrained_variables()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        (401, "GatedRepo", "gated repo"),
+        (401, "RepoNotFound", "Repository Not Found"),
+        (404, "EntryNotFound", "Entry Not Found"),
+    ],
+)
+def test_a_failed_download_gives_the_hubs_reason(status, code, cause, monkeypatch):
+    def download(name, file):
+        request = httpx2.Request("HEAD", f"http://127.0.0.1/{name}/resolve/main/{file}")
+        hf_raise_for_status(
+            httpx2.Response(status, headers={"X-Error-Code": code}, request=request)
+        )
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(InputError, match=f"{status} Client Error.*{cause}"):
+        task_for("vgg16", "someone/else").pretrained_variables()
+
+
 def test_only_the_word_random_gives_random_weights(tmp_path):
     assert task_for("vgg16", "Random").pretrained_variables() == {}
     tensors, _ = checkpoint("resnet18")
@@ -66,7 +101,7 @@ def test_only_the_word_random_gives_random_weights(tmp_path):
         ("vgg16", tmp_path / "pickle.pth", "not a safetensors file"),
         ("vgg16", tmp_path / "resnet34", "is missing"),
         ("resnet50", tmp_path / "resnet34", "but has the shape"),
-        ("resnet18", tmp_path / "resnet34", "deeper network: it also has layer1.2"),
+        ("resnet18", tmp_path / "resnet34", "no place for 1 of its arrays, such as layer1.2"),
     ]:
         with pytest.raises(InputError, match=message):
             task_for(encoder, source).pretrained_variables()

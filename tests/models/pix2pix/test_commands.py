@@ -90,6 +90,11 @@ def test_prediction_keeps_each_size_and_ignores_neighbours(workdir, tmp_path, si
     assert (tmp_path / "one/odd.png").read_bytes() == (tmp_path / "all/deep/odd.png").read_bytes()
 
 
+def test_prediction_on_the_runs_own_pairs_gives_the_evaluations_output(data, workdir, tmp_path):
+    assert predict(workdir, data / "val", tmp_path) == 0
+    assert (tmp_path / "y.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
+
+
 def test_prediction_keeps_the_depth(workdir, tmp_path):
     grey = blocks(11)[..., :1].repeat(3, axis=2)
     save_image(tmp_path / "in/8.png", grey)
@@ -104,7 +109,8 @@ def test_prediction_keeps_the_depth(workdir, tmp_path):
 
 def test_prediction_that_cannot_fit_writes_nothing(workdir, tmp_path, capsys):
     source = save_image(tmp_path / "big.png", np.zeros((1500, 1500, 3), np.uint8))
-    assert predict(workdir, source, tmp_path / "out", "--memory_limit=80MiB") == 3
+    native = "--config.predict_size=native"
+    assert predict(workdir, source, tmp_path / "out", "--memory_limit=80MiB", native) == 3
     assert "generate 1536x1536" in capsys.readouterr().out
     assert not (tmp_path / "out").exists()
 
@@ -116,7 +122,7 @@ def test_prediction_never_replaces_or_rereads_its_own_files(workdir, tmp_path, c
     assert (tmp_path / "x.png").read_bytes() == original
     for _ in range(2):
         assert predict(workdir, tmp_path, tmp_path / "out") == 0
-    assert [path.name for path in (tmp_path / "out").rglob("*")] == ["x.png"]
+    assert [path.name for path in (tmp_path / "out").rglob("*.png")] == ["x.png"]
 
 
 def test_a_moved_workdir_still_predicts(workdir, tmp_path):

@@ -69,6 +69,7 @@ def test_a_mismatch_names_the_keys_that_match(name):
             r"model.model.3.bias should have the shape \(3,\), but is m",
         ),
         ({"model.model.0.bias": (1,)}, "place for its 'model.model.0.bias'"),
+        ({"attention.gamma": (1,)}, "place for its 'attention.gamma'"),
         ({"model.model.0.weight": (1, 4, 4, 4)}, r"but has \(1, 4, 4, 4\)"),
         ({"model.model.0.weight": (0, 3, 4, 4)}, "No config has a generator of its size"),
         ({"model.model.0.weight": None}, "not a pix2pix generator"),
