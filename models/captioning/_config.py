@@ -60,6 +60,7 @@ class CaptioningConfig(Config):
     allow_unknown: bool = False
 
     data_keys: ClassVar[Sequence[str]] = ("image_folder", "validation_images")
+    start_keys: ClassVar[Sequence[str]] = ("encoder_weights",)
     subset_keys: ClassVar[Sequence[str]] = ("eval_images",)
     loss_keys: ClassVar[Sequence[str]] = ("max_length", "captions_per_image")
     schedule_keys: ClassVar[Sequence[str]] = ("decay_start", "decay_steps")
