@@ -19,7 +19,7 @@ _PREDICTIONS = "predictions.jsonl"
 def prediction(
     config: CaptioningConfig, words: Words, source: Path, output: Path, *, skip_bad: bool
 ) -> Prediction:
-    (folder, survey), programs = input_images(source, skip_bad=skip_bad), Programs(config)
+    (folder, survey), programs = input_images(source, output, skip_bad=skip_bad), Programs(config)
     pictures = [f"gallery_images/{n}.jpg" for n in range(min(len(survey.sizes), _GALLERY_ROWS))]
 
     def write(run: Run) -> int:

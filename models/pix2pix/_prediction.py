@@ -25,7 +25,7 @@ def generator_program(config: Pix2PixConfig, height: int, width: int, caller_byt
 
 
 def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
-    folder, survey = input_images(source, skip_bad=skip_bad)
+    folder, survey = input_images(source, output, skip_bad=skip_bad)
     names = {
         path: path.relative_to(folder).with_suffix(".png").as_posix()
         for path in by_stem(folder, list(survey.sizes)).values()

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from models._inputs import without_results
 from models.capsnet._data._classes import number_classes
 from models.capsnet._data._folders import label_files
 from models.capsnet._data._found import Entry, Found
@@ -78,8 +77,6 @@ def _find_unlabelled(path: Path, wanted: Wanted, notes: list[str], skip_bad: boo
     suffix = path.suffix.lower()
     if path.is_dir():
         folder, (names, audio) = path, _media(path, notes)
-        kept = without_results([folder / name for name in names], notes)
-        names = [file.relative_to(folder).as_posix() for file in kept]
     elif suffix in (".npz", ".npy"):
         return (npz_images if suffix == ".npz" else npy_images)(path, wanted, notes)
     elif suffix in ("", ".gz") or "idx" in suffix or "ubyte" in suffix:

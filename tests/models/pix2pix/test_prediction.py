@@ -85,10 +85,12 @@ def test_the_form_is_taken_only_where_there_is_one_reading(keys, widths, expecte
         assert [read_image(p).shape[1] for p in sorted(tmp_path.glob("out/*.png"))] == expected
 
 
-def test_earlier_results_are_inputs_only_where_nothing_else_is_named(tmp_path):
-    save_image(tmp_path / "x.png", noise(16, 16))
-    for source, output in [(".", "first"), (".", "second"), ("first", "third")]:
+def test_earlier_results_are_left_out_only_where_the_output_lies_among_the_inputs(tmp_path):
+    save_image(tmp_path / "in/x.png", noise(16, 16))
+    for source, output in [("in", "in/first"), ("in", "in/second"), ("in/first", "third")]:
         assert len(predict(config_with(), tmp_path / source, tmp_path / output)) == 1
+    save_image(tmp_path / "third/own.png", noise(16, 16))
+    assert len(predict(config_with(), tmp_path / "third", tmp_path / "fourth")) == 2
 
 
 def test_a_sweep_scores_its_trials_at_one_size():
