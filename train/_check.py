@@ -12,10 +12,11 @@ import numpy as np
 from train._binding import Bound, bind, task_of
 from train._config import Config
 from train._errors import InputError
+from train._formats import Format
 from train._task import Data, Task
 from train.data._problems import every_problem
 
-_FORMAT_VERSION = 1
+_FINDINGS_FORMAT = Format()
 
 Shapes = dict[str, tuple[int, ...]]
 """By the place of each array in an example."""
@@ -50,7 +51,7 @@ class Checked:
         return not self.bad_records and self.error is None
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": _FORMAT_VERSION, "clean": self.clean, **asdict(self)}
+        return _FINDINGS_FORMAT.stamped({"clean": self.clean, **asdict(self)})
 
 
 def check(config: Config, source: str) -> Checked:

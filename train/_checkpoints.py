@@ -1,5 +1,6 @@
 """Atomic Orbax checkpoints, saved and restored a few arrays at a time. See docs/workdir.md."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -11,12 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tensorstore
 from orbax.checkpoint import v1 as ocp
 
 from train._attempt import CHECKPOINT_BUFFER_BYTES
 from train._blueprint import Variables, by_path
 from train._errors import DivergedError, InputError, NewerFormatError, is_out_of_memory
+from train._formats import Format
 from train._processes import from_all
 from train._step import State
 from train._step_folders import StepFolders
@@ -24,8 +25,13 @@ from train.memory import _host
 from train.memory._analysis import size_bytes
 from train.reports._console import say
 
-_FORMAT_VERSION, _PADDED_VERSION = 1, 2
-"""The second is written only if an array is stored with padding, and lists its true shape."""
+
+def _list_true_shapes(position: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 stored no array with padding."""
+    return position | {"true_shapes": {}}
+
+
+_POSITION_FORMAT = Format(_list_true_shapes)
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,25 @@ class Checkpoints:
     def latest_step(self) -> int | None:
         return max(self._folders.steps(), default=None)
 
-    def sound_step(self, *, required: bool = True) -> int | None:
-        """The newest that is not damaged. If there are some, one is `required` to be sound."""
-        steps, known = self._folders.steps(), set(self._faults)
-        sound = next((step for step in steps if not self._fault(step)), None)
+    def sound_step(
+        self, *, required: bool = True, held: contextlib.ExitStack | None = None
+    ) -> int | None:
+        """The newest that is not damaged. If there are some, one is `required` to be sound.
+
+        A run that is under way keeps that step until `held` closes.
+        """
+        known, sound = set(self._faults), None
+        waiting = list(steps := self._folders.steps())
+        while waiting and sound is None:
+            step = waiting.pop(0)
+            with contextlib.ExitStack() as holding:
+                holding.enter_context(self._folders.holding(step))
+                if step not in self._folders.steps():  # It was retired, so there are newer ones.
+                    waiting = list(steps := self._folders.steps())
+                elif not self._fault(step):
+                    sound = step
+                    if held:
+                        held.enter_context(holding.pop_all())
         if steps and sound is None and required:
             raise InputError(
                 f"Cannot read the checkpoint {self._folders[steps[0]]} ({self._fault(steps[0])}), "
@@ -74,15 +95,10 @@ class Checkpoints:
         """Every process calls this, and writes the shares that it holds."""
         if names := non_finite(state):
             raise DivergedError(position.step, names)
-        facts: dict[str, Any] = {
-            "format_version": _FORMAT_VERSION,
-            "seed": seed,
-        } | dataclasses.asdict(position)
         padded = {n: list(s.shape) for n, s in by_path(slots).items() if s.stored.shape != s.shape}
-        if padded:
-            facts |= {"format_version": _PADDED_VERSION, "true_shapes": padded}
+        facts = {"seed": seed, **dataclasses.asdict(position), "true_shapes": padded}
         parts = {
-            "position": facts,
+            "position": _POSITION_FORMAT.stamped(facts),
             "variables": state.variables,
             "optimizers": by_path(state.optimizers),
         }
@@ -99,17 +115,21 @@ class Checkpoints:
         stored = self._facts(step)
         return Position(stored["step"], stored["examples_seen"])
 
-    def _facts(self, step: int) -> Any:
-        stored = self._load(step, "position", None)
-        if stored["format_version"] not in (_FORMAT_VERSION, _PADDED_VERSION):
-            raise NewerFormatError(self._folders[step], stored["format_version"])
-        return stored
+    def digest(self, step: int) -> str:
+        return self._folders.digest(step)
+
+    def unused(self, step: int, shapes: Variables) -> list[str]:
+        """The stored variables that are not among these."""
+        return sorted(self._contents(step)["variables"].keys() - shapes.keys())
+
+    def _facts(self, step: int) -> dict[str, Any]:
+        return _POSITION_FORMAT.migrated(self._load(step, "position", None), self._folders[step])
 
     def check(self, step: int, shapes: State) -> None:
         """Refuses a checkpoint that lacks one of these arrays, without loading any."""
         path, stored = self._folders[step], self._contents(step)
         wanted = {"variables": shapes.variables, "optimizers": by_path(shapes.optimizers)}
-        true_shapes = self._facts(step).get("true_shapes", {})
+        true_shapes = self._facts(step)["true_shapes"]
         for part, arrays in wanted.items():
             if arrays and not stored.get(part):
                 raise _damaged(path, LookupError(f"its {part} cannot be listed"))
@@ -142,26 +162,13 @@ class Checkpoints:
     def _fault(self, step: int) -> str | None:
         if step not in self._faults:
             try:
-                if not self._folders.verify(step):
-                    self._read_through(step)
+                self._folders.verify(step)
                 self._faults[step] = None
             except (NewerFormatError, MemoryError, PermissionError):
                 raise
             except Exception as error:
                 self._faults[step] = _first_line(error.__cause__ or error)
         return self._faults[step]
-
-    def _read_through(self, step: int) -> None:
-        """Without checksums, this at least finds files that are missing or cut short."""
-        self._facts(step)
-        contents = self._contents(step)
-        for part in ("variables", *contents.keys() & {"optimizers"}):
-            place = {"driver": "file", "path": f"{self._folders[step] / part}/"}
-            store = tensorstore.KvStore.open({"driver": "ocdbt", "base": place}).result()
-            if not (contents.get(part) and (keys := store.list().result())):
-                raise LookupError(f"its {part} cannot be listed")
-            for key in keys:
-                store.read(key).result()
 
     def _contents(self, step: int) -> Any:
         path = self._folders[step]

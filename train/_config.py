@@ -59,6 +59,12 @@ class Config(abc.ABC):
     """The keys that shorten evaluations during training. `eval` sets them to None."""
     schedule_keys: ClassVar[Sequence[str]] = ()
     """The keys to raise for training on after the learning rate has reached 0."""
+    score_keys: ClassVar[Sequence[str]] = ()
+    """The keys that change what every metric measures. A sweep does not rank across them."""
+    loss_keys: ClassVar[Sequence[str]] = ()
+    """The keys that weigh or define the loss. A sweep does not rank across them by a loss."""
+    start_keys: ClassVar[Sequence[str]] = ()
+    """The keys that only choose a new run's first weights, as `--init_from` does."""
     size_keys: ClassVar[Sequence[str]] = ("batch_size",)
     """The keys that most decide the memory, which a refusal names."""
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
@@ -104,10 +110,13 @@ def keys_of(config: Config, kind: str) -> list[str]:
     return list(dict.fromkeys(key for part in _declared(config, kind) for key in part))
 
 
+def stored_values(config: Config, values: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """Every key of a run of that `CONFIG_VERSION`, which stored these `values`."""
+    return default_values(config) | _earlier_defaults(config, version) | dict(values)
+
+
 def as_stored(config: C, values: Mapping[str, Any], version: int) -> C:
-    """`config` as a run of that `CONFIG_VERSION` had it, which stored these `values`."""
-    earlier = _earlier_defaults(config, version)
-    return with_values(config, default_values(config) | earlier | dict(values))
+    return with_values(config, stored_values(config, values, version))
 
 
 def continued(

@@ -1,9 +1,6 @@
 """`export`: one checkpoint's weights, with their config and vocabulary, as a safetensors file."""
 
-import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,20 +11,25 @@ from train._blueprint import Blueprint
 from train._config import config_values
 from train._config_files import lasting_source, load_config
 from train._errors import InputError
-from train._trained import TrainedFolder
-from train._weight_files import Description, is_key
+from train._files import replacing
+from train._outputs import OutputFile
+from train._paths import is_absolute
+from train._trained import Trained
+from train._weight_files import Description, WeightFile
+from train._weights import is_key
 from train.memory import _host
 from train.memory._placement import Placement
 from train.reports._console import say
 
 
-def export(
-    workdir: Path, output: Path, source: str | None, overrides: Mapping[str, Any], *, newest: bool
-) -> None:
-    if output.suffix.lower() != ".safetensors" or (output.exists() and not output.is_file()):
-        raise InputError(f"Cannot export to {output}. Give --output=FILE.safetensors.")
-    trained = TrainedFolder(workdir, source, overrides, newest=newest)
-    task = task_of(trained.config, trained.vocabulary)
+def export_file(path: Path) -> OutputFile:
+    if path.suffix.lower() != ".safetensors" or (path.exists() and not path.is_file()):
+        raise InputError(f"Cannot export to {path}. Give --output=FILE.safetensors.")
+    return OutputFile(path, "--output", _is_export)
+
+
+def export(trained: Trained, output: OutputFile) -> None:
+    task = task_of(trained.config, trained.weights.vocabulary())
     shapes = Blueprint(task).shapes
     load = trained.loader(task, shapes)
     _host.tune_allocator()
@@ -38,33 +40,40 @@ def export(
         for path, array in variables.items()
     }
     _write(output, arrays, _describe(trained).as_metadata())
-    say(f"Wrote step {trained.step} to {output}.")
+    say(f"Wrote step {trained.weights.step} to {output.path}.")
 
 
-def _describe(trained: TrainedFolder) -> Description:
+def _describe(trained: Trained) -> Description:
     values, unchanged = config_values(trained.config), config_values(load_config(trained.source))
+    kept = {key: value for key, value in values.items() if not is_absolute(value)}
     return Description(
         source=Path(str(lasting_source(trained.source))).name,
-        step=trained.step,
-        config=values,
-        changed_keys=[key for key, value in values.items() if value != unchanged[key]],
-        vocabulary=dict(trained.vocabulary),
+        step=trained.weights.step,
+        config=kept,
+        changed_keys=[key for key, value in kept.items() if value != unchanged[key]],
+        vocabulary=dict(trained.weights.vocabulary()),
+        config_version=trained.config_version,
+        omitted_keys=[key for key in values if key not in kept],
+        fingerprint=trained.fingerprint,
+        trained_on=trained.weights.trained_on(),
     )
 
 
-def _write(output: Path, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
-    """The file appears whole or not at all."""
-    output.parent.mkdir(parents=True, exist_ok=True)
-    partial = output.with_name(f".{output.name}.{os.getpid()}")
-    try:
+def _write(output: OutputFile, arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> None:
+    with replacing(output.checked()) as partial:
         partial.touch()
         usual_mode = partial.stat().st_mode  # safetensors makes a file that only its owner reads.
-        safetensors.numpy.save_file(arrays, partial, metadata)
+        try:
+            safetensors.numpy.save_file(arrays, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise InputError(
+                f"Cannot write {output.path} ({error}). Choose another --output."
+            ) from None
         partial.chmod(usual_mode)
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(output)
-    except safetensors.SafetensorError as error:
-        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def _is_export(path: Path) -> bool:
+    try:
+        return WeightFile(path).description is not None
+    except InputError:
+        return False

@@ -46,7 +46,7 @@ def partial_in(folder: Path) -> Iterator[Path]:
 
     The name is visible. What a killed process left is deleted by the next one on its machine.
     """
-    make_folder(folder)
+    made = make_folder(folder)
     for name in os.listdir(folder):
         found = _PARTIAL.fullmatch(name)
         if found and found["host"] == _HOST and not psutil.pid_exists(int(found["pid"])):
@@ -58,10 +58,18 @@ def partial_in(folder: Path) -> Iterator[Path]:
             yield partial
         finally:
             _delete(partial)
+            with contextlib.suppress(OSError):
+                for empty in made:
+                    empty.rmdir()
 
 
 def is_partial(path: Path) -> bool:
     return bool(_PARTIAL.fullmatch(path.name))
+
+
+def published(path: Path) -> Path:
+    """Where a file that lies in an unfinished folder will be once that is finished."""
+    return Path(*(part for part in path.parts if not _PARTIAL.fullmatch(part)))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -84,12 +92,13 @@ def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
     return {"format_version": version, **Format().read(path)}
 
 
-def make_folder(folder: Path) -> None:
-    """Makes the folder and those above it, so that a power cut does not lose them."""
+def make_folder(folder: Path) -> list[Path]:
+    """Makes the folder and those above it, safe from a power cut. Gives those that are new."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for path in missing:
         sync(path.parent)
+    return missing
 
 
 def sync(path: Path) -> None:

@@ -2,14 +2,23 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from train._best import scores_of
+from train._binding import open_data
+from train._config import Config, default_values, keys_of, with_values
+from train._errors import InputError
+from train._formats import Format
+from train._held_out import examples_to_score
+from train._origin import lasting_path
+from train._outputs import OutputFolder, OwnFolder
 from train._planning import Planning
 from train._task import Program, Run
-from train._trained import Trained, TrainedFile, TrainedFolder
-from train._workdir import lasting_path
+from train._trained import Trained
 from train.memory._device import Device
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
@@ -18,67 +27,67 @@ from train.reports._words import describe_observed
 
 T = TypeVar("T")
 
+_SCORES_FORMAT = Format()
 
-class TrainedRun:
-    """Trained weights on their devices. `weights` is a file, in place of the `workdir`."""
 
-    def __init__(
-        self,
-        workdir: Path | None,
-        source: str | None,
-        overrides: Mapping[str, Any],
-        limit: str | None,
-        *,
-        weights: Path | None = None,
-        newest: bool = False,
-        devices: int | None = None,
-    ) -> None:
-        device = Device.default(devices, limit)
-        self._trained: Trained
-        if weights:
-            self._trained = TrainedFile(weights, source, overrides)
-        else:
-            assert workdir is not None
-            self._trained = TrainedFolder(workdir, source, overrides, newest=newest)
-        self._planning = Planning(self._trained.config, limit, self._trained.vocabulary, device)
-        self._task = self._planning.computations.task
-        self._load = self._trained.loader(self._task, self._planning.computations.blueprint.shapes)
-
-    def evaluate(self, source: str | None, *, skip_bad: bool) -> dict[str, Any]:
-        """Scores the run's own validation data, or `source`, and writes a gallery."""
-        data = self._task.data(source or self._trained.data, skip_bad=skip_bad)
-        if source and data.unsplit is not None and lasting_path(source) != self._trained.data:
-            data = dataclasses.replace(data, validation=data.unsplit)
-        elif source and not len(data.validation):
-            data = dataclasses.replace(data, validation=data.unsplit or data.train)
-        folder = self._trained.gallery
-        evaluation, report = self._run(
-            self._task.evaluation_programs(),
+def evaluate(
+    trained: Trained,
+    source: str | None,
+    gallery: OutputFolder | OwnFolder,
+    limit: str | None,
+    device: Device,
+    *,
+    skip_bad: bool,
+) -> dict[str, Any]:
+    """Scores the run's own validation data, or `source`, and writes a gallery."""
+    model = _Model(trained, _config_for_eval(trained, source), limit, device)
+    data = open_data(model.task, source or trained.data, skip_bad=skip_bad)
+    scored = examples_to_score(data, trained, named=source is not None)
+    data, step = scored.data, trained.weights.step
+    with gallery.staging() as folder:
+        evaluation, report = model.run(
+            model.task.evaluation_programs(),
             data.reader_bytes,
             data.notes,
-            lambda run: self._task.evaluate(data, run, folder),
+            lambda run: model.task.evaluate(data, run, folder),
         )
-        metrics = {name: float(value) for name, value in evaluation.metrics.items()}
-        write_gallery_page(folder, self._trained.step, evaluation)
-        print_tables(evaluation.tables)
-        say(f"Step {self._trained.step}: {format_metrics(metrics)}")
-        say(f"Samples: {folder / 'index.html'}")
-        return {
-            "format_version": 1,
-            "step": self._trained.step,
-            "examples": len(data.validation),
-            "peak_bytes": report.peak_bytes,
-            **observations(report),
-            **metrics,
-            **evaluation.details,
-        }
+        metrics = scored.named(scores_of(evaluation))
+        write_gallery_page(folder, step, dataclasses.replace(evaluation, metrics=metrics))
+    print_tables(evaluation.tables)
+    say(f"Step {step}: {format_metrics(metrics)}")
+    say(f"Samples: {gallery.path / 'index.html'}")
+    counts = {"examples": len(data.validation), "training_examples": scored.training_examples}
+    memory = {"peak_bytes": report.peak_bytes, **observations(report)}
+    return _SCORES_FORMAT.stamped(
+        {"step": step, **counts, **memory, **metrics, **evaluation.details}
+    )
 
-    def predict(self, source: Path, output: Path, *, skip_bad: bool) -> None:
-        job = self._task.prediction(source, output, skip_bad=skip_bad)
-        count, _ = self._run(job.programs, job.reader_bytes, job.notes, job.write)
-        say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
 
-    def _run(
+def predict(
+    trained: Trained,
+    source: Path,
+    output: Path,
+    limit: str | None,
+    device: Device,
+    *,
+    skip_bad: bool,
+) -> None:
+    model = _Model(trained, trained.config, limit, device)
+    results = OutputFolder(output, _inputs(source, output))
+    with _rereadable(source) as readable, results.staging() as folder:
+        job = model.task.prediction(readable, folder, skip_bad=skip_bad)
+        results.refuse_replacing(job.files)
+        count, _ = model.run(job.programs, job.reader_bytes, job.notes, job.write)
+    say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
+
+
+class _Model:
+    def __init__(self, trained: Trained, config: Config, limit: str | None, device: Device) -> None:
+        self._planning = Planning(config, limit, trained.weights.vocabulary(), device)
+        self.task = self._planning.computations.task
+        self._load = trained.loader(self.task, self._planning.computations.blueprint.shapes)
+
+    def run(
         self,
         programs: Sequence[Program],
         reader_bytes: int,
@@ -94,3 +103,38 @@ class TrainedRun:
             report = observed(report, watch)
         say(describe_observed(report))
         return result, report
+
+
+def _config_for_eval(trained: Trained, source: str | None) -> Config:
+    """It scores every example, and reads other data without the keys of the run's own."""
+    config = trained.stored_config
+    values: dict[str, Any] = dict.fromkeys(keys_of(config, "subset_keys"))
+    if source is not None and lasting_path(source) != trained.data:
+        defaults = default_values(config)
+        values |= {key: defaults[key] for key in keys_of(config, "data_keys")}
+    return with_values(config, values | dict(trained.overrides))
+
+
+def _inputs(source: Path, output: Path) -> Iterator[Path]:
+    """Whatever a prediction may read. An output folder below the input holds no inputs."""
+    below = output.resolve() != source.resolve() and output.resolve().is_relative_to(
+        source.resolve()
+    )
+    yield source
+    for path in source.rglob("*"):
+        if not (below and path.parent.resolve().is_relative_to(output.resolve())):
+            yield path
+
+
+@contextlib.contextmanager
+def _rereadable(source: Path) -> Iterator[Path]:
+    """Inputs are read twice, to check them and to use them, so a pipe is copied to a file."""
+    if source.is_fifo():
+        with tempfile.TemporaryDirectory() as folder:
+            with source.open("rb") as pipe, (copy := Path(folder, source.name)).open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+            yield copy
+    elif source.exists() and not (source.is_file() or source.is_dir()):
+        raise InputError(f"{source} is no file, folder or pipe. Check --input.")
+    else:
+        yield source

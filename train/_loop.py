@@ -1,21 +1,26 @@
 """The training loop: steps, checkpoints and evaluations, until the last step or a signal."""
 
 import contextlib
+import dataclasses
 import math
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import jax
 
 from train import _processes as processes
+from train._best import Standing, beats, scores_of
 from train._checkpoints import Checkpoints, Position, non_finite
 from train._computations import groups_of
 from train._config import Config
 from train._errors import DivergedError, InputError, is_out_of_memory
 from train._executables import Executables
 from train._history import History
+from train._outputs import OwnFolder
 from train._signals import StopRequest, deferred_signals
 from train._skips import Skips
 from train._start import Start
@@ -68,6 +73,7 @@ class Loop:
             history.cut_after(self.position.step)
         with deferred_signals() as stop:
             try:
+                self._rescore_best(stop)
                 if not evaluated and self._evaluation_is_due(last_step):
                     self._evaluate(stop)
                 self._train(last_step, stop)
@@ -192,8 +198,12 @@ class Loop:
 
     def _save(self) -> None:
         if self._saved_step != self.position.step:
+            if self._history:  # A power cut must not leave the log behind the checkpoint.
+                self._history.steps.sync()
             self._write(self.workdir.checkpoints, self.state, self.config.keep_checkpoints)
             self._saved_step = self.position.step
+            if self._history:
+                self._history.save_totals()
 
     def _write(self, checkpoints: Checkpoints, state: State, keep: int) -> None:
         variables, optimizers = self.executables.computations.state_slots(self._entered)
@@ -214,17 +224,21 @@ class Loop:
 
     def _evaluate(self, stop: StopRequest) -> None:
         _host.trim()
-        if any(processes.from_all(bool(self._led_by(0, self._score, stop)))):
-            self._save()  # So that a resume never cuts the best step's score from the log.
+        standing = self._led_by(0, self._score, stop)
+        if any(processes.from_all(standing is not None and standing.step == self.position.step)):
+            self._save()  # So that a resume never goes on from before the best weights.
             self._write(self.workdir.best, State(self.state.variables, {}), keep=1)
+        if standing:
+            self.workdir.record(standing)
         _host.trim()
 
-    def _score(self, run: Run) -> bool:
-        """Evaluates, logs and writes the page. Gives whether these are the best weights so far."""
+    def _score(self, run: Run) -> Standing | None:
+        """Evaluates, logs and writes the page. Gives the best weights so far, if any are kept."""
         task, history, step = self.executables.computations.task, self._history, self.position.step
         assert history is not None
-        evaluation = task.evaluate(self.data, run, self.workdir.path / "samples")
-        if metrics := {name: float(value) for name, value in evaluation.metrics.items()}:
+        with OwnFolder(self.workdir.path / "samples").staging() as folder:
+            evaluation = task.evaluate(self.data, run, folder)
+        if metrics := scores_of(evaluation):
             history.add_evaluation(step, metrics)
             say(f"Step {step}: {format_metrics(metrics)}")
         write_run_page(
@@ -237,7 +251,30 @@ class Loop:
             evaluation=evaluation,
             notes=self.data.notes,
         )
-        if not (metric := evaluation.best_metric):
-            return False
-        scores = {row["step"]: row.get(metric, -math.inf) for row in history.evaluations}
-        return bool(scores[step] > scores.get(self.workdir.best.latest_step(), -math.inf))
+        if not evaluation.best_metric:
+            return None
+        best = self.workdir.standing(self.workdir.best.latest_step())
+        if best is None or beats(evaluation, best.scores):
+            return Standing(step, metrics, judged_step=step)
+        return dataclasses.replace(best, judged_step=step)
+
+    def _rescore_best(self, stop: StopRequest) -> None:
+        """Scores the best weights anew where their score is not known for today's keys and code."""
+        best, computations = self.workdir.best, self.executables.computations
+        step = (best.latest_step() or 0) if self._history else 0
+        if not (step := processes.from_all(0 if self.workdir.standing(step) else step)[0]):
+            return
+
+        def score(run: Run) -> None:
+            with tempfile.TemporaryDirectory() as folder:
+                scores = scores_of(computations.task.evaluate(self.data, run, Path(folder)))
+            self.workdir.record(Standing(step, scores, judged_step=step))
+
+        self.state = State({}, {})  # Freed first, to make room.
+        self.state = State(best.restore_variables(step, computations.variable_slots()), {})
+        try:
+            with status(f"Scoring the best weights so far, of step {step}"):
+                self._led_by(0, score, stop)
+        finally:
+            self.state = State({}, {})  # They must never be saved as this step's.
+        self._load()

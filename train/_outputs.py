@@ -24,12 +24,12 @@ class OutputFile:
 
     def __init__(self, path: Path, flag: str, is_earlier: Callable[[Path], bool]) -> None:
         """`is_earlier` tells by a file's content whether this same command wrote it."""
-        self._path, self._flag, self._is_earlier = path, flag, is_earlier
+        self.path, self._flag, self._is_earlier = path, flag, is_earlier
         self.checked()
 
     def checked(self) -> Path:
         """The place to write, with links followed."""
-        path = self._path
+        path = self.path
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give {self._flag} a file's name.")
         if path.is_file() and path.stat().st_size and not self._is_earlier(path):
@@ -43,7 +43,7 @@ class OutputFile:
 
     def write_text(self, text: str) -> None:
         if self._is_stream():
-            with self._path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
+            with self.path.open("a", encoding="utf-8", errors="backslashreplace") as stream:
                 stream.write(text)
         else:
             write_text(self.checked(), text)
@@ -53,8 +53,8 @@ class OutputFile:
 
     def _is_stream(self) -> bool:
         """A pipe or a device, or a descriptor such as /dev/stdout wherever that leads."""
-        descriptor = self._path.absolute().parent in (Path("/dev"), Path("/dev/fd"))
-        return self._path.exists() and (descriptor or not self._path.is_file())
+        descriptor = self.path.absolute().parent in (Path("/dev"), Path("/dev/fd"))
+        return self.path.exists() and (descriptor or not self.path.is_file())
 
 
 def json_file(path: Path, flag: str, keys: set[str]) -> OutputFile:
@@ -125,7 +125,7 @@ class OutputFolder:
             new = {name: [_digest(partial / name)] for name in names}
             # Both versions count as results while they move, in case the process is killed.
             self._list(before | {name: [*before.get(name, ()), *new[name]] for name in names})
-            move_files(partial, self.path)
+            _move_files(partial, self.path)
             self._list(before | new)
 
     @functools.cached_property
@@ -134,6 +134,20 @@ class OutputFolder:
 
     def _list(self, digests: Mapping[str, list[str]]) -> None:
         _MANIFEST_FORMAT.write(self.path / MANIFEST, {"results": digests})
+
+
+class OwnFolder:
+    """A folder inside a workdir, all of whose files are snugfit's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Path]:
+        with partial_in(self.path) as partial:
+            partial.mkdir()
+            yield partial
+            _move_files(partial, self.path)
 
 
 def is_result(path: Path) -> bool:
@@ -146,7 +160,7 @@ def is_result(path: Path) -> bool:
     )
 
 
-def move_files(source: Path, folder: Path) -> None:
+def _move_files(source: Path, folder: Path) -> None:
     """Moves every file below `source` to the same place below `folder`, the page last."""
     names = sorted(_names_in(source), key=lambda name: name == "index.html")
     for name in names:

@@ -1,16 +1,18 @@
 """Folders named by their step, each of which appears whole or not at all, and can be verified."""
 
 import contextlib
-import hashlib
+import fcntl
 import itertools
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from train._files import read_versioned_json, write_json
+from train._files import file_digest, make_folder, sync
+from train._formats import Format
 from train._processes import by_leader, is_leader
 
-_CHECKSUMS, _FORMAT_VERSION = "checksums.json", 1
+_CHECKSUMS, _CHECKSUMS_FORMAT = "checksums.json", Format()
 _LEFTOVERS = ("*.partial", "*.removed", "*.orbax-checkpoint-tmp*")
 
 
@@ -32,7 +34,7 @@ class StepFolders:
     def adding(self, step: int, keep: int) -> Iterator[Path]:
         """Gives a path to fill. Older steps go only once that has become the folder of `step`."""
         partial = self._path / f"{step}.partial"
-        by_leader(self._sweep)
+        by_leader(self._prepare)
         try:
             yield partial
             by_leader(lambda: self._commit(partial, step, keep))
@@ -40,34 +42,54 @@ class StepFolders:
             if is_leader():
                 self._sweep()
 
-    def verify(self, step: int) -> bool:
-        """Raises ValueError for a file that has changed. False if the folder has no checksums."""
+    @contextlib.contextmanager
+    def holding(self, step: int) -> Iterator[None]:
+        """Keeps `adding`, in any process, from retiring this step. It needs no right to write."""
+        with _locked(self[step] / _CHECKSUMS, os.O_RDONLY, fcntl.LOCK_SH):
+            yield
+
+    def verify(self, step: int) -> None:
+        """Raises ValueError for a file that is missing or has changed."""
         folder = self[step]
-        if not (folder / _CHECKSUMS).exists():
-            return False
-        stored = read_versioned_json(folder / _CHECKSUMS, _FORMAT_VERSION)
-        for name, digest in stored["sha256"].items():
+        if not (folder / _CHECKSUMS).is_file():
+            raise ValueError(f"{_CHECKSUMS} is missing")
+        for name, digest in _CHECKSUMS_FORMAT.read(folder / _CHECKSUMS)["sha256"].items():
             if not (folder / name).is_file():
                 raise ValueError(f"{name} is missing")
-            if _digest(folder / name) != digest:
+            if file_digest(folder / name) != digest:
                 raise ValueError(f"{name} does not match its checksum")
-        return True
+
+    def digest(self, step: int) -> str:
+        """Of the whole folder, once that is verified."""
+        return file_digest(self[step] / _CHECKSUMS)[:16]
 
     def set_aside(self, step: int) -> None:
         """Keeps the folder under a name that is no step's."""
         names = (f"{step}.damaged{f'-{n}' if n else ''}" for n in itertools.count())
         self[step].rename(next(self._path / n for n in names if not (self._path / n).exists()))
 
+    def _prepare(self) -> None:
+        make_folder(self._path)
+        self._sweep()
+
     def _commit(self, partial: Path, step: int, keep: int) -> None:
-        files = sorted(path for path in partial.rglob("*") if path.is_file())
-        digests = {path.relative_to(partial).as_posix(): _digest(path) for path in files}
-        write_json(partial / _CHECKSUMS, {"format_version": _FORMAT_VERSION, "sha256": digests})
+        paths = sorted(partial.rglob("*"))
+        for path in paths:  # Orbax leaves its own small files to the page cache.
+            sync(path)
+        digests = {p.relative_to(partial).as_posix(): file_digest(p) for p in paths if p.is_file()}
+        _CHECKSUMS_FORMAT.write(partial / _CHECKSUMS, {"sha256": digests})
         if self[step].exists():
             self._remove(step)
         partial.rename(self[step])
-        kept = [other for other in self.steps() if other <= step][:keep]
-        for other in set(self.steps()).difference(kept):
-            self._remove(other)
+        sync(self._path)
+        steps = self.steps()
+        for later in steps[: steps.index(step)]:
+            self._remove(later)
+        for older in steps[steps.index(step) + keep :]:
+            # One that a reader holds is left to a later save.
+            lock = _locked(self[older] / _CHECKSUMS, os.O_RDWR, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with contextlib.suppress(BlockingIOError), lock:
+                self._remove(older)
 
     def _remove(self, step: int) -> None:
         """It is renamed first, so that a kill leaves no half of it under its step."""
@@ -79,6 +101,16 @@ class StepFolders:
                 shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+@contextlib.contextmanager
+def _locked(file: Path, mode: int, operation: int) -> Iterator[None]:
+    """Goes on without the lock if the file is gone, or if its file system has no locks."""
+    with contextlib.ExitStack() as opened:
+        try:
+            descriptor = os.open(file, mode | os.O_NONBLOCK)
+            opened.callback(os.close, descriptor)
+            fcntl.flock(descriptor, operation)
+        except BlockingIOError:
+            raise
+        except OSError:
+            pass
+        yield

@@ -1,93 +1,117 @@
-"""Trained weights with their config, from a workdir or from a file, checked but not yet loaded."""
+"""The model that `eval`, `predict` and `export` are given: its config, and which weights."""
 
-import abc
-import functools
-from collections.abc import Callable, Mapping
+import contextlib
+import dataclasses
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from train._blueprint import Variables
-from train._config import Config, default_values
-from train._config_files import load_config
+from train._code import Code
+from train._config import CONFIG_VERSION, Config, as_stored, config_values, with_values
+from train._config_files import is_file, load_config
 from train._errors import InputError
-from train._step import State
-from train._task import Task, Vocabulary
-from train._weight_files import WeightFile, load_into
+from train._task import Task
+from train._weight_files import WeightFile
+from train._weights import Load, SavedStep, Weights
 from train._workdir import Workdir
-from train.memory._slots import Slot
 from train.reports._console import say
 
-Load = Callable[[Mapping[str, Slot]], Variables]
 
+@dataclass(frozen=True)
+class Trained:
+    source: str
+    """The config's name or file, which the command line has named or which is built in."""
+    stored_config: Config
+    overrides: Mapping[str, Any]
+    weights: Weights
+    rival: SavedStep | None = None
+    """A workdir's best checkpoint, where that is not its newest."""
+    data: str | None = None
+    fingerprint: str | None = None
+    """Of the training split."""
+    config_version: int = CONFIG_VERSION
 
-class Trained(abc.ABC):
-    config: Config
-    vocabulary: Vocabulary
-    step: int
-    data: str | None
-    """What it was trained on, if that is known."""
-    gallery: Path
-    """Where `eval` writes."""
-
-    @abc.abstractmethod
-    def loader(self, task: Task, shapes: Variables) -> Load:
-        """Refuses weights of another model, and gives what loads them."""
-
-
-class TrainedFolder(Trained):
-    """The best or the newest checkpoint of a workdir."""
-
-    def __init__(
-        self, path: Path, source: str | None, overrides: Mapping[str, Any], *, newest: bool
-    ) -> None:
-        workdir = Workdir(path)
-        origin, self.step = workdir.trained()
-        self._checkpoints = workdir.checkpoints
-        best = None if newest else workdir.best.sound_step(required=False)
-        if best is not None and best != self.step:
-            say(f"Using the best checkpoint, step {best}. --newest takes step {self.step}.")
-            self._checkpoints, self.step = workdir.best, best
-        source = source or origin.source
-        if source is None:
-            raise InputError(f"{path} was trained from Python. Name its --config=FILE.py.")
-        self.source, self.config = source, _config(source, origin.config, overrides)
-        self.vocabulary, self.data = workdir.vocabulary(), origin.data
-        self.gallery = workdir.path / "eval"
+    @property
+    def config(self) -> Config:
+        return with_values(self.stored_config, self.overrides)
 
     def loader(self, task: Task, shapes: Variables) -> Load:
-        self._checkpoints.check(self.step, State(shapes, {}))
-        return lambda slots: self._checkpoints.restore_variables(self.step, dict(slots))
+        """Keys may switch a whole network off, such as a discriminator, but never a part of one."""
+        load, unused = self.weights.loader(task, shapes), self.weights.unused(shapes)
+        networks = {path.partition("/")[0] for path in shapes}
+        parts = [path for path in unused if path.partition("/")[0] in networks]
+        if lost := parts if self.overrides else unused:
+            raise InputError(
+                f"This model has no use for {len(lost)} of the trained arrays, such as {lost[0]}. "
+                "Use the config and the keys that they were trained with."
+            )
+        if unused:
+            say(f"Leaving out {len(unused)} of the trained arrays, such as {unused[0]}.")
+        return load
 
 
-class TrainedFile(Trained):
+def in_workdir(
+    path: Path, source: str | None, overrides: Mapping[str, Any], held: contextlib.ExitStack
+) -> Trained:
+    """Its weights are the newest. A run that is under way keeps them until `held` closes."""
+    workdir = Workdir(path)
+    origin, step = workdir.trained(held)
+    source = _named(path, source, origin.source)
+    config = as_stored(load_config(source), origin.config, origin.config_version)
+    if changed := workdir.code_changes(Code.of(source)) if is_file(source) else []:
+        say(f"The code of {', '.join(changed)} is not what {path} was trained with.")
+    best = workdir.best.sound_step(required=False, held=held)
+    return Trained(
+        source,
+        config,
+        overrides,
+        weights=SavedStep(workdir, workdir.checkpoints, step),
+        rival=None if best in (None, step) else SavedStep(workdir, workdir.best, best),
+        data=origin.data_near(workdir.path),
+        fingerprint=origin.fingerprint,
+        config_version=origin.config_version,
+    )
+
+
+def in_file(path: Path, source: str | None, overrides: Mapping[str, Any]) -> Trained:
     """An exported model, or another program's weights for the config that the user names."""
-
-    def __init__(self, path: Path, source: str | None, overrides: Mapping[str, Any]) -> None:
-        self._file = WeightFile(path)
-        described = self._file.description
+    file = WeightFile(path)
+    if (described := file.description) is None:
         if source is None:
-            if described is None:
-                raise InputError(f"{path} holds weights alone. Name their --config.")
-            # A file from somebody else must not choose the code that runs.
-            if described.source is None or described.source.endswith(".py"):
-                name = described.source or "FILE.py"
-                raise InputError(f"{path} is not of a built-in config. Name its --config={name}.")
-            source = described.source
-        if described:
-            self.config, self.step = _config(source, described.config, overrides), described.step
-        else:
-            self.config, self.step = load_config(source, overrides), 0
-        self.vocabulary, self.data = self._file.vocabulary(), None
-        self.gallery = Path("runs") / f"{path.stem}-eval"
-
-    def loader(self, task: Task, shapes: Variables) -> Load:
-        # A file may lack what only training uses, such as a discriminator.
-        zeros = {p: functools.partial(np.zeros, s.shape, s.dtype) for p, s in shapes.items()}
-        return functools.partial(load_into, {}, zeros | dict(self._file.loaders(task, shapes)))
+            raise InputError(f"{path} holds weights alone. Name their --config.")
+        return Trained(source, load_config(source, overrides), overrides, file)
+    config = load_config(source := _named(path, source, described.source))
+    values = _some(config, described.omitted_keys) | described.config
+    return Trained(
+        source,
+        as_stored(config, values, described.config_version),
+        overrides,
+        file,
+        fingerprint=described.fingerprint,
+        config_version=described.config_version,
+    )
 
 
-def _config(source: str, stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
-    config = load_config(source)
-    return load_config(config, default_values(config) | dict(stored) | dict(overrides))
+def with_weights(trained: Trained, weights: Weights) -> Trained:
+    return dataclasses.replace(trained, weights=weights, rival=None)
+
+
+def _named(path: Path, given: str | None, stored: str | None) -> str:
+    """What somebody else may have written never chooses the code that runs."""
+    if given:
+        return given
+    if stored is None:
+        raise InputError(f"{path} was trained from Python. Name its --config=FILE.py.")
+    if is_file(stored):
+        raise InputError(
+            f"{path} is not of a built-in config, and a file runs only when you name it. If you "
+            f"trust it, add {shlex.quote(f'--config={stored}')}."
+        )
+    return stored
+
+
+def _some(config: Config, keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in config_values(config).items() if key in keys}

@@ -9,15 +9,18 @@ from typing import Any
 import jax
 
 from train import _processes as processes
+from train._code import Code
 from train._errors import OutOfMemoryError, is_out_of_memory
 from train._executables import Executables
+from train._fingerprint import TrainedOn
 from train._history import History
 from train._loop import Loop
+from train._origin import Origin
 from train._planning import Planning
 from train._sizes import format_size
 from train._start import Start
 from train._task import Data, Vocabulary
-from train._workdir import Origin, Workdir
+from train._workdir import Workdir
 from train.memory import _host
 from train.reports._console import say
 from train.reports._report import Report, observations, observed
@@ -30,6 +33,8 @@ class Training:
     data: Data
     vocabulary: Vocabulary
     origin: Origin
+    code: Code
+    trained_on: TrainedOn
     workdir: Workdir
     start_at: Callable[[int | None], Start]
     """How to get the state of a checkpoint or, for None, of a new run."""
@@ -56,7 +61,7 @@ class Training:
             evaluated = folder.summary() is not None
             history = None
             if processes.is_leader():
-                folder.begin(self.origin, report.plan, self.vocabulary)
+                folder.begin(self.origin, self.code, report.plan, self.vocabulary, self.trained_on)
                 history = held.enter_context(contextlib.closing(History(folder.path)))
             loop.run(self.last_step, history, evaluated=bool(processes.from_all(evaluated)[0]))
             report = observed(report, watch)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,21 @@ from pydantic import TypeAdapter
 
 from train._blueprint import Variables
 from train._errors import InputError
+from train._files import file_digest
+from train._fingerprint import TrainedOn
+from train._formats import Format
 from train._task import Task, Vocabulary
 from train._torch_files import TorchFile, is_torch_file
-from train.memory import _host
-from train.memory._slots import Slot
-from train.reports._console import say
+from train._weights import Load, Loaders, Weights, is_key, load_into
 
-Loaders = Mapping[str, Callable[[], np.ndarray]]
+_METADATA_KEY = "snugfit"
 
-_FORMAT_VERSION, _METADATA_KEY = 1, "snugfit"
+
+def _record_defaults_and_data(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"config_version": 1, "omitted_keys": [], "fingerprint": None, "trained_on": {}}
+
+
+_DESCRIPTION_FORMAT = Format(_record_defaults_and_data)
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,14 @@ class Description:
     changed_keys: list[str]
     """The keys of `config` that differ from those of `source`."""
     vocabulary: dict[str, Any]
+    config_version: int
+    omitted_keys: list[str]
+    """Those that held a path of the user's machine. They keep the values of `source`."""
+    fingerprint: str | None
+    trained_on: TrainedOn
 
     def as_metadata(self) -> dict[str, str]:
-        value = {"format_version": _FORMAT_VERSION, **dataclasses.asdict(self)}
+        value = _DESCRIPTION_FORMAT.stamped(dataclasses.asdict(self))
         return {_METADATA_KEY: json.dumps(value)}
 
     def flags(self) -> str:
@@ -52,7 +63,7 @@ class Description:
         return shlex.join(words).replace("=null", "=none") or "the defaults of its Config class"
 
 
-class WeightFile:
+class WeightFile(Weights):
     """Opening checks the file, and `loaders` that it suits a model. Neither keeps any values."""
 
     def __init__(self, path: Path) -> None:
@@ -75,6 +86,25 @@ class WeightFile:
                 f"{path} is neither a safetensors file nor PyTorch's: "
                 f"{f'it starts with {start!r}' if start else 'it is empty'}. Fetch it again."
             )
+        self.step = self.description.step if self.description else 0
+
+    def keys(self) -> Mapping[str, Any]:
+        return self.description.config if self.description else {}
+
+    def trained_on(self) -> TrainedOn:
+        return self.description.trained_on if self.description else TrainedOn()
+
+    def digest(self) -> str:
+        return file_digest(self.path)[:16]
+
+    def loader(self, task: Task, shapes: Variables) -> Load:
+        # Another program's file may lack what only training uses, such as a discriminator.
+        zeros = {p: functools.partial(np.zeros, s.shape, s.dtype) for p, s in shapes.items()}
+        return functools.partial(load_into, {}, zeros | dict(self.loaders(task, shapes)))
+
+    def unused(self, shapes: Variables) -> list[str]:
+        """The task answers for another program's arrays, which have other names."""
+        return sorted(self._arrays.shapes.keys() - shapes.keys()) if self.description else []
 
     def vocabulary(self) -> Vocabulary:
         return self.description.vocabulary if self.description else {}
@@ -95,8 +125,6 @@ class WeightFile:
                     f"{self.path} is of another model: {name} should have the shape "
                     f"{wanted.shape}, but {problem}. It was made with {self.description.flags()}"
                 )
-        if unused := sorted(stored.keys() - shapes.keys()):
-            say(f"This model has no use for {len(unused)} of the arrays, such as {unused[0]}.")
         return {name: functools.partial(self._read, name) for name in shapes}
 
     def _read(self, name: str) -> np.ndarray:
@@ -110,27 +138,6 @@ class WeightFile:
                     f"{name} in {self.path} holds a value that is not finite. Use other weights."
                 )
         return values
-
-
-def load_into(variables: Variables, loaders: Loaders, slots: Mapping[str, Slot]) -> Variables:
-    """Adds or replaces variables, one at a time."""
-    for path, load in loaders.items():
-        variables.pop(path, None)  # Freed first, to make room for reading.
-        variables[path] = _put(slots[path], load()).block_until_ready()
-    _host.trim()
-    return variables
-
-
-def is_key(array: Any) -> bool:
-    """A random key is stored as its bits, on one more axis."""
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-
-def _put(slot: Slot, values: np.ndarray) -> jax.Array:
-    if not is_key(slot):
-        return slot.put(values)
-    bits = dataclasses.replace(slot, shape=values.shape, dtype=np.uint32)
-    return jax.random.wrap_key_data(bits.put(values))
 
 
 class _Safetensors:
@@ -159,9 +166,7 @@ def _description(path: Path, metadata: Mapping[str, str]) -> Description | None:
     if _METADATA_KEY not in metadata:
         return None
     try:
-        stored = json.loads(metadata[_METADATA_KEY])
-        if (version := stored["format_version"]) != _FORMAT_VERSION:
-            raise InputError(f"{path} has format version {version}. Upgrade snugfit to open it.")
+        stored = _DESCRIPTION_FORMAT.migrated(json.loads(metadata[_METADATA_KEY]), path)
         return TypeAdapter(Description).validate_python(stored)
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, RecursionError):
         raise InputError(f"The description inside {path} is damaged. Export it again.") from None

@@ -1,45 +1,40 @@
-"""The folder of a run: what it was started with, and whether a command may continue it."""
+"""The folder of a run: its files, and whether a command may continue it."""
 
 import contextlib
 import dataclasses
-import errno
+import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 from pydantic import TypeAdapter, ValidationError
 
+from train._best import Standing
 from train._checkpoints import Checkpoints
-from train._errors import DiskFullError, InputError
-from train._files import read_versioned_json, write_json
-from train._fingerprint import differ
+from train._code import Code
+from train._config import Config
+from train._config_files import is_file
+from train._errors import DiskFullError, InputError, is_disk_full
+from train._files import is_partial, make_folder, sync, write_json
+from train._fingerprint import TrainedOn
+from train._formats import Format, damaged
+from train._origin import ORIGIN_FORMAT, Origin
 from train._task import Vocabulary
 from train.memory._plan import Plan
+from train.reports._console import say
 
-_FORMAT_VERSION = 1
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Origin:
-    """The content of `config.json`."""
-
-    source: str | None
-    """A built-in config's name or a file's path. None for a Config made in Python."""
-    data: str | None
-    examples: int
-    config: dict[str, Any]
-    fingerprint: str | None = None
-
-
-def lasting_path(data: str | Path | None) -> str | None:
-    """`--data` as `Origin` records it."""
-    if data is None:
-        return None
-    path = Path(data).expanduser()
-    return str(path.resolve() if path.exists() else data)
+_FORMATS = {
+    "config.json": ORIGIN_FORMAT,
+    "plan.json": Format(),
+    "vocabulary.json": Format(),
+    "trained_on.json": Format(),
+    "best.json": Format(),
+    "summary.json": Format(),
+}
 
 
 class Workdir:
@@ -50,67 +45,69 @@ class Workdir:
 
     def origin(self) -> Origin | None:
         """What the run here was started with, or None if the folder is free for a new run."""
-        file = self.path / "config.json"
-        if file.exists():
-            try:
-                stored = read_versioned_json(file, _FORMAT_VERSION)
-                return TypeAdapter(Origin).validate_python(stored)
-            except ValidationError:
-                raise InputError(f"{file} is damaged or not snugfit's. Restore it.") from None
-        if self.path.is_file() or any(p.name[0] != "." for p in self.path.glob("*")):
+        if origin := self._read_as("config.json", Origin):
+            return origin
+        others = (p for p in self.path.glob("*") if p.name[0] != "." and not is_partial(p))
+        if self.path.is_file() or any(others):
             raise InputError(
                 f"{self.path} holds something other than a snugfit run. Choose another folder."
             )
         return None
 
-    def trained(self) -> tuple[Origin, int]:
-        """The origin and the newest sound checkpoint's step, for commands that need weights."""
-        origin, step = self.origin(), self.checkpoints.sound_step()
+    def trained(self, held: contextlib.ExitStack) -> tuple[Origin, int]:
+        """The origin, and the newest sound step. Training keeps that one until `held` closes."""
+        origin, step = self.origin(), self.checkpoints.sound_step(held=held)
         if origin is None or step is None:
             raise InputError(f"{self.path} holds no checkpoint. Name the workdir of a trained run.")
         return origin, step
 
-    def refuse_changes(self, now: Origin, defaults: dict[str, Any]) -> None:
-        """Lists how `now` differs from the run here. Keys that it lacks count as `defaults`."""
+    def refuse_changes(self, now: Origin, config: Config, code: Code) -> None:
+        """Lists how a command differs from the run here."""
         if (stored := self.origin()) is None:
             return
-        before = defaults | stored.config | {"--data": stored.data, "examples": stored.examples}
-        after = now.config | {"--data": now.data, "examples": now.examples}
-        changes = [
-            f"  {key}: {before.get(key)!r} -> {after.get(key)!r}"
-            for key in {**before, **after}
-            if before.get(key) != after.get(key)
-        ]
-        if differ(stored.fingerprint, now.fingerprint):
-            changes.append("  the training examples are not those that it was trained on")
+        changes = stored.changes(now, config)
+        if now.source and self.checkpoints.latest_step() is not None:
+            changes += [f"the code of {name} has changed" for name in self.code_changes(code)]
         if changes:
+            lines = [f"The run in {self.path} differs:", *(f"  {change}" for change in changes)]
             advice = "Use another --workdir, or pass --allow_changes to go on with the new values."
-            raise InputError("\n".join([f"The run in {self.path} differs:", *changes, advice]))
+            raise InputError("\n".join([*lines, advice]))
+
+    def code_changes(self, code: Code) -> list[str]:
+        """There are none where the run's own code is not known."""
+        stored, origin = Code.stored(self.path / "code"), self.origin()
+        built_in = origin and origin.source and not is_file(origin.source)
+        return stored.changes(code) if stored.files or built_in else []
 
     def plan(self) -> Plan | None:
-        file = self.path / "plan.json"
-        if not file.exists():
+        if (stored := self._read("plan.json")) is None:
             return None
         try:
-            return Plan.from_json(read_versioned_json(file, _FORMAT_VERSION))
+            return Plan.from_json(_FORMATS["plan.json"].stamped(stored))
         except ValueError:
             raise InputError(
-                f"{file} is damaged. Delete it, and the run is planned anew."
+                f"{self.path / 'plan.json'} is damaged. Delete it, and the run is planned anew."
             ) from None
 
     def vocabulary(self) -> Vocabulary:
-        file = self.path / "vocabulary.json"
-        stored = read_versioned_json(file, _FORMAT_VERSION) if file.exists() else {}
-        return {name: value for name, value in stored.items() if name != "format_version"}
+        return self._read("vocabulary.json") or {}
+
+    def trained_on(self) -> TrainedOn:
+        return self._read_as("trained_on.json", TrainedOn) or TrainedOn()
+
+    def standing(self, best_step: int | None) -> Standing | None:
+        """None unless it is known how the weights of `best_step` score."""
+        standing = self._read_as("best.json", Standing)
+        return standing if standing and standing.step == best_step else None
 
     def summary(self) -> dict[str, Any] | None:
-        file = self.path / "summary.json"
-        return read_versioned_json(file, _FORMAT_VERSION) if file.exists() else None
+        stored = self._read("summary.json")
+        return None if stored is None else _FORMATS["summary.json"].stamped(stored)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Holds the folder for one writer."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path)
         try:
             with filelock.FileLock(self.path / ".lock", blocking=False):
                 yield
@@ -130,13 +127,13 @@ class Workdir:
         try:
             yield
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if not is_disk_full(error):
                 raise
             step = self.checkpoints.latest_step()
             kept = "start again" if step is None else f"resume from step {step}, which is intact"
             raise DiskFullError(
-                f"Cannot write to {self.path}: {error.strerror}. Make room there. The same command "
-                f"will then {kept}."
+                f"Cannot write to {self.path}: {error.strerror}. Make room there. With "
+                f"--workdir={self.path}, the same command will then {kept}."
             ) from error
 
     def set_aside_damaged(self) -> None:
@@ -144,19 +141,55 @@ class Workdir:
         self.best.set_aside_damaged()
         self.checkpoints.set_aside_damaged()
 
-    def begin(self, origin: Origin, plan: Plan, vocabulary: Vocabulary) -> None:
-        before, best_step = self.origin(), self.best.latest_step()
-        if before and before.data != origin.data and best_step is not None:
-            # Scores on other data do not compare, so the contest starts again.
-            (self.path / "best").rename(self.path / f"best-at-{best_step}")
+    def begin(
+        self, origin: Origin, code: Code, plan: Plan, vocabulary: Vocabulary, trained_on: TrainedOn
+    ) -> None:
+        if before := self.origin():
+            self._restart_contest(before, origin, code)
         self._write("config.json", dataclasses.asdict(origin))
+        if origin.source:
+            code.save(self.path / "code")
         if vocabulary:
             self._write("vocabulary.json", dict(vocabulary))
+        else:
+            (self.path / "vocabulary.json").unlink(missing_ok=True)
+        self._write("trained_on.json", dataclasses.asdict(trained_on))
         write_json(self.path / "plan.json", plan.to_json())
         (self.path / "summary.json").unlink(missing_ok=True)
+
+    def record(self, standing: Standing) -> None:
+        self._write("best.json", dataclasses.asdict(standing))
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._write("summary.json", summary)
 
+    def _restart_contest(self, before: Origin, now: Origin, code: Code) -> None:
+        """A score competes only with those from the same data, keys and code."""
+        if (step := self.best.latest_step()) is None:
+            return
+        if before.has_other_validation(now):
+            names = (f"best-at-{step}{f'-{n}' if n else ''}" for n in itertools.count())
+            aside = next(self.path / name for name in names if not (self.path / name).exists())
+            (self.path / "best").rename(aside)
+            sync(self.path)
+            say(f"The validation data has changed. The best weights so far are now in {aside}.")
+        elif before.config == now.config and not (now.source and self.code_changes(code)):
+            return
+        (self.path / "best.json").unlink(missing_ok=True)
+
+    def _read(self, name: str) -> dict[str, Any] | None:
+        try:
+            return _FORMATS[name].read(self.path / name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _read_as(self, name: str, kind: type[T]) -> T | None:
+        if (stored := self._read(name)) is None:
+            return None
+        try:
+            return TypeAdapter(kind).validate_python(stored)
+        except ValidationError as error:
+            raise damaged(self.path / name, error.errors()[0]["msg"]) from None
+
     def _write(self, name: str, value: dict[str, Any]) -> None:
-        write_json(self.path / name, {"format_version": _FORMAT_VERSION, **value})
+        _FORMATS[name].write(self.path / name, value)

@@ -15,20 +15,25 @@ from tests.support import TOY, flags, random_variables
 from train import Plan
 from train._binding import bind, task_of
 from train._checkpoints import Position
+from train._code import Code
 from train._computations import Computations
 from train._config import config_values
 from train._config_files import load_config
-from train._start import donor_at
+from train._fingerprint import TrainedOn
+from train._origin import Origin
 from train._step import State
-from train._trained import TrainedFile
-from train._workdir import Origin, Workdir
+from train._trained import in_file
+from train._weight_files import WeightFile
+from train._workdir import Workdir
 from train.cli import main
 
 STATEFUL = {"batch_norm": True, "layers": 1, "length": 2}
 
 
-def export(workdir, output, *more):
-    return main(["export", f"--workdir={workdir}", f"--output={output}", *more])
+def export(workdir, output, *more, config=TOY):
+    return main(
+        ["export", f"--config={config}", f"--workdir={workdir}", f"--output={output}", *more]
+    )
 
 
 def description(file):
@@ -64,17 +69,9 @@ def file(workdir, tmp_path_factory):
 def test_plain_safetensors_reads_the_checkpoints_arrays(workdir, file):
     np.testing.assert_equal(safetensors.numpy.load_file(file), stored(workdir, 2))
     found = description(file)
-    assert (found["format_version"], found["source"], found["step"]) == (1, "toy.py", 2)
+    assert (found["format_version"], found["source"], found["step"]) == (2, "toy.py", 2)
     assert found["config"] == json.loads((workdir / "config.json").read_text())["config"]
     assert file.stat().st_mode == (workdir / "config.json").stat().st_mode
-
-
-def test_the_best_checkpoint_comes_before_the_newest(workdir, tmp_path):
-    run, output = shutil.copytree(workdir, tmp_path / "run"), tmp_path / "x.safetensors"
-    shutil.copytree(run / "checkpoints/1", run / "best/1")
-    for more, step in [((), 1), (("--newest",), 2)]:
-        assert export(run, output, *more) == 0
-        np.testing.assert_equal(safetensors.numpy.load_file(output), stored(run, step))
 
 
 def test_starting_from_the_file_equals_starting_from_the_workdir(workdir, file, tmp_path):
@@ -112,7 +109,7 @@ def test_a_bad_file_is_refused_with_its_cause(file, tmp_path, capsys):
     assert "does not exist" in refusal(bad)
     made_with = "--config=toy.py --config.length=2 --config.layers=1 --config.batch_norm=true"
     assert made_with in refusal(file, {}).replace(" --config.checkpoint_every=1", "")
-    assert "format version 2" in refusal(rewritten(file, bad, format_version=2))
+    assert "format version 9" in refusal(rewritten(file, bad, format_version=9))
     assert "description inside" in refusal(rewritten(file, bad, vocabulary=[]))
     bad.write_bytes(file.read_bytes()[:-1])
     assert "cut short" in refusal(bad)
@@ -128,10 +125,10 @@ def test_a_bad_file_is_refused_with_its_cause(file, tmp_path, capsys):
 def test_a_file_never_chooses_a_config_to_execute(file, tmp_path):
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
     bad = rewritten(file, tmp_path / "x.safetensors", source=str(tmp_path / "trap.py"))
-    with pytest.raises(train.InputError, match="Name its --config="):
-        TrainedFile(bad, None, {})
+    with pytest.raises(train.InputError, match="add --config="):
+        in_file(bad, None, {})
     assert not (tmp_path / "sprung").exists()
-    assert STATEFUL.items() <= dataclasses.asdict(TrainedFile(bad, TOY, {}).config).items()
+    assert STATEFUL.items() <= dataclasses.asdict(in_file(bad, TOY, {}).config).items()
 
 
 def test_the_tokenisers_travel_with_the_weights(tmp_path, monkeypatch):
@@ -143,12 +140,13 @@ def test_the_tokenisers_travel_with_the_weights(tmp_path, monkeypatch):
     # A run with random weights, which spares compiling a step.
     run, computations = Workdir("run"), Computations(task_of(config, vocabulary))
     slots, values = computations.variable_slots(), random_variables(computations.task)
-    run.begin(Origin("rnnsearch_small", None, 1, config_values(config)), Plan({}), vocabulary)
+    origin = Origin("rnnsearch_small", None, 1, config_values(config))
+    run.begin(origin, Code({}), Plan({}), vocabulary, TrainedOn())
     state = State({path: slot.put(values[path]) for path, slot in slots.items()}, {})
     run.checkpoints.save(state, State(slots, {}), Position(1, 1), seed=0, keep=1)
 
-    assert export("run", "x.safetensors") == 0
-    assert donor_at("x.safetensors").vocabulary() == run.vocabulary()
+    assert export("run", "x.safetensors", config="rnnsearch_small") == 0
+    assert WeightFile(tmp_path / "x.safetensors").vocabulary() == run.vocabulary()
     (tmp_path / "in.txt").write_text("two cats\n")
     for output, weights in {"a": "--workdir=run", "b": "--weights=x.safetensors"}.items():
         assert main(["predict", weights, "--input=in.txt", f"--output={output}"]) == 0

@@ -55,6 +55,7 @@ DAMAGE = {
     "a short file": lambda folder: largest_file(folder).write_bytes(b""),
     "a missing part": lambda folder: shutil.rmtree(folder / "variables"),
     "short checksums": lambda folder: (folder / "checksums.json").write_text("{"),
+    "no checksums": lambda folder: (folder / "checksums.json").unlink(),
     "an empty folder": lambda folder: (shutil.rmtree(folder), folder.mkdir()),
 }
 
@@ -62,7 +63,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(workdir, capsys, damage):
     DAMAGE[damage](workdir / "checkpoints/6")
-    assert Workdir(workdir).trained()[1] == 3
+    assert Workdir(workdir).checkpoints.sound_step() == 3
     assert "checkpoints/6 is damaged" in capsys.readouterr().out
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from train._errors import (
     DivergedError,
@@ -10,7 +11,9 @@ from train._errors import (
     InputError,
     LostProcessError,
     OutOfMemoryError,
+    is_disk_full,
 )
+from train._files import published
 from train.cli import _check, _eval, _export, _predict, _report, _sweep, _train
 from train.cli._flags import parse
 
@@ -36,8 +39,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise InputError(f"Unknown command {name!r}. Choose from: {', '.join(_COMMANDS)}.")
         command = _COMMANDS[name]
         return command.run(parse(name, command.__doc__, command.add_flags, words)) or 0
-    except (InputError, OSError) as error:
+    except InputError as error:
         print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        place = f"{published(Path(error.filename))}: " if isinstance(error.filename, str) else ""
+        remedy = " Make room, and run the command again." * is_disk_full(error)
+        print(f"error: {place}{error.strerror or error}.{remedy}", file=sys.stderr)
         return 2
     except DoesNotFitError as error:
         from train.reports._terminal import print_report

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from train._errors import InputError
-from train._files import export_json
+from train._outputs import json_file
 from train.cli._flags import add_shared, path
 
 if TYPE_CHECKING:
@@ -26,11 +26,12 @@ def run(flags: argparse.Namespace) -> None:
     from train.data import counted
     from train.reports._console import say, status
 
+    file = flags.json and json_file(flags.json, "--json", {"clean", "bad_records"})
     config = load_config(flags.config, flags.overrides)
     with status(f"Reading {flags.data}"):
         checked = check(config, flags.data)
-    if flags.json:
-        export_json(flags.json, checked.to_json())
+    if file:
+        file.write_json(checked.to_json())
     for line in _summary(checked):
         say(line)
     for record in checked.bad_records:

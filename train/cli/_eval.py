@@ -1,9 +1,10 @@
 """Scores a trained run or a file of weights, and writes a gallery."""
 
 import argparse
+from pathlib import Path
 
 from train._errors import InputError
-from train._files import export_json
+from train._outputs import OutputFolder, OwnFolder, is_writable, json_file
 from train.cli._flags import add_shared, add_trained_run, path
 
 
@@ -11,22 +12,34 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_trained_run(parser)
     add_shared(parser, "data", help="the data to score (default: the run's validation data)")
     parser.add_argument("--json", type=path, metavar="FILE", help="also write the scores here")
+    parser.add_argument(
+        "--output", type=path, metavar="DIR", help="the gallery's folder (default: WORKDIR/eval)"
+    )
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train._inference import TrainedRun
+    from train._inference import evaluate
+    from train.cli._trained import opened
+    from train.memory._device import Device
 
     if flags.weights and not flags.data:
         raise InputError("A file of weights does not say what to score. Add --data.")
-    trained = TrainedRun(
-        flags.workdir,
-        flags.config,
-        flags.overrides,
-        flags.memory_limit,
-        weights=flags.weights,
-        newest=flags.newest,
-        devices=flags.devices,
-    )
-    scores = trained.evaluate(flags.data, skip_bad=flags.skip_bad)
-    if flags.json:
-        export_json(flags.json, scores)
+    file = flags.json and json_file(flags.json, "--json", {"step", "examples", "peak_bytes"})
+    gallery, limit = _gallery(flags), flags.memory_limit
+    device = Device.default(flags.devices, limit)
+    with opened(flags) as trained:
+        scores = evaluate(trained, flags.data, gallery, limit, device, skip_bad=flags.skip_bad)
+    if file:
+        file.write_json(scores)
+
+
+def _gallery(flags: argparse.Namespace) -> OutputFolder | OwnFolder:
+    if flags.output:
+        return OutputFolder(flags.output)
+    if flags.weights:
+        return OutputFolder(Path("runs", f"{flags.weights.stem}-eval"))
+    if (own := flags.workdir / "eval").is_symlink():
+        return OutputFolder(own)
+    if is_writable(own):
+        return OwnFolder(own)
+    return OutputFolder(Path("runs", f"{flags.workdir.resolve().name}-eval"))

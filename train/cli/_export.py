@@ -16,8 +16,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     import jax
 
-    from train._export import export
+    from train._export import export, export_file
+    from train.cli._trained import opened
 
     # The weights only pass through, so a GPU is left to the run that may be using it.
     jax.config.update("jax_platforms", "cpu")
-    export(flags.workdir, flags.output, flags.config, flags.overrides, newest=flags.newest)
+    output = export_file(flags.output)
+    with opened(flags) as trained:
+        export(trained, output)

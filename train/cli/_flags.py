@@ -98,7 +98,7 @@ def add_trained_run(parser: argparse.ArgumentParser) -> None:
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    add_shared(parser, "config", help="needed only if the weights' own config cannot be found")
+    add_shared(parser, "config", help="the config file, for a model that is not built in")
     parser.add_argument(
         "--newest", action="store_true", help="use the newest checkpoint, even if a best was kept"
     )

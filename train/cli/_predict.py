@@ -16,15 +16,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train._inference import TrainedRun
+    from train._inference import predict
+    from train.cli._trained import opened
+    from train.memory._device import Device
 
-    trained = TrainedRun(
-        flags.workdir,
-        flags.config,
-        flags.overrides,
-        flags.memory_limit,
-        weights=flags.weights,
-        newest=flags.newest,
-        devices=flags.devices,
-    )
-    trained.predict(flags.input, flags.output, skip_bad=flags.skip_bad)
+    limit = flags.memory_limit
+    device = Device.default(flags.devices, limit)
+    with opened(flags) as trained:
+        predict(trained, flags.input, flags.output, limit, device, skip_bad=flags.skip_bad)

@@ -4,7 +4,7 @@ import argparse
 
 import train
 from train._errors import DoesNotFitError
-from train._files import export_json, export_text
+from train._outputs import json_file, page_file
 from train.cli._flags import add_shared, path
 
 
@@ -36,6 +36,8 @@ def run(flags: argparse.Namespace) -> None:
     from train.reports._console import say
     from train.reports._terminal import print_report
 
+    file = flags.json and json_file(flags.json, "--json", {"fits", "programs"})
+    page = flags.html and page_file(flags.html, "--html", "memory report")
     report = train.plan(
         flags.config,
         overrides=flags.overrides,
@@ -48,12 +50,12 @@ def run(flags: argparse.Namespace) -> None:
         full=flags.full or flags.html is not None,
         search_seconds=flags.search_seconds,
     )
-    if flags.json:
-        export_json(flags.json, report.to_json())
-    if flags.html:
+    if file:
+        file.write_json(report.to_json())
+    if page:
         from train.reports._report_page import report_page
 
-        export_text(flags.html, report_page(flags.config, report))
+        page.write_text(report_page(flags.config, report))
     if not report.fits:
         raise DoesNotFitError(report)
     print_report(report)

@@ -1,7 +1,10 @@
 """The terminal. Markup is off, so that a user's file names stay text."""
 
 import contextlib
+import errno
+import os
 from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any
 
 from rich.console import Console
 from rich.table import Table
@@ -9,7 +12,34 @@ from rich.text import Text
 
 from train._task import Rows
 
-console = Console(markup=False, emoji=False, highlight=False)
+
+class _Output:
+    """Standard output, whose loss ends no run: a closed terminal or pipe becomes /dev/null."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+class _Console(Console):
+    @property  # type: ignore[misc]
+    def file(self) -> Any:
+        return _Output(super().file)
+
+
+console = _Console(markup=False, emoji=False, highlight=False)
 
 
 def say(message: str) -> None:

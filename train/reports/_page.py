@@ -2,8 +2,9 @@
 
 import math
 import os
+import shutil
 import urllib.parse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ import matplotlib.backends.backend_svg  # noqa: F401  Loaded before memory is wa
 from matplotlib.figure import Figure
 
 from train._config import Config, config_values
-from train._files import write_text
+from train._files import file_digest, published, replacing, write_text
 from train._history import History
+from train._paths import is_absolute, without_paths
 from train._sizes import format_size
 from train._task import Evaluation, Rows
 from train.reports._html import svg, template
 from train.reports._report import Report
 from train.reports._words import describe_plan
 
-_POINTS = 400
+_SYSTEM_DEPTH = 2
+"""The root, and folders such as /home."""
 _COLUMNS = 3
 _TEMPLATE = template("run")  # Compiled before memory is watched.
 
@@ -35,7 +38,7 @@ def write_run_page(
     evaluation: Evaluation,
     notes: Sequence[str],
 ) -> None:
-    curves = _curves(history.steps, math.ceil(step / _POINTS)) | _curves(history.evaluations, 1)
+    curves = history.steps.curves() | history.evaluations.curves()
     if curves:
         write_text(folder / "curves.svg", _plot(curves))
     memory = {
@@ -48,9 +51,9 @@ def write_run_page(
         f"step {step}",
         evaluation,
         memory=memory,
-        notes=[*notes, *describe_plan(report)],
+        notes=[*map(without_paths, notes), *describe_plan(report)],
         curves=bool(curves),
-        config=config_values(config),
+        config={key: _shown(value) for key, value in config_values(config).items()},
     )
 
 
@@ -66,11 +69,11 @@ def write_gallery(folder: Path, subtitle: str, rows: Rows) -> None:
 def _write(folder: Path, subtitle: str, evaluation: Evaluation, **sections: Any) -> None:
     def cell(value: str | Path) -> dict[str, str]:
         if isinstance(value, Path):
-            return {"image": urllib.parse.quote(os.fsencode(os.path.relpath(value, folder)))}
+            return {"image": _link(value, folder)}
         return {"text": value}
 
     page = _TEMPLATE.render(
-        name=folder.resolve().name,
+        name=published(folder.resolve()).name,
         subtitle=subtitle,
         metrics=evaluation.metrics,
         tables={
@@ -83,22 +86,24 @@ def _write(folder: Path, subtitle: str, evaluation: Evaluation, **sections: Any)
     write_text(folder / "index.html", page)
 
 
-def _curves(
-    rows: Iterable[Mapping[str, float]], width: int
-) -> dict[str, list[tuple[float, float]]]:
-    """Each metric's mean over every `width` steps, in memory that does not grow with the run."""
-    bins: dict[str, dict[float, tuple[float, float, int]]] = {}
-    for row in rows:
-        step = row["step"]
-        for name, value in row.items():
-            if name != "step":
-                curve, place = bins.setdefault(name, {}), (step - 1) // width
-                steps, total, count = curve.get(place, (0, 0, 0))
-                curve[place] = (steps + step, total + value, count + 1)
-    return {
-        name: [(steps / count, total / count) for steps, total, count in curve.values()]
-        for name, curve in bins.items()
-    }
+def _link(picture: Path, folder: Path) -> str:
+    """Relative to the page. A picture is copied if the way to it would spell out its whole path."""
+    start, goal = (published(Path(os.path.abspath(path))) for path in (folder, picture))
+    shared = Path(os.path.commonpath([start, goal]))
+    if shared != start and len(shared.parts) <= _SYSTEM_DEPTH and picture.is_file():
+        name = Path("samples", file_digest(picture)[:16] + picture.suffix)
+        with replacing(folder / name) as partial:
+            shutil.copyfile(picture, partial)
+        goal = start / name
+    return urllib.parse.quote(os.fsencode(os.path.relpath(goal, start)))
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_shown, value))
+    if isinstance(value, dict):
+        return {_shown(key): _shown(item) for key, item in value.items()}
+    return without_paths(Path(value).name) if is_absolute(value) else value
 
 
 def _plot(curves: Mapping[str, Sequence[tuple[float, float]]]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from train._config import default_values, suggest
 from train._config_files import lasting_source, load_config
 from train._errors import InputError
-from train._workdir import lasting_path
+from train._origin import lasting_path
 from train.reports._console import say
 from train.sweep._folder import enrol, locked
 from train.sweep._launcher import Launcher
