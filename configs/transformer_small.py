@@ -9,8 +9,6 @@ from models.transformer import TransformerConfig
 
 config = TransformerConfig(
     tokenizer="sentencepiece",
-    lowercase=False,
-    zero_digits=False,
     vocab_size=3000,
     max_length=48,
     layers=2,

@@ -1,20 +1,25 @@
 """The keys that both translation models have. docs/translation.md describes them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 
 from train import Config, InputError
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-VocabularySize = Annotated[int, Field(ge=4)]
+BatchSize = Annotated[int, Field(ge=1, le=2**20)]
+LearningRate = Annotated[float, Field(gt=0, le=1000)]
+Steps = Annotated[int, Field(ge=1, le=10**8)]
+VocabularySize = Annotated[int, Field(ge=4, le=2**24)]
+ShortestRatio = Annotated[float, Field(ge=0, le=16)]
+LongestRatio = Annotated[float, Field(gt=0, le=16)]
 Length = Annotated[int, Field(ge=1, le=4096)]
 Beam = Annotated[int, Field(ge=1, le=1024)]
 TokenizerKind = Literal["words", "spaces", "sentencepiece"]
 
+_FoundSize = Annotated[int, Field(ge=3, le=2**24)]
 _BUCKET_RATIO = 0.7
 
 
@@ -26,25 +31,35 @@ class TranslationConfig(Config):
     lowercase: bool = False
     zero_digits: bool = False
     vocab_size: VocabularySize = 30_001
-    source_vocab_size: PositiveInt | None = None
-    target_vocab_size: PositiveInt | None = None
+    source_vocab_size: _FoundSize | None = None
+    target_vocab_size: _FoundSize | None = None
+    max_unknown_share: Annotated[float, Field(ge=0, le=1)] | None = None
     max_length: Length = 50
     length_buckets: Annotated[int, Field(ge=1, le=16)] = 4
-    validation_pairs: NonNegativeInt = 1000
+    validation_pairs: Annotated[int, Field(ge=0, le=10**9)] = 1000
 
-    epochs: Positive = 100
-    decay_epochs: NonNegative = 0
-    sample_steps: PositiveInt = 10
+    epochs: Annotated[float, Field(gt=0, le=10**8)] = 100
+    decay_epochs: Annotated[float, Field(ge=0, le=10**8)] = 0
+    sample_steps: Steps = 10
     dropout: Fraction = 0.0
     label_smoothing: Fraction = 0.0
 
-    eval_pairs: PositiveInt | None = None
+    eval_pairs: Annotated[int, Field(ge=1, le=10**9)] | None = None
     beam_size: Beam = 5
-    length_penalty: NonNegative = 1.0
-    min_length_ratio: NonNegative = 0.0
-    max_length_ratio: Annotated[float, Field(gt=0, le=16)] = 2.0
+    # A higher power of the longest length would overflow float32.
+    length_penalty: Annotated[float, Field(ge=0, le=7)] = 1.0
+    min_length_ratio: ShortestRatio = 0.0
+    max_length_ratio: LongestRatio = 2.0
     allow_unknown: bool = True
+    copy_unknown: bool = True
     score_pairs: bool = False
+
+    subset_keys: ClassVar[Sequence[str]] = ("eval_pairs",)
+    score_keys: ClassVar[Sequence[str]] = ("source_lang", "target_lang", "lowercase")
+    loss_keys: ClassVar[Sequence[str]] = ("label_smoothing",)
+    schedule_keys: ClassVar[Sequence[str]] = ("epochs",)
+    size_keys: ClassVar[Sequence[str]] = ("max_length", "vocab_size", "beam_size")
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {1: {"copy_unknown": False}}
 
     def __post_init__(self) -> None:
         if self.min_length_ratio > self.max_length_ratio:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -10,18 +10,20 @@ import matplotlib.backends.backend_svg  # Loaded before memory is watched.
 import numpy as np
 from matplotlib.figure import Figure
 
-from models._batching import groups, spread
+from models._batching import spread
 from models._translation.config import TranslationConfig
 from models._translation.data import Texts, Tokenizer
-from models._translation.programs import Programs, longer_side
-from models._translation.scores import Scores
+from models._translation.lines import Cuts, LineTranslator
+from models._translation.programs import Programs
+from models._translation.scores import Scores, bleu_tokenizer
 from train import Evaluation, Program, Run
 
-WINDOW = 1024
-"""How many sentences are in memory, and sorted into batches, at a time."""
+_SCRIPT_SAMPLE = 1000
+"""How many references decide how BLEU splits the text."""
 _TRAINING_PAIRS = 200
 """How many are scored where nothing is held out."""
 _SHOWN, _PLOTTED = 12, 3
+_CELL_CHARACTERS, _LABEL_CHARACTERS = 1000, 24
 
 
 def evaluation_programs(config: TranslationConfig) -> list[Program]:
@@ -39,60 +41,65 @@ def evaluate(
     *,
     held_out: bool,
 ) -> Evaluation:
-    (source, target), programs = tokenizers, Programs(config)
-    indices = spread(len(texts), config.eval_pairs if held_out else _TRAINING_PAIRS)
-    shown = {indices[place] for place in spread(len(indices), _SHOWN)}
-    scores = Scores(config.target_lang, lowercase=config.lowercase)
+    translator = LineTranslator(config, tokenizers)
+    count = min(len(texts), (config.eval_pairs if held_out else _TRAINING_PAIRS) or len(texts))
+
+    def pairs() -> Iterator[tuple[str, str]]:
+        return (texts[place * len(texts) // count] for place in range(count))
+
+    tokenize = bleu_tokenizer(texts[index][1] for index in spread(len(texts), _SCRIPT_SAMPLE))
+    scores, cuts = Scores(tokenize, lowercase=config.lowercase), Cuts()
+    translations = translator.translate(run, (line for line, _ in pairs()), cuts)
+    shown = set(spread(count, _SHOWN))
     rows: list[dict[str, str | Path]] = []
     plots: list[dict[str, str | Path]] = []
-    loss, tokens = 0.0, 0
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "translations.txt").open("w", encoding="utf-8") as file:
-        for window in groups(indices, WINDOW):
-            lines, references = zip(*(texts[index] for index in window), strict=True)
-            sources = list(map(source.encode, lines))
-            found = programs.translate(run, sources)
-            translations = list(map(target.decode, found))
-            file.writelines(f"{line}\n" for line in translations)
-            scores.add(translations, references)
-
-            pairs = zip(sources, map(target.encode, references), strict=True)
-            short = [pair for pair in pairs if longer_side(pair) <= config.max_length]
-            loss -= sum(programs.score(run, short, [config.max_length]))
-            tokens += sum(len(ids) + 1 for _, ids in short)
-
-            for i in (i for i, index in enumerate(window) if index in shown):
-                rows.append(
-                    {"source": lines[i], "translation": translations[i], "reference": references[i]}
-                )
-                pair = sources[i], found[i]
-                if len(plots) < _PLOTTED and longer_side(pair) <= config.max_length:
-                    path = folder / f"attention_{len(plots)}.svg"
-                    labels = source.pieces(pair[0]), target.pieces(pair[1])
-                    _plot(programs.attention(run, pair), *labels, path)
-                    plots.append({"source across, translation down": path})
+        for place, (found, (line, reference)) in enumerate(zip(translations, pairs(), strict=True)):
+            file.write(f"{found}\n")
+            scores.add(found, reference)
+            if place not in shown:
+                continue
+            row = {"source": line, "translation": found, "reference": reference}
+            rows.append({name: _clipped(text, _CELL_CHARACTERS) for name, text in row.items()})
+            if len(plots) < _PLOTTED and (attention := translator.attention(run, line)):
+                path = folder / f"attention_{len(plots)}.svg"
+                _plot(*attention, path)
+                plots.append({"source across, translation down": path})
+    loss = translator.token_loss(run, pairs())
 
     metrics = {name if held_out else f"train_{name}": v for name, v in scores.values().items()}
-    if tokens:
-        split = "val" if held_out else "train"
-        metrics[f"{split}_loss"] = loss / tokens
-        metrics[f"{split}_perplexity"] = math.exp(min(loss / tokens, 80))
+    split = "val" if held_out else "train"
+    metrics |= {f"{split}_loss": loss, f"{split}_perplexity": math.exp(min(loss, 80))}
     signatures = scores.signatures()
     details = {f"{name}_signature": text for name, text in signatures.items()}
+    notes = cuts.notes(config.max_length)
     return Evaluation(
         metrics,
         rows,
         tables={
             "sacreBLEU": [{"metric": n, "signature": text} for n, text in signatures.items()],
+            **({"Long lines": [{"note": note} for note in notes]} if notes else {}),
             "Attention": plots,
         },
-        details={"examples": len(indices), **details},
+        details={
+            "examples": count,
+            "cut_lines": cuts.lines,
+            "cut_sentences": cuts.sentences,
+            **details,
+        },
         best_metric="bleu" if held_out else None,
+        second_metric="chrf" if held_out else None,
     )
+
+
+def _clipped(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[: characters - 1]}…"
 
 
 def _plot(weights: np.ndarray, source: Sequence[str], target: Sequence[str], path: Path) -> None:
     rows, columns = weights.shape
+    source, target = ([_clipped(x, _LABEL_CHARACTERS) for x in side] for side in (source, target))
     figure = Figure(figsize=(1.5 + 0.2 * columns, 1.2 + 0.2 * rows), layout="constrained")
     axes = figure.add_subplot()
     axes.imshow(weights, cmap="Blues", vmin=0, vmax=1, interpolation="none")

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from models._batching import groups
 from models._translation.config import TranslationConfig
 from models._translation.data import Tokenizer, read_lines, read_pairs
-from models._translation.evaluation import WINDOW
-from models._translation.programs import Pair, Programs, fitting, longer_side
-from train import InputError, Prediction, Run
+from models._translation.lines import Cuts, LineTranslator
+from models._translation.programs import Pair, Programs, fitting, longer_side, windows
+from train import InputError, Prediction, Program, Run
 
 _MAX_SCORED_TOKENS = 4096
 
@@ -21,22 +20,17 @@ def translation(
     *,
     skip_bad: bool,
 ) -> Prediction:
-    programs, encode = Programs(config), tokenizers[0].encode
-    buckets, long, notes = set(), 0, list[str]()
+    translator = LineTranslator(config, tokenizers)
+    buckets, cuts, notes = set(), Cuts(), list[str]()
     for line in read_lines(source, notes, skip_bad=skip_bad):
-        parts = programs.parts(encode(line))
-        buckets |= {fitting(len(part), config.buckets) for part in parts}
-        long += len(parts) > 1
+        buckets |= {fitting(len(part.ids), config.buckets) for part in translator.parts(line, cuts)}
 
     def lines(run: Run) -> Iterator[str]:
-        for window in groups(map(encode, read_lines(source, skip_bad=skip_bad)), WINDOW):
-            yield from map(tokenizers[1].decode, programs.translate(run, window))
+        return translator.translate(run, read_lines(source, skip_bad=skip_bad), Cuts())
 
-    note = f"Lines over max_length={config.max_length} tokens are translated in parts: {long}."
-    write = _writer(lines, source, output / "translations.txt")
-    return Prediction(
-        list(map(programs.translator, sorted(buckets))), write, notes=notes + [note][:long]
-    )
+    programs = list(map(Programs(config).translator, sorted(buckets)))
+    notes += cuts.notes(config.max_length)
+    return _prediction(programs, lines, output / "translations.txt", notes)
 
 
 def scoring(
@@ -63,20 +57,17 @@ def scoring(
         needed |= {fitting(longer_side(pair), sizes)} if any(pair) else set()
 
     def lines(run: Run) -> Iterator[str]:
-        for window in groups(pairs(), WINDOW):
+        for window in windows(pairs(), longer_side):
             scores = iter(programs.score(run, list(filter(any, window)), sizes))
             yield from (f"{next(scores):.4f}" if any(pair) else "" for pair in window)
 
-    write = _writer(lines, source, output / "scores.txt")
-    return Prediction(list(map(programs.scorer, sorted(needed))), write, notes=notes)
+    scorers = list(map(programs.scorer, sorted(needed)))
+    return _prediction(scorers, lines, output / "scores.txt", notes)
 
 
-def _writer(
-    lines: Callable[[Run], Iterator[str]], source: Path, path: Path
-) -> Callable[[Run], int]:
-    if path.resolve() == source.resolve():
-        raise InputError(f"The result would replace {source}. Choose another --output.")
-
+def _prediction(
+    programs: list[Program], lines: Callable[[Run], Iterator[str]], path: Path, notes: list[str]
+) -> Prediction:
     def write(run: Run) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         count = 0
@@ -86,4 +77,4 @@ def _writer(
                 count += 1
         return count
 
-    return write
+    return Prediction(programs, write, notes=notes, files=[path.name])

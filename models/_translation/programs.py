@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,9 +19,28 @@ from train import Context, Program, Run
 _BATCH = 16
 _CALLER_BYTES = 8 * 2**20
 """An evaluation of 1,000 sentences adds about this much to the peak of translating them."""
+_WINDOW_ITEMS, _WINDOW_SIZE = 1024, 2**16
+_PLOTTED_TOKENS = 64
 
+T = TypeVar("T")
 Ids = Sequence[int]
 Pair = tuple[Ids, Ids]
+
+
+def windows(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+    """As many items as may be in memory, and sorted into batches, at a time.
+
+    `size` counts an item's tokens or characters.
+    """
+    window, total = list[T](), 0
+    for item in items:
+        window.append(item)
+        total += size(item)
+        if len(window) == _WINDOW_ITEMS or total >= _WINDOW_SIZE:
+            yield window
+            window, total = [], 0
+    if window:
+        yield window
 
 
 def fitting(length: int, buckets: Sequence[int]) -> int:
@@ -45,31 +64,22 @@ class Programs:
 
     def __init__(self, config: TranslationConfig) -> None:
         self._config, self._size = config, min(config.batch_size, _BATCH)
+        self.aligned_length = min(config.max_length, _PLOTTED_TOKENS)
 
     def translator(self, length: int) -> Program:
         source = jax.ShapeDtypeStruct((self._size, length), np.int32)
         function = functools.partial(_translate, self._config)
         return Program(f"translate {length}", function, source, _CALLER_BYTES)
 
-    def parts(self, source: Ids) -> list[Ids]:
-        """A source over `max_length` is cut into equal parts, which are translated apart."""
-        count = math.ceil(len(source) / self._config.max_length)
-        return [
-            source[n * len(source) // count : (n + 1) * len(source) // count] for n in range(count)
-        ]
+    def translate(self, run: Run, sources: Sequence[Ids]) -> list[np.ndarray]:
+        """Each source has from 1 to `max_length` tokens."""
 
-    def translate(self, run: Run, sources: Sequence[Ids]) -> list[list[int]]:
-        """An empty source gives an empty result."""
-
-        def call(parts: list[Ids], length: int) -> list[list[int]]:
-            batch = padded([_row(part, length) for part in parts], self._size)
+        def call(sources: list[Ids], length: int) -> list[np.ndarray]:
+            batch = padded([_row(source, length) for source in sources], self._size)
             tokens, lengths, _ = run(self.translator(length).name, batch)
-            return [row[:n].tolist() for row, n in zip(tokens, lengths, strict=True)]
+            return [row[:n].copy() for row, n in zip(tokens, lengths, strict=True)]
 
-        cut = [self.parts(source) for source in sources]
-        flat = [part for parts in cut for part in parts]
-        found = iter(self._by_bucket(call, flat, len, self._config.buckets))
-        return [[token for _ in parts for token in next(found)] for parts in cut]
+        return self._by_bucket(call, sources, len, self._config.buckets)
 
     def scorer(self, length: int) -> Program:
         return Program(f"score {length}", _score, pair_shapes(self._size, length))
@@ -83,11 +93,11 @@ class Programs:
         return self._by_bucket(call, pairs, longer_side, buckets)
 
     def aligner(self) -> Program:
-        return Program("align", forced_decoding, pair_shapes(1, self._config.max_length))
+        return Program("align", forced_decoding, pair_shapes(1, self.aligned_length))
 
     def attention(self, run: Run, pair: Pair) -> np.ndarray:
         """(target, source), each side with its EOS."""
-        _, weights = run("align", pair_batch([pair], 1, self._config.max_length))
+        _, weights = run("align", pair_batch([pair], 1, self.aligned_length))
         return weights[0, : len(pair[1]) + 1, : len(pair[0]) + 1]
 
     def _by_bucket(

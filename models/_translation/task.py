@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from models._translation.config import TranslationConfig
+from models._translation.coverage import unfit_to_train
 from models._translation.data import (
     Settings,
     Texts,
@@ -42,12 +43,17 @@ from train import (
 
 C = TypeVar("C", bound=TranslationConfig)
 _SIDES = ("source", "target")
+_SORTED_BATCHES = 20
+_PAIR_BYTES = 500
+"""What Python and NumPy add to the ids of one pair."""
 
 
 @dataclass(frozen=True)
 class TranslationTask(Task, Generic[C]):
     config: C
     tokenizers: tuple[Tokenizer, Tokenizer] | None = None
+    learnt_with: int | None = None
+    """The `vocab_size` under which the tokenisers were learnt, if the run recorded it."""
 
     sums_loss: ClassVar[bool] = False
     """Whether the loss is the batch's sum, and not the mean over its tokens."""
@@ -58,7 +64,9 @@ class TranslationTask(Task, Generic[C]):
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
         source, target = (tokenizer_from_json(vocabulary.get(side)) for side in _SIDES)
-        return dataclasses.replace(self, tokenizers=(source, target))
+        size = vocabulary.get("vocab_size")
+        learnt_with = size if isinstance(size, int) else None
+        return dataclasses.replace(self, tokenizers=(source, target), learnt_with=learnt_with)
 
     def batch_shapes(self) -> list[Any]:
         return [pair_shapes(self.config.batch_size, length) for length in self.config.buckets]
@@ -89,11 +97,13 @@ class TranslationTask(Task, Generic[C]):
         if source is None:
             lines = synthetic_pairs(0, 2000), synthetic_pairs(1, 32)
             corpus = corpus_from_lines(*lines, settings, self.tokenizers)
-            steps = config.sample_steps
             notes = ["No --data was given: this is a brief run on a built-in synthetic sample."]
         else:
             corpus = open_corpus(source, settings, self.tokenizers, skip_bad=skip_bad)
-            steps, notes = math.ceil(config.epochs * len(corpus.train) / config.batch_size), []
+            notes = []
+        steps = math.ceil(config.epochs * len(corpus.train) / config.batch_size)
+        if source is None:  # Past a decay, the rate is 0.
+            steps = min(steps, config.sample_steps) if config.decay_epochs else config.sample_steps
         counts = (
             f"{len(corpus.train)} pairs to train on and {len(corpus.validation)} to validate, "
             f"with vocabularies of {corpus.source.size} and {corpus.target.size}."
@@ -104,6 +114,10 @@ class TranslationTask(Task, Generic[C]):
             return pair_batch(pairs, len(pairs), length)
 
         tokenizers = dict(zip(_SIDES, (corpus.source, corpus.target), strict=True))
+        vocabulary = {side: tokenizer.to_json() for side, tokenizer in tokenizers.items()}
+        inherited = self.tokenizers is not None
+        # The next batches are sorted while the last ones are still held.
+        sorted_pairs = 2 * _SORTED_BATCHES * config.batch_size
         return Data(
             train=corpus.train,
             validation=corpus.validation,
@@ -113,10 +127,14 @@ class TranslationTask(Task, Generic[C]):
             steps=steps,
             collate=collate,
             sort_key=longer_side,
+            sorted_batches=_SORTED_BATCHES,
+            reader_bytes=sorted_pairs * (_PAIR_BYTES + 2 * 4 * config.max_length),
             notes=[*notes, *corpus.notes, counts],
             config_values={f"{side}_vocab_size": t.size for side, t in tokenizers.items()},
-            vocabulary={side: tokenizer.to_json() for side, tokenizer in tokenizers.items()},
+            vocabulary=vocabulary
+            | {"vocab_size": self.learnt_with if inherited else config.vocab_size},
             fingerprint=corpus.fingerprint,
+            unfit_to_train=unfit_to_train(config, corpus, self.learnt_with, inherited=inherited),
         )
 
     def evaluation_programs(self) -> list[Program]:

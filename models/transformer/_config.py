@@ -1,12 +1,23 @@
-"""The keys of the Transformer. Defaults are those of the Chainer implementation."""
+"""The keys of the Transformer. Defaults are those of the Chainer implementation.
 
-from collections.abc import Mapping
+That one also lowers the case and turns digits into zeros, which here needs their two keys.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
-from models._translation.config import Fraction, Length, Positive, TranslationConfig, VocabularySize
+from models._translation.config import (
+    BatchSize,
+    Fraction,
+    LearningRate,
+    Length,
+    Steps,
+    TranslationConfig,
+    VocabularySize,
+)
 from train import InputError, Task
 
 
@@ -14,22 +25,24 @@ from train import InputError, Task
 class TransformerConfig(TranslationConfig):
     """docs/translation.md describes every key."""
 
-    lowercase: bool = True
-    zero_digits: bool = True
     vocab_size: VocabularySize = 40_003
     max_length: Length = 49
 
-    batch_size: PositiveInt = 48
-    learning_rate: Positive = (512 * 64_000) ** -0.5
-    warmup_steps: PositiveInt = 64_000
+    batch_size: BatchSize = 48
+    learning_rate: LearningRate = (512 * 64_000) ** -0.5
+    warmup_steps: Steps = 64_000
     dropout: Fraction = 0.1
 
     layers: Annotated[int, Field(ge=1, le=256)] = 6
-    width: Annotated[int, Field(ge=4, multiple_of=2)] = 512
-    heads: PositiveInt = 8
-    feed_forward_width: PositiveInt = 2048
+    width: Annotated[int, Field(ge=4, le=2**16, multiple_of=2)] = 512
+    heads: Annotated[int, Field(ge=1, le=1024)] = 8
+    feed_forward_width: Annotated[int, Field(ge=1, le=2**18)] = 2048
     fused_attention: bool = False
 
+    size_keys: ClassVar[Sequence[str]] = ("width", "layers", "feed_forward_width")
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {
+        1: {"lowercase": True, "zero_digits": True}
+    }
     other_names: ClassVar[Mapping[str, str]] = {
         "input": "--data",
         "source": "--data",

@@ -14,7 +14,7 @@ from models._translation.data._store import Store, StoreWriter
 from train import InputError
 from train.data import cache_folder
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 """Raise it whenever the same files and settings would give another store."""
 _MAX_BYTES = 4 * 2**30
 _IN_USE_SECONDS = 3600
@@ -30,14 +30,14 @@ def cached_store(key: Any, fill: Fill) -> Store:
     with contextlib.suppress(OSError):
         os.utime(path)
     with contextlib.suppress(OSError, ValueError), path.open("rb") as file:
-        return Store(file)
+        return Store(file, path.name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(".partial", dir=folder)
     except OSError:  # Without a cache, opening is only slower.
         return temporary_store(fill)
     try:
-        store = _build(lambda: open(descriptor, "w+b"), fill)  # noqa: SIM115
+        store = _build(lambda: open(descriptor, "w+b"), fill, path.name)  # noqa: SIM115
         with contextlib.suppress(OSError):
             os.replace(partial, path)
             _evict(folder)
@@ -47,14 +47,14 @@ def cached_store(key: Any, fill: Fill) -> Store:
 
 
 def temporary_store(fill: Fill) -> Store:
-    return _build(tempfile.TemporaryFile, fill)
+    return _build(tempfile.TemporaryFile, fill, "")
 
 
-def _build(open_file: Callable[[], IO[bytes]], fill: Fill) -> Store:
+def _build(open_file: Callable[[], IO[bytes]], fill: Fill, name: str) -> Store:
     try:
         with open_file() as file, contextlib.closing(StoreWriter(file)) as writer:
-            writer.finish(fill(writer))
-            return Store(file)
+            writer.finish(fill(writer), name)
+            return Store(file, name)
     except OSError as error:
         raise InputError(
             f"The tokenised corpus cannot be written: {error.strerror}. Free some space in "

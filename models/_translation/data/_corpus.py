@@ -1,13 +1,13 @@
 """Opens a source: surveys it, learns its tokenisers and stores its ids, each at most once."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from models._translation.data._cache import Fill, cached_store, temporary_store
 from models._translation.data._learning import learn_tokenizers
-from models._translation.data._readers import InMemory, Reader
+from models._translation.data._readers import InMemory
 from models._translation.data._settings import Settings
 from models._translation.data._sources import Splits, find_splits
 from models._translation.data._store import Pairs, Store, StoreWriter, Texts
@@ -28,6 +28,8 @@ class Corpus:
     """Whether `validation` is the source's own, rather than held out."""
     source: Tokenizer
     target: Tokenizer
+    own_tokenizers: Callable[[], tuple[Tokenizer, Tokenizer]]
+    """Learns those that the training split would give, even where others were given."""
     notes: list[str]
     fingerprint: str
     """Of the text of `train`."""
@@ -42,10 +44,17 @@ def open_corpus(
 ) -> Corpus:
     """Without `tokenizers`, they are learnt from the training split."""
     splits = find_splits(source, settings)
-    key = [[_stamps(reader) for reader in splits], asdict(settings), skip_bad]
+    contents = _contents(splits)
 
     def store(vocabularies: Any, fill: Fill) -> Store:
-        return cached_store([key, vocabularies], fill)
+        def fill_from_same_files(writer: StoreWriter) -> Any:
+            summary = fill(writer)
+            if _contents(splits) != contents:
+                raise InputError(f"{source} changed while it was being read. Start again.")
+            return summary
+
+        key = [contents, asdict(settings), skip_bad, vocabularies]
+        return cached_store(key, fill_from_same_files)
 
     return _open(source, splits, settings, tokenizers, store, skip_bad=skip_bad)
 
@@ -82,12 +91,17 @@ def _open(
         pairs = (pair for pair, training in survey().pairs() if training)
         return [tokenizer.to_json() for tokenizer in learn_tokenizers(pairs, settings)]
 
-    # Learnt tokenisers are an entry of their own, so that passing them back finds the same ids.
-    source, target = given or map(tokenizer_from_json, store_for(None, learn).summary)
-    store = store_for(
-        [source.to_json(), target.to_json()],
-        lambda writer: _tokenize(writer, survey(), source, target, settings.max_length),
-    )
+    def own_tokenizers() -> tuple[Tokenizer, Tokenizer]:
+        # They are an entry of their own, so that passing them back finds the same ids.
+        source, target = map(tokenizer_from_json, store_for(None, learn).summary)
+        return source, target
+
+    def tokenize(writer: StoreWriter) -> Any:
+        summary = _tokenize(writer, survey(), source, target, settings.max_length)
+        return summary | {"notes": _replaced(summary["notes"], places)}
+
+    (source, target), places = given or own_tokenizers(), _places(name, splits)
+    store = store_for([source.to_json(), target.to_json()], tokenize)
     train = store.table("train")
     if not train and not given:
         raise InputError(
@@ -100,7 +114,10 @@ def _open(
         everything=Texts(store, store.table("everything")),
         source=source,
         target=target,
-        **store.summary,
+        own_tokenizers=own_tokenizers,
+        notes=_replaced(store.summary["notes"], {mark: place for place, mark in places.items()}),
+        has_validation_split=store.summary["has_validation_split"],
+        fingerprint=store.summary["fingerprint"],
     )
 
 
@@ -132,10 +149,22 @@ def _tokenize(
     }
 
 
-def _stamps(reader: Reader | None) -> list[tuple[str, int, int, int]]:
-    """The change time shows an edit even where a copy has put the modification time back."""
-    try:
-        files = [(str(path), path.stat()) for path in reader.files] if reader else []
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}. Check the path.") from None
-    return [(path, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in files]
+def _contents(splits: Splits) -> list[list[tuple[str, str]]]:
+    """Each split's files by name and content. A name says how its file is read; its folder not."""
+    digest = functools.cache(lambda path: str(Fingerprint(path)))
+    files = [reader.files if reader else () for reader in splits]
+    return [[(path.name, digest(path)) for path in some if not path.is_dir()] for some in files]
+
+
+def _places(source: str, splits: Splits) -> dict[str, str]:
+    """What notes say about where the data lies, each with the mark that a store holds instead."""
+    if source.startswith("tfds:"):
+        return {source: "\0"}
+    files = (path for reader in splits if reader for path in reader.files)
+    return {str(path): f"\0{number}\0" for number, path in enumerate(files)}
+
+
+def _replaced(notes: Sequence[str], changes: Mapping[str, str]) -> list[str]:
+    for old in sorted(changes, key=len, reverse=True):
+        notes = [note.replace(old, changes[old]) for note in notes]
+    return list(notes)

@@ -1,8 +1,8 @@
 """A tokenised corpus in one memory-mapped file.
 
 The file holds records, then tables of the records' offsets, then a JSON summary, then the
-summary's offset and a CRC-32 of all before it. A record is four lengths and four fields: the
-source and target text in UTF-8, and their ids as int32.
+summary's offset and a CRC-32 of the store's name and all before it. A record is four lengths and
+four fields: the source and target text in UTF-8, and their ids as int32.
 """
 
 import contextlib
@@ -21,6 +21,8 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
+
+from train.data import Fingerprint
 
 _LENGTHS, _OFFSET, _CHECKSUM = struct.Struct("4I"), struct.Struct("Q"), struct.Struct("I")
 _BLOCK_BYTES = 2**18
@@ -44,17 +46,17 @@ class StoreWriter:
         fields = [*(text.encode() for text in texts), *(array("i", one).tobytes() for one in ids)]
         self._size += self._file.write(b"".join([_LENGTHS.pack(*map(len, fields)), *fields]))
 
-    def finish(self, summary: Any) -> None:
+    def finish(self, summary: Any, name: str) -> None:
         spans = {}
-        for name, table in self._tables.items():
+        for title, table in self._tables.items():
             start = self._file.tell()
             table.seek(0)
             shutil.copyfileobj(table, self._file)
-            spans[name] = start, self._file.tell()
+            spans[title] = start, self._file.tell()
         start = self._file.tell()
         self._file.write(json.dumps([spans, summary]).encode() + _OFFSET.pack(start))
         self._file.flush()
-        self._file.write(_checksum(self._file, self._file.tell()))
+        self._file.write(_checksum(name, self._file, self._file.tell()))
         self._file.flush()
 
     def close(self) -> None:
@@ -66,12 +68,12 @@ class StoreWriter:
 class Store:
     """Any number of threads may read."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        """Raises ValueError if `file` is damaged. It may be closed, or deleted, afterwards."""
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        """Raises ValueError if `file` is damaged, or another name's. It may then be deleted."""
         self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._lock, self._touched = threading.Lock(), set[int]()
         end = len(self._map) - _CHECKSUM.size
-        if end < _OFFSET.size or _checksum(file, end) != self._read(end, _CHECKSUM.size):
+        if end < _OFFSET.size or _checksum(name, file, end) != self._read(end, _CHECKSUM.size):
             raise ValueError("the checksum differs")
         (start,) = _OFFSET.unpack(self._read(end - _OFFSET.size, _OFFSET.size))
         self._spans, self.summary = json.loads(self._read(start, end - _OFFSET.size - start))
@@ -101,14 +103,20 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Source and target ids as read-only int32 arrays, without EOS and BOS."""
-
+class _Split:
     _store: Store
     _entries: range
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def digest(self, index: int) -> str:
+        """Of the pair's text, so that it is the same in every split and under every tokeniser."""
+        return str(Fingerprint(*self._store.fields(self._entries[index])[:2]))
+
+
+class Pairs(_Split):
+    """Source and target ids as read-only int32 arrays, without EOS and BOS."""
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         _, _, source, target = self._store.fields(self._entries[index])
@@ -118,15 +126,8 @@ class Pairs:
         return map(self.__getitem__, range(len(self)))
 
 
-@dataclass(frozen=True)
-class Texts:
+class Texts(_Split):
     """Source and target lines as the user wrote them."""
-
-    _store: Store
-    _entries: range
-
-    def __len__(self) -> int:
-        return len(self._entries)
 
     def __getitem__(self, index: int) -> tuple[str, str]:
         source, target, _, _ = self._store.fields(self._entries[index])
@@ -136,8 +137,8 @@ class Texts:
         return map(self.__getitem__, range(len(self)))
 
 
-def _checksum(file: IO[bytes], size: int) -> bytes:
-    value = 0
+def _checksum(name: str, file: IO[bytes], size: int) -> bytes:
+    value = zlib.crc32(name.encode())
     for start in range(0, size, _BLOCK_BYTES):
         value = zlib.crc32(os.pread(file.fileno(), min(_BLOCK_BYTES, size - start), start), value)
     return _CHECKSUM.pack(value)

@@ -20,6 +20,7 @@ SPECIALS = ("</s>", "<unk>", "<s>")
 _FORMAT_VERSION = 1
 _JOINER = "\N{HALFWIDTH BLACK SQUARE}"
 """On the side of a punctuation mark where the text had no space."""
+_SPACE_PIECE = "\N{LOWER ONE EIGHTH BLOCK}"
 _DIGIT = re.compile(r"\d")
 _BREAKING_SPACE = re.compile(r"[^\S\u00a0\u2007\u202f]+")
 
@@ -47,13 +48,16 @@ class Rules:
 class Tokenizer(ABC):
     """Ids at or above `size`, which a wider output layer can give, are read as UNK."""
 
+    word_pattern: re.Pattern[str]
+    """Matches what would be copied whole if the vocabulary lacked it, such as a number."""
+
     def __init__(self, rules: Rules, pieces: Sequence[str]) -> None:
-        self._rules, self._pieces = rules, pieces
+        self.rules, self._pieces = rules, pieces
         self.size = len(pieces)
 
     def normalize(self, text: str) -> str:
         """`text` with the case and digits that `decode` gives, as a reference needs them."""
-        return self._rules.normalize(text)
+        return self.rules.normalize(text)
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -68,8 +72,13 @@ class Tokenizer(ABC):
         """One label for each id."""
         return [self._pieces[id_ if 0 <= id_ < self.size else UNK] for id_ in ids]
 
+    def numbers(self) -> list[str]:
+        """Those that are one token, the most frequent first."""
+        plain = (piece.removeprefix(_SPACE_PIECE) for piece in self._pieces)
+        return list(dict.fromkeys(filter(str.isdecimal, plain)))
+
     def to_json(self) -> Any:
-        return {"format_version": _FORMAT_VERSION, **asdict(self._rules), **self._vocabulary()}
+        return {"format_version": _FORMAT_VERSION, **asdict(self.rules), **self._vocabulary()}
 
     @abstractmethod
     def _join(self, pieces: list[str]) -> str: ...
@@ -84,12 +93,13 @@ class WordTokenizer(Tokenizer):
         self._ids = {word: id_ for id_, word in enumerate(words, len(SPECIALS))}
         if len(self._ids) != len(words):
             raise ValueError("a word is listed twice")
+        self.word_pattern = re.compile(rf"[{_letters()}]+|\S" if rules.kind == "words" else r"\S+")
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in self._rules.split(text)]
+        return [self._ids.get(word, UNK) for word in self.rules.split(text)]
 
     def _join(self, pieces: list[str]) -> str:
-        if self._rules.kind == "spaces":
+        if self.rules.kind == "spaces":
             return " ".join(pieces)
         parts, joined = [], True
         for piece in pieces:
@@ -114,12 +124,14 @@ class PieceTokenizer(Tokenizer):
         self._processor.LoadFromSerializedProto(zlib.decompress(base64.b64decode(model)))
         size = self._processor.GetPieceSize()
         super().__init__(rules, [self._processor.IdToPiece(id_) for id_ in range(size)])
+        characters = re.escape("".join(sorted(set(" ").union(*self._pieces[len(SPECIALS) :]))))
+        self.word_pattern = re.compile(rf"\d+|[^\d{characters}]+")
 
     def encode(self, text: str) -> list[int]:
         return self._processor.EncodeAsIds(self.normalize(text))
 
     def _join(self, pieces: list[str]) -> str:
-        return "".join(pieces).replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+        return "".join(pieces).replace(_SPACE_PIECE, " ")
 
     def _vocabulary(self) -> dict[str, Any]:
         return {"model": self._model}
@@ -141,12 +153,16 @@ def tokenizer_from_json(value: Any) -> Tokenizer:
 
 
 @functools.cache
-def _punctuation() -> re.Pattern[str]:
-    """One character that is neither space nor part of a word. Group 1 is a letter after it."""
+def _letters() -> str:
     # `\w` lacks accents and vowel signs that are characters of their own, and zero-width joiners.
     marks = "".join(c for c in map(chr, range(2**16)) if unicodedata.category(c)[0] == "M")
-    letters = rf"\w{marks}\u200c\u200d{_JOINER}"
-    return re.compile(rf"[^\s{letters}](?=([{letters}])?)")
+    return rf"\w{marks}\u200c\u200d{_JOINER}"
+
+
+@functools.cache
+def _punctuation() -> re.Pattern[str]:
+    """One character that is neither space nor part of a word. Group 1 is a letter after it."""
+    return re.compile(rf"[^\s{_letters()}](?=([{_letters()}])?)")
 
 
 def _set_apart(mark: re.Match[str]) -> str:

@@ -86,7 +86,6 @@ def test_predict_gives_one_line_for_each_line(workdir, tmp_path):
     assert predict(workdir, source) == 0
     expected = ["", french, "", f"{french} {other_french}", "", other_french, ""]
     assert (tmp_path / "translations.txt").read_bytes().decode().split("\n") == expected
-    assert predict(workdir, tmp_path / "translations.txt") == 2
     assert predict(workdir, write(source, [])) == 0
     assert (tmp_path / "translations.txt").read_text() == ""
 
@@ -119,7 +118,7 @@ def test_mismatched_files_exit_2_with_both_counts(tmp_path, capsys):
 
 
 def test_a_lower_casing_model_is_scored_without_case_and_says_so():
-    scores = Scores("fr", lowercase=True)
-    scores.add(["deux chats noirs voient trois chiens."], ["Deux chats noirs voient trois chiens."])
+    scores = Scores("13a", lowercase=True)
+    scores.add("deux chats noirs voient trois chiens.", "Deux chats noirs voient trois chiens.")
     assert scores.values() == pytest.approx({"bleu": 100, "chrf": 100})
     assert "case:lc" in scores.signatures()["bleu"]

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import re
 import subprocess
 import sys
@@ -268,6 +269,50 @@ def test_other_files_settings_or_tokenizers_have_another_store(load):
     assert trained(load({"a.tsv": "A C\tB\n"})) == [("A C", "B")]
     assert trained(load({}, "", (first.source, first.target))) == [("A <unk>", "B")]
     assert trained(first) == [("A", "B")]
+
+
+def test_a_moved_corpus_finds_its_store_and_names_its_new_place(load, tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    load({"old/a.tsv": f"{TSV}no tab\n"}, "old", skip_bad=True)
+    (tmp_path / "old").rename(tmp_path / "new")
+    monkeypatch.setattr(_corpus, "Survey", None)
+    corpus = load({}, "new", skip_bad=True)
+    assert trained(corpus) == PAIRS
+    assert f"{tmp_path / 'new' / 'a.tsv'}, line 4" in "".join(corpus.notes)
+
+
+def test_an_edit_that_keeps_the_size_and_the_times_is_seen(load, tmp_path):
+    load({"a.tsv": "A\tB\n"})
+    before = (path := tmp_path / "a.tsv").stat()
+    path.write_text("A\tC\n")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert trained(load({})) == [("A", "C")]
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_stored(load, cache, tmp_path, monkeypatch):
+    def edit_first(*args, survey=_corpus.Survey, **keys):
+        (tmp_path / "a.tsv").write_text("A\tC\n")
+        return survey(*args, **keys)
+
+    monkeypatch.setattr(_corpus, "Survey", edit_first)
+    with pytest.raises(InputError, match="changed while it was being read"):
+        load({"a.tsv": "A\tB\n"})
+    assert not list(cache.iterdir())
+
+
+def test_a_store_under_the_name_of_another_is_rebuilt(load, cache):
+    load({"a.tsv": TSV})
+    first, second = cache.iterdir()
+    second.write_bytes(first.read_bytes())
+    assert trained(load({})) == PAIRS
+
+
+def test_a_pair_has_one_digest_in_every_split_and_under_every_tokeniser():
+    corpus = corpus_from_lines(PAIRS, [PAIRS[1], (PAIRS[1][0], "Non.")], SETTINGS, None)
+    lowered = corpus_from_lines(PAIRS, [], replace(SETTINGS, lowercase=True), None)
+    digest = corpus.train.digest(1)
+    assert digest == corpus.validation.digest(0) == lowered.everything.digest(1)
+    assert digest not in (corpus.validation.digest(1), corpus.train.digest(0))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,98 @@
+"""Whether a run's tokenisers suit its keys and its data well enough to train with."""
+
+import functools
+from collections.abc import Sequence
+
+from models._batching import spread
+from models._translation.config import TranslationConfig
+from models._translation.data import UNK, Corpus, Texts, Tokenizer
+from models._translation.scripts import scripts_of
+from train import InputError
+
+_SAMPLE_PAIRS, _SAMPLE_CHARACTERS = 2000, 1000
+_UNKNOWN_WORDS, _UNKNOWN_PIECES = 0.1, 0.01
+"""SentencePiece can spell any word, so its unknown tokens are letters that it can never write."""
+_UNKNOWN_CLAUSES = 0.25
+_SIDES = ("source", "target")
+_ANEW = "train in a new --workdir without --init_from"
+
+
+def unfit_to_train(
+    config: TranslationConfig, corpus: Corpus, learnt_with: int | None, *, inherited: bool
+) -> str | None:
+    """The reason with its remedy, if there is one. `learnt_with` is a `vocab_size`."""
+    if inherited:
+        return _ignored_keys(config, corpus, learnt_with) or _not_covered(config, corpus)
+    return _clauses_as_words(config, corpus)
+
+
+def _ignored_keys(config: TranslationConfig, corpus: Corpus, learnt_with: int | None) -> str | None:
+    rules, size = corpus.source.rules, max(corpus.source.size, corpus.target.size)
+    used: dict[str, object] = {
+        "tokenizer": rules.kind,
+        "lowercase": rules.lowercase,
+        "zero_digits": rules.zero_digits,
+    }
+    if size > config.vocab_size or size == learnt_with:  # Otherwise the limit cuts nothing off.
+        used["vocab_size"] = learnt_with or size
+    if not (ignored := [key for key, value in used.items() if getattr(config, key) != value]):
+        return None
+    asked = " and ".join(f"{key}={getattr(config, key)}".lower() for key in ignored)
+    flags = " ".join(f"--config.{key}={used[key]}".lower() for key in ignored)
+    return (
+        f"The weights come with their tokenisers, so {asked} would be ignored. Pass {flags}, "
+        f"or {_ANEW}."
+    )
+
+
+def _not_covered(config: TranslationConfig, corpus: Corpus) -> str | None:
+    """Rare words are unknown to any vocabulary, so the data's own one sets the standard."""
+    allowed = config.max_unknown_share
+    if allowed is None:
+        allowed = _UNKNOWN_PIECES if config.tokenizer == "sentencepiece" else _UNKNOWN_WORDS
+    learn = functools.cache(corpus.own_tokenizers)
+    for side, tokenizer in enumerate((corpus.source, corpus.target)):
+        lines = _sample(corpus.everything, side)
+        if (share := _unknown_share(tokenizer, lines)) <= allowed:
+            continue
+        try:
+            own = _unknown_share(learn()[side], lines)
+        except InputError:  # The keys allow no vocabulary of this data, so it sets no standard.
+            own = 0.0
+        if share - own > allowed:
+            return (
+                f"The weights come with a vocabulary that does not cover this data: {share:.0%} of "
+                f"the {_SIDES[side]} tokens would be <unk>, against {own:.0%} with one of its own. "
+                f"Check source_lang and target_lang, or {_ANEW}. To accept that loss, raise "
+                f"--config.max_unknown_share from {allowed:g}."
+            )
+    return None
+
+
+def _clauses_as_words(config: TranslationConfig, corpus: Corpus) -> str | None:
+    """Text without spaces gives a word vocabulary whole clauses, which hardly ever recur."""
+    if config.tokenizer == "sentencepiece":
+        return None
+    allowed = _UNKNOWN_CLAUSES if config.max_unknown_share is None else config.max_unknown_share
+    for side, tokenizer in enumerate((corpus.source, corpus.target)):
+        lines = _sample(corpus.validation, side)
+        share = _unknown_share(tokenizer, lines)
+        if share > allowed and scripts_of(lines).lacks_spaces:
+            return (
+                f"The {_SIDES[side]} text is in a script without spaces between its words, and "
+                f"with tokenizer={config.tokenizer}, {share:.0%} of its validation tokens would be "
+                "<unk>. Pass --config.tokenizer=sentencepiece. If the text is already split into "
+                f"words, raise vocab_size, or --config.max_unknown_share from {allowed:g}."
+            )
+    return None
+
+
+def _sample(texts: Texts, side: int) -> list[str]:
+    return [texts[index][side][:_SAMPLE_CHARACTERS] for index in spread(len(texts), _SAMPLE_PAIRS)]
+
+
+def _unknown_share(tokenizer: Tokenizer, lines: Sequence[str]) -> float:
+    unknown = total = 0
+    for ids in map(tokenizer.encode, lines):
+        unknown, total = unknown + ids.count(UNK), total + len(ids)
+    return unknown / max(1, total)

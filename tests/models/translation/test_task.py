@@ -1,0 +1,207 @@
+"""The task around the network, with a stand-in for it that translates word by word."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from models._translation.copying import Copier
+from models._translation.data import EOS, UNK
+from train import InputError
+from train._binding import bind, task_of
+from train._config import continued, keys_of
+from train._config_files import load_config
+
+CONFIGS = ["rnnsearch", "rnnsearch_small", "transformer", "transformer_small"]
+ROOMS = [(f"Room {n} is free .", f"Salle {n} est libre .") for n in range(11, 20)]
+FRENCH = {"Room": "Salle", "is": "est", "free": "libre"}
+
+
+@pytest.fixture
+def opened(tmp_path, monkeypatch):
+    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path / "cache"))
+
+    def opened(train, validation=ROOMS, name="transformer", vocabulary=None, **keys):
+        for split, pairs in ("train", train), ("val", validation):
+            (tmp_path / f"{split}.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in pairs))
+        config = load_config(name, {"max_length": 12} | keys)
+        bound = bind(config, tmp_path, vocabulary or {}, skip_bad=False)
+        return task_of(bound.config, bound.vocabulary), bound.data
+
+    return opened
+
+
+def word_by_word(task):
+    """Gives each token a loss of 1, and each unknown word 100 more."""
+    source, target = task.tokenizers
+
+    def translated(row):
+        words = source.decode(row).split()
+        return [
+            i for w in words for i in ([UNK] if w == "<unk>" else target.encode(FRENCH.get(w, w)))
+        ]
+
+    def run(name, batch):
+        if name == "align":
+            return None, np.ones((1, 1 + batch["target"].shape[1], 1 + batch["source"].shape[1]))
+        if name.startswith("score"):
+            return -1.0 - (batch["target"] != EOS).sum(1) - 100 * (batch["target"] == UNK).sum(1)
+        rows = [np.array(translated(row.tolist()), np.int32) for row in batch]
+        return rows, list(map(len, rows)), None
+
+    return run
+
+
+def predicted(task, folder, lines):
+    (source := folder / "in.txt").write_text("".join(f"{line}\n" for line in lines))
+    job = task.prediction(source, folder / "out", skip_bad=False)
+    assert job.write(word_by_word(task)) == len(lines)
+    return (folder / "out" / job.files[0]).read_text().splitlines(), job.notes
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_digits_and_capitals_survive_in_every_config(opened, tmp_path, name):
+    task, _ = opened(ROOMS, name=name, max_length=40)
+    lines = ["Room 17 is free .", "Room 2048 is 11 free 300 ."]
+    assert predicted(task, tmp_path, lines)[0] == [
+        "Salle 17 est libre .",
+        "Salle 2048 est 11 libre 300 .",
+    ]
+
+
+def test_the_originals_behaviour_stays_by_key_and_for_earlier_runs(opened, tmp_path):
+    keys = {"lowercase": True, "zero_digits": True, "copy_unknown": False}
+    task, _ = opened([(b, b) for _, b in ROOMS], **keys)
+    assert predicted(task, tmp_path, ["Salle 17 Kim"])[0] == ["salle 00 <unk>"]
+    earlier = continued(load_config("transformer"), {}, {}, 1)
+    assert {key: getattr(earlier, key) for key in keys} == keys
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "source", "written", "expected"),
+    [
+        ("words", "Room 42 is 70", "12 est Salle 11", "70 est Salle 42"),
+        ("words", "Room 42 is free", "Salle 13 est libre", "Salle 42 est libre"),
+        ("words", "Room 42 is free", "Salle est libre", "Salle 42 est libre"),
+        ("words", "Kim is A380", "<unk> est <unk>", "Kim est A380"),
+        ("words", "Room 1,234.5", "Salle 11 12,13", "Salle 1 234,5"),
+        ("words", "Room 15 is free", "Salle 13 est <unk>", "Salle 13 est <unk>"),
+        ("spaces", "Room 3,5 is", "Salle 11 est", "Salle 3,5 est"),
+        ("sentencepiece", "Room 1894 is", "Salle 184 est", "Salle 1894 est"),
+        ("sentencepiece", "Room 1894 is", "Salle 1 894 est", "Salle 1 894 est"),
+        ("sentencepiece", "Room 1894 is", "Salle ١٨٩٤ est", "Salle ١٨٩٤ est"),
+        ("sentencepiece", "Room Жук", "Salle <unk>", "Salle Жук"),
+    ],
+)
+def test_what_the_vocabulary_lacks_is_copied(opened, tokenizer, source, written, expected):
+    copier = Copier(*opened(ROOMS, tokenizer=tokenizer, max_length=40)[0].tokenizers)
+    assert copier.restore(source, copier.disguise(source)[1], written) == expected
+
+
+def test_long_lines_are_cut_between_sentences_and_counted(opened, tmp_path):
+    task, _ = opened(ROOMS, max_length=6)
+    seen, translate = [], word_by_word(task)
+
+    def run(name, batch):
+        seen.extend(filter(None, map(task.tokenizers[0].decode, batch.tolist())))
+        return translate(name, batch)
+
+    (source := tmp_path / "in.txt").write_text(
+        "Room 11 is free . Room 12 .\nRoom is Room is free is free is\n"
+    )
+    job = task.prediction(source, tmp_path, skip_bad=False)
+    job.write(run)
+    assert sorted(seen) == ["Room 11 is free .", "Room 12 .", "Room is Room is", "free is free is"]
+    assert [note.partition(" over")[0] for note in job.notes] == ["2 lines", "1 sentence"]
+
+
+def test_evaluation_covers_every_token_of_long_pairs(opened, tmp_path):
+    long = ["".join(f"{side} " for side in sides) for sides in zip(*ROOMS[:3], strict=True)]
+    task, data = opened(ROOMS, [ROOMS[0], (long[0], long[1].replace("13", "new"))], max_length=6)
+    found = task.evaluate(data, word_by_word(task), tmp_path / "out")
+    assert found.metrics["val_loss"] == pytest.approx(1 + 100 / 24)
+    assert (tmp_path / "out" / "translations.txt").read_text().splitlines()[1] == long[1].strip()
+    assert [found.details[key] for key in ("examples", "cut_lines", "cut_sentences")] == [2, 1, 0]
+    assert (found.best_metric, found.second_metric) == ("bleu", "chrf")
+    assert keys_of(task.config, "subset_keys") == ["eval_pairs"]
+
+
+def test_bleu_suits_the_references_whatever_target_lang_says(opened, tmp_path):
+    pairs = [("一 个 男 人 在 跑 步", "一个男人在跑步")]
+    task, data = opened(pairs, pairs, tokenizer="sentencepiece", max_length=20)
+    found = task.evaluate(data, word_by_word(task), tmp_path / "out")
+    assert (task.config.target_lang, found.metrics["bleu"]) == ("fr", pytest.approx(100))
+
+
+def test_documents_are_streamed_and_clipped_in_the_gallery(opened, tmp_path):
+    document = "Room 11 is free . " * 100
+    task, data = opened(ROOMS, [(document, document)], copy_unknown=False)
+    rows = task.evaluate(data, word_by_word(task), tmp_path / "eval").samples
+    assert max(map(len, rows[0].values())) == 1000
+
+    def peak_bytes(count):
+        (source := tmp_path / "in.txt").write_text(f"{document}\n" * count)
+        tracemalloc.start()
+        try:
+            job = task.prediction(source, tmp_path / "out", skip_bad=False)
+            job.write(lambda _, batch: (batch, (batch != EOS).sum(1), None))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(60) < 1.3 * peak_bytes(21)
+
+
+@pytest.mark.parametrize("tokenizer", ["words", "sentencepiece"])
+def test_an_inherited_vocabulary_must_cover_the_data(opened, tmp_path, tokenizer):
+    keys = {"tokenizer": tokenizer, "max_length": 40}
+    keys["vocabulary"] = opened(ROOMS, **keys)[1].vocabulary
+    assert opened(ROOMS[:5], **keys)[1].unfit_to_train is None
+    backwards = [pair[::-1] for pair in ROOMS]
+    task, data = opened(backwards, backwards, **keys)
+    assert "source tokens would be <unk>" in data.unfit_to_train
+    assert task.evaluate(data, word_by_word(task), tmp_path / "out").details["examples"] == 9
+    assert opened(backwards, max_unknown_share=1, **keys)[1].unfit_to_train is None
+
+
+def test_a_small_vocabulary_still_suits_the_data_that_it_came_from(opened):
+    vocabulary = opened(ROOMS, vocab_size=5)[1].vocabulary
+    assert opened(ROOMS, vocabulary=vocabulary, vocab_size=5)[1].unfit_to_train is None
+    assert "--config.vocab_size=5," in opened(ROOMS, vocabulary=vocabulary)[1].unfit_to_train
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "remedy"),
+    [
+        ("tokenizer", "spaces", "words"),
+        ("lowercase", True, "false"),
+        ("zero_digits", True, "false"),
+        ("vocab_size", 9, "40003"),
+    ],
+)
+def test_tokeniser_keys_that_would_be_ignored_are_named(opened, key, value, remedy):
+    _, data = opened(ROOMS, vocabulary=opened(ROOMS)[1].vocabulary, **{key: value})
+    assert f"Pass --config.{key}={remedy}," in data.unfit_to_train
+
+
+def test_text_without_spaces_is_not_learnt_as_words(opened):
+    train, validation = [("He runs", "他在跑步")], [("He reads", "他在看书")]
+    assert "tokenizer=sentencepiece" in opened(train, validation)[1].unfit_to_train
+    assert opened(train, validation, tokenizer="sentencepiece")[1].unfit_to_train is None
+    assert opened([("He runs", "Il court")], [("He reads", "Il lit")])[1].unfit_to_train is None
+
+
+@pytest.mark.parametrize("name", CONFIGS[1::2])
+def test_the_sample_run_ends_with_its_schedule(name):
+    assert load_config(name, {"tokenizer": "words"}).task().data(None, skip_bad=False).steps == 125
+
+
+@pytest.mark.parametrize("name", CONFIGS[::2])
+def test_every_number_has_bounds(name):
+    config = load_config(name)
+    for key in (field.name for field in dataclasses.fields(config)):
+        if not isinstance(getattr(config, key), str | bool):
+            for value in (-1, 10**13, 1e300):
+                with pytest.raises(InputError, match=key):
+                    load_config(config, {key: value})
