@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 from train._errors import InputError, LostProcessError
 from train._task import Batch, Program, Run
 from train.memory import _backend
-from train.reports._console import console
+from train.reports._console import console, say
 
 T = TypeVar("T")
 
@@ -35,11 +35,12 @@ def join(
 ) -> None:
     """Meets the processes that the flags name or, without flags, those of a Slurm job step."""
     given = (coordinator, count, index) != (None, None, None)
-    if not given and "SLURM_STEP_NODELIST" in os.environ:
-        count = int(os.environ.get("SLURM_NTASKS", "1"))
+    if not given and "SLURM_STEP_NUM_TASKS" in os.environ:
+        # JAX would read SLURM_NTASKS, which in the shell of `salloc` counts the whole allocation.
+        count = int(os.environ["SLURM_STEP_NUM_TASKS"])
     if jax.distributed.is_initialized() or count == 1 or (count is None and not given):
         return
-    where: dict[str, Any] = {"cluster_detection_method": "slurm"}
+    where: dict[str, Any] = {"cluster_detection_method": "slurm", "num_processes": count}
     if given:
         where = _from_flags(coordinator, count, index)
     assert count is not None
@@ -47,6 +48,7 @@ def join(
         raise InputError(f"--devices={devices} counts all devices, so {count} must divide it.")
     _backend.prepare((devices or count) // count, memory_limit, target=False)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
+    say(f"Waiting until all {count} processes have started.")
     jax.distributed.initialize(
         heartbeat_timeout_seconds=_SILENCE_SECONDS,
         shutdown_timeout_seconds=_SILENCE_SECONDS,

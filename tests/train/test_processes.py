@@ -67,19 +67,20 @@ def test_bad_flags_are_refused_before_any_connection(given, cause):
 
 
 @pytest.mark.parametrize(
-    ("variables", "methods"),
+    ("variables", "joined"),
     [
-        ({"SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": "2"}, ["slurm"]),
-        ({"SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": "1"}, []),
-        ({"SLURM_NTASKS": "2"}, []),  # The batch script itself, outside srun.
+        ({"SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_NUM_TASKS": "2"}, [("slurm", 2)]),
+        ({"SLURM_STEP_NODELIST": "localhost", "SLURM_STEP_NUM_TASKS": "1"}, []),  # salloc's shell.
+        ({}, []),  # The batch script itself, outside srun.
     ],
 )
-def test_only_a_slurm_step_of_several_tasks_is_joined(monkeypatch, variables, methods):
+def test_only_a_slurm_step_of_several_tasks_is_joined(monkeypatch, variables, joined):
     asked = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda **options: asked.append(options))
     monkeypatch.setattr(_processes._backend, "prepare", lambda *_, **__: None)
-    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
+    monkeypatch.delenv("SLURM_STEP_NUM_TASKS", raising=False)
+    monkeypatch.setenv("SLURM_NTASKS", "4")
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     _processes.join(None, None, None, None, None)
-    assert [options["cluster_detection_method"] for options in asked] == methods
+    assert [(o["cluster_detection_method"], o["num_processes"]) for o in asked] == joined

@@ -1,9 +1,11 @@
 """Jobs on a Slurm cluster. Each asks for the memory that its trial was planned to need."""
 
+import contextlib
 import math
+import os
 import re
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import submitit
@@ -20,7 +22,10 @@ _PLANNING_BYTES = 8 * GIB
 _COMPILING_BYTES = GIB
 """Slurm kills a job at its request, and compiling briefly takes more than the runtime keeps."""
 _GPU_LIBRARY_BYTES = 4 * GIB
-_RESERVED = ("array", "error", "nodes", "ntasks", "ntasks_per_node", "output", "signal")
+_RESERVED = ("array", "error", "nodes", "ntasks", "ntasks_per_node", "output", "requeue", "signal")
+_CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+_VARIABLE_NAMES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
+"""The options whose `SBATCH_` variable is not named as they are."""
 
 
 class Slurm(Launcher):
@@ -56,12 +61,32 @@ class Slurm(Launcher):
             time=None,  # The partition's, where submitit would ask for five minutes.
             wckey=None,
             stderr_to_stdout=True,
-            additional_parameters=self._options,
+            # A job that Slurm put back in the queue would train on after the sweep gave it up.
+            additional_parameters={**self._options, "no_requeue": True},
         )
         try:
-            return submit(executor, work, trials, None)
+            with _outside_any_job([*_RESERVED, *self._options]):
+                return submit(executor, work, trials, None)
         except (FailedJobError, FailedSubmissionError) as error:
             raise InputError(f"Slurm refused the job ({error}). Check --sbatch.") from None
+
+
+@contextlib.contextmanager
+def _outside_any_job(options: Sequence[str]) -> Iterator[None]:
+    """Hides the variables of a job in which the sweep runs, which its own jobs would inherit.
+
+    Those that lead to the cluster stay. So do the user's defaults for sbatch, such as an account,
+    unless they would override one of the `options`.
+    """
+    overriding = {f"SBATCH_{_VARIABLE_NAMES.get(name, name.upper())}" for name in options}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _CLUSTER_VARIABLES or (name.startswith("SBATCH_") and name not in overriding)
+    }
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield
 
 
 def _option(text: str) -> tuple[str, str | bool]:

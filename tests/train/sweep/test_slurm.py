@@ -7,11 +7,13 @@ import pytest
 import submitit
 
 from train._files import write_json
+from train.sweep import _jobs
 
 COMMANDS = {
     "sbatch": """
         grep -q partition=closed "$1" && echo "invalid partition" >&2 && exit 1
         cp "$1" "$SPOOL/$$.sh" && echo RUNNING > "$SPOOL/$$.state"
+        env > "$SPOOL/$$.env" && echo "sbatch $1" > "$SPOOL/$$.line"
         (
             SLURM_JOB_ID=$$ bash "$SPOOL/$$.sh" && state=COMPLETED || state=OUT_OF_MEMORY
             echo $state > "$SPOOL/$$.state"
@@ -23,6 +25,7 @@ COMMANDS = {
         exec "$@" > "${log//%t/0}" 2>&1
     """,
     "sacct": """
+        [[ $2 == *SubmitLine ]] && printf '%s\\n' "${2/,/|}" "$5|$(< "$SPOOL/$5.line")" && exit
         echo "JobID|State|NodeList"
         for file in "$SPOOL"/*.state; do echo "$(basename "$file" .state)|$(< "$file")|node"; done
     """,
@@ -39,7 +42,7 @@ def spool(tmp_path, monkeypatch):
         (folder / name).chmod(0o755)
     monkeypatch.setenv("SPOOL", str(folder))
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)(delay_s=0.5))
+    monkeypatch.setattr(_jobs, "_watcher", _jobs._Watcher(delay_s=0.2))
     return folder
 
 
@@ -68,11 +71,46 @@ def test_a_trial_saves_when_its_time_is_nearly_up(bench, spool):
     assert bench.column("status") == {"001": "interrupted"}
 
 
-def test_a_job_that_is_still_queued_is_adopted_and_ctrl_c_cancels_it(bench, spool):
+def test_jobs_are_not_requeued_and_inherit_nothing_from_a_job_around_them(
+    bench, spool, monkeypatch
+):
+    kept = {"SLURM_CONF=/etc/other.conf", "SBATCH_ACCOUNT=lab"}
+    hidden = {"SLURM_NTASKS=4", "SLURM_MEM_PER_CPU=1", "SBATCH_REQUEUE=1", "SBATCH_TIMELIMIT=1"}
+    for variable in kept | hidden:
+        monkeypatch.setenv(*variable.split("="))
+    assert bench.run("--grid=seed=1", "--slurm", "--sbatch=time=60", "--plan_only") == 0
+    (script,) = spool.glob("*.sh")
+    assert "#SBATCH --no-requeue" in script.read_text().splitlines()
+    assert set(script.with_suffix(".env").read_text().splitlines()) & (kept | hidden) == kept
+    assert os.environ["SLURM_NTASKS"] == "4"
+
+
+def test_a_job_that_dies_after_it_was_suspended_is_noticed(bench, spool):
+    job = submitit.SlurmJob(bench.root, "7")
+    (spool / "7.state").write_text("SUSPENDED")
+    assert not _jobs.has_ended(job)
+    (spool / "7.state").write_text("NODE_FAIL")
+    bench.wait_for(lambda: _jobs.has_ended(job))
+    assert "NODE_FAIL" in _jobs.post_mortem(job)["error"]
+
+
+def queue_job_7(bench, spool, submitted_from):
     write_json(bench.root / "sweep.json", {"format_version": 1, "base": {}, "trials": []})
     state = {"status": "running", "slurm_job": "7", "log": "jobs/001/earlier/7_0_log.out"}
     write_json(bench.root / "jobs/001/state.json", {"format_version": 1, **state})
     (spool / "7.state").write_text("PENDING")
+    (spool / "7.line").write_text(f"sbatch {submitted_from}/jobs/001/earlier/job.sh")
+
+
+def test_a_copy_of_a_sweep_leaves_the_originals_job_alone(bench, spool):
+    queue_job_7(bench, spool, submitted_from=bench.root.with_name("original"))
+    assert bench.run("--grid=seed=1", "--slurm") == 0
+    assert bench.story() == ["start 001", "end 001"]
+    assert not (spool / "cancelled").exists()
+
+
+def test_a_job_that_is_still_queued_is_adopted_and_ctrl_c_cancels_it(bench, spool):
+    queue_job_7(bench, spool, submitted_from=bench.root)
     with bench.when(
         (bench.root / "index.html").exists, lambda: os.kill(os.getpid(), signal.SIGINT)
     ):
