@@ -36,7 +36,7 @@ def handle(job: Job, trial: Trial) -> dict[str, Any]:
 def still_on_slurm(trial: Trial) -> Job | None:
     """The job that an earlier command submitted, if Slurm still has it."""
     state = trial.state
-    if not (state.log and state.slurm_job and state.slurm_job.isdecimal()):
+    if not (state.log and state.slurm_job):
         return None
     job: Job = submitit.SlurmJob((trial.root / state.log).parent, state.slurm_job)
     return job if _is_ours(job) and not has_ended(job) else None

@@ -33,8 +33,8 @@ class Launcher(abc.ABC):
     def has_room(self, trial: Trial, running: Collection[Trial]) -> bool: ...
 
     @abc.abstractmethod
-    def plan(self, trials: Sequence[Trial]) -> Job:
-        """Starts one job that plans them all."""
+    def prepare(self, work: _worker.Work, trials: Sequence[Trial]) -> Job:
+        """Starts one job that surveys or plans them all."""
 
     @abc.abstractmethod
     def train(self, trial: Trial, running: Collection[Trial]) -> Job: ...

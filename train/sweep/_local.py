@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import submitit
+from submitit.core.utils import environment_variables
 
 from train._errors import InputError
 from train._sizes import format_size, parse_size
@@ -56,9 +57,9 @@ class Local(Launcher):
             return trial.devices <= len(self._free(trial, running))
         return trial.state.platform == "cpu" or not running
 
-    def plan(self, trials: Sequence[Trial]) -> Job:
+    def prepare(self, work: _worker.Work, trials: Sequence[Trial]) -> Job:
         parent = trials[0].jobs.with_name("planning")
-        return _start(parent, _worker.plan_trials, trials, os.environ.get(_VISIBLE))
+        return _start(parent, work, trials, os.environ.get(_VISIBLE))
 
     def train(self, trial: Trial, running: Collection[Trial]) -> Job:
         visible = os.environ.get(_VISIBLE)
@@ -82,9 +83,12 @@ def _start(parent: Path, work: _worker.Work, trials: Sequence[Trial], visible: s
     cards = ["-u", _VISIBLE] if visible is None else [f"{_VISIBLE}={visible}"]
     executor = submitit.LocalExecutor(new_folder(parent), python=python_command(*cards))
     executor.update_parameters(timeout_min=_NO_TIMEOUT_MINUTES, stderr_to_stdout=True)
-    # The job inherits this mask. On Ctrl-C, submitit would leave it only a second to save.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    # The job inherits this mask. On Ctrl-C, submitit's controller would leave it only a second to
+    # save, and on SIGHUP the controller would die, so that the sweep could not wait for the job.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGHUP])
     try:
-        return submit(executor, work, trials, os.getpid())
+        # The controller would otherwise import from the current folder, which may be the sweep's.
+        with environment_variables(PYTHONSAFEPATH="1"):
+            return submit(executor, work, trials, os.getpid())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

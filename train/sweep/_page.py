@@ -4,29 +4,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._files import write_text
+from train._paths import without_paths
 from train.reports._html import template
 from train.sweep._plots import plots
 from train.sweep._results import Results
 from train.sweep._terminal import describe, heading, memory_cells, result_cells, tally, unfinished
 
 
-def write_page(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
+def page(root: Path, results: Results, shared: Mapping[str, Any]) -> str:
     metrics = results.metrics
-    page = template("sweep").render(
+    return template("sweep").render(
         name=root.name,
         notes=[tally(results), *[heading(results)] * bool(results.ranked)],
         rows=[
             {
-                "cells": result_cells(row, metrics) if metrics else memory_cells(row),
+                "cells": shareable(result_cells(row, metrics) if metrics else memory_cells(row)),
                 "best": row.rank == 1,
                 "trial": row.trial,
                 "has_page": (row.trial.workdir / "index.html").exists(),
             }
             for row in results.rows
         ],
-        causes=[(row.trial, describe(row.trial.state)) for row in unfinished(results)],
+        causes=shareable([f"{r.trial}: {describe(r.trial.state)}" for r in unfinished(results)]),
+        unranked=shareable([f"{r.trial}: {r.unranked}" for r in results.rows if r.unranked]),
         plots=plots(results),
-        shared=shared,
+        shared=shareable(dict(shared)),
     )
-    write_text(root / "index.html", page)
+
+
+def shareable(value: Any) -> Any:
+    """A JSON value, without the folders of this machine."""
+    if isinstance(value, dict):
+        return {shareable(key): shareable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [shareable(item) for item in value]
+    return without_paths(value) if isinstance(value, str) else value

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from train._paths import without_paths
 from train._sizes import MIB
 from train.reports._html import PLOT_STYLE, data_url
 from train.sweep._results import Results, logged
@@ -56,7 +57,7 @@ def _places(axes: Axes, values: Sequence[Any]) -> Sequence[float]:
             axes.xaxis.set_minor_formatter("")
         return values
     names = list(dict.fromkeys(map(str, sorted(values, key=None if numeric else _by_digits))))
-    axes.set_xticks(range(len(names)), [name[-_LABEL_LENGTH:] for name in names])
+    axes.set_xticks(range(len(names)), [without_paths(name)[-_LABEL_LENGTH:] for name in names])
     axes.tick_params("x", labelrotation=30 if sum(map(len, names)) > 36 else 0)
     axes.set_xlim(-0.5, len(names) - 0.5)
     return [names.index(str(value)) for value in values]

@@ -1,18 +1,16 @@
-"""The ranking of the trials, and its two files: `results.json` and `results.csv`."""
+"""The ranking of the trials."""
 
-import csv
-import io
+import contextlib
 import json
 import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from train._files import write_json, write_text
+from train._config import suggest
+from train._errors import InputError
+from train.sweep._comparison import Meaning, Source, objections
 from train.sweep._trial import Trial
-from train.sweep._worker import FORMAT_VERSION
 
 _HIGHER_IS_BETTER = re.compile(
     r"(^|[\W_])(acc|accuracy|auc|bleu|chrf|cider|f1|iou|map|meteor|precision|psnr|recall|reward"
@@ -21,7 +19,6 @@ _HIGHER_IS_BETTER = re.compile(
 )
 _PLANNED = ("parameters", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes")
 _FACTS = ("steps", "seconds", *_PLANNED, "observed_peak_bytes")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,8 @@ class Row:
     trial: Trial
     metrics: dict[str, float | None]
     facts: dict[str, float | None]
+    unranked: str | None
+    """Why a finished trial's score does not compare with the others."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,9 @@ class Results:
         return [row for row in self.rows if row.rank]
 
 
-def rank(trials: Sequence[Trial], metric: str | None, direction: str | None) -> Results:
+def rank(
+    trials: Sequence[Trial], metric: str | None, direction: str | None, meaning: Meaning
+) -> Results:
     """Without a `metric`, the first that the task's evaluation gives, or else the loss."""
     numbers = {trial: _numbers(trial) for trial in trials}
     if metric is None:
@@ -61,42 +62,65 @@ def rank(trials: Sequence[Trial], metric: str | None, direction: str | None) -> 
         metric = next((name for row in last for name in row if name != "step"), "loss")
     direction = direction or ("max" if _HIGHER_IS_BETTER.search(metric) else "min")
     scores = {t: score for t in trials if (score := numbers[t].get(metric)) is not None}
+    reasons = objections(list(scores), metric, _source(metric, list(scores)), meaning)
+    scores = {trial: score for trial, score in scores.items() if trial not in reasons}
     order = sorted(scores, key=scores.__getitem__, reverse=direction == "max")
     rows = []
     for place, trial in enumerate([*order, *(t for t in trials if t not in scores)], start=1):
         found = numbers[trial]
         facts = {key: found.get(key, getattr(trial.state, key, None)) for key in _FACTS}
         metrics = {name: v for name, v in found.items() if name == metric or _is_metric(name)}
-        rows.append(Row(place if trial in scores else None, trial, metrics, facts))
+        rows.append(
+            Row(place if trial in scores else None, trial, metrics, facts, reasons.get(trial))
+        )
     return Results(metric, direction, rows)
 
 
 def logged(trial: Trial, name: str) -> Iterator[dict[str, float]]:
-    """The rows of one of a finished trial's logs."""
+    """The rows of one of a trial's logs. A crash can leave half a line, or one of zeros."""
     if (file := trial.workdir / name).exists():
-        with file.open() as lines:
-            yield from (json.loads(line) for line in lines if line.endswith("\n"))
+        with file.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    if line.endswith(b"\n") and "not_finite" not in (row := json.loads(line)):
+                        yield row
 
 
-def write_results(root: Path, results: Results) -> None:
-    trials = [
-        {**_head(row), "values": row.trial.values, "metrics": row.metrics, **_tail(row)}
-        for row in results.rows
-    ]
-    ranking = {"metric": results.metric, "direction": results.direction, "trials": trials}
-    write_json(root / "results.json", {"format_version": FORMAT_VERSION, **ranking})
+def refuse_unknown_metric(trials: Sequence[Trial], metric: str | None) -> bool:
+    """Raises InputError once the logs show that no trial will have it. True if one has it."""
+    if metric is None or not _is_metric(metric) or metric == "skipped_steps":
+        return True
+    names: set[str] = set()
+    evaluated = [trial for trial in trials if _first_row(trial, "evaluations.jsonl")]
+    for trial in evaluated:
+        names.update(_first_row(trial, "evaluations.jsonl"), _first_row(trial, "metrics.jsonl"))
+        names.update(_numbers(trial))
+    if metric in names or not evaluated:
+        return metric in names
+    # A switch, a name or a zero can add or drop a term of the loss. Other numbers cannot.
+    kinds = {_kind(trial) for trial in trials if trial.state.status in ("planned", "running")}
+    if kinds <= set(map(_kind, evaluated)):
+        raise InputError(
+            f"No trial has the metric {metric!r}. {suggest(metric, filter(_is_metric, names))} "
+            "Repeat the command with another --metric, or with none; what was trained is kept."
+        )
+    return False
 
-    head, tail = _head(results.rows[0]), _tail(results.rows[0])
-    metrics = [name for name in results.metrics if name not in head | tail]
-    taken = {*head, *metrics, *tail}
-    keys = [f"config.{key}" if key in taken else key for key in results.keys]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_cell, [*head, *keys, *metrics, *tail]))
-    for row in results.rows:
-        middle = [*row.trial.values.values(), *map(row.metrics.get, metrics)]
-        writer.writerow(map(_cell, [*_head(row).values(), *middle, *_tail(row).values()]))
-    write_text(root / "results.csv", text.getvalue())
+
+def _kind(trial: Trial) -> str:
+    values = trial.values.values()
+    return repr([value > 0 if type(value) in (int, float) else value for value in values])
+
+
+def _first_row(trial: Trial, log: str) -> list[str]:
+    return [name for name in next(logged(trial, log), {}) if name != "step"]
+
+
+def _source(metric: str, trials: Sequence[Trial]) -> Source:
+    if not _is_metric(metric):
+        return "resources"
+    evaluated = any(metric in _first_row(trial, "evaluations.jsonl") for trial in trials)
+    return "evaluation" if evaluated else "training"
 
 
 def _numbers(trial: Trial) -> dict[str, float | None]:
@@ -114,21 +138,3 @@ def _numbers(trial: Trial) -> dict[str, float | None]:
 def _is_metric(name: str) -> bool:
     others = (*_FACTS, "format_version", "examples", "devices", "data_wait_fraction")
     return name not in others and not name.endswith("_bytes")
-
-
-def _head(row: Row) -> dict[str, Any]:
-    return {"rank": row.rank, "trial": row.trial.name, "status": row.trial.state.status}
-
-
-def _tail(row: Row) -> dict[str, Any]:
-    trial = row.trial
-    workdir = str(trial.workdir.relative_to(trial.root)) if trial.workdir.exists() else None
-    return row.facts | {"workdir": workdir, "log": trial.state.log, "error": trial.state.error}
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, unless a quote comes first."""
-    if isinstance(value, list | dict):
-        return json.dumps(value)
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", value) else value

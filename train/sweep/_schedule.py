@@ -7,25 +7,26 @@ from typing import Any
 
 import filelock
 
-from train._errors import InputError
+from train._errors import DiskFullError, InputError
 from train._signals import StopRequest, deferred_signals
 from train.reports._console import say, status
-from train.sweep import _jobs
+from train.sweep import _jobs, _worker
+from train.sweep._experiment import Experiment, history_after_launch
 from train.sweep._launcher import Job, Launcher
 from train.sweep._terminal import describe
-from train.sweep._trial import State, Trial
+from train.sweep._trial import Trial
 
 _POLL_SECONDS = 0.1
 _RESEND_SECONDS = 0.5
 
 
 class Schedule:
-    def __init__(self, trials: Sequence[Trial], launcher: Launcher) -> None:
-        self._trials, self._launcher = trials, launcher
+    def __init__(self, trials: Sequence[Trial], launcher: Launcher, experiment: Experiment) -> None:
+        self._trials, self._launcher, self._experiment = trials, launcher, experiment
         self._running: dict[Trial, Job] = {}
 
     def recover(self) -> None:
-        """Finds out what became of an earlier command's jobs. What is unfinished is tried again."""
+        """Finds out what became of an earlier command's jobs."""
         for trial in self._trials:
             if trial.state.status == "running" and (job := _jobs.still_on_slurm(trial)):
                 say(f"{trial} is still Slurm's job {job.job_id}.")
@@ -33,30 +34,32 @@ class Schedule:
                 continue
             _wait_for_earlier_job(trial)
             if trial.state.status in ("running", "interrupted"):
-                trial.update(**trial.outcome() or {})
-            if not trial.is_complete():
-                trial.state = State()
-            elif trial.state.status != "finished":
-                trial.update(status="finished", error=None)
+                trial.note(**trial.outcome() or {"status": "interrupted"})
+
+    def survey(self, trials: Sequence[Trial]) -> None:
+        """One job finds out what the trials would record now. Their stored states stay."""
+        if not trials:
+            return
+        job = self._wait("Reading the data", _worker.survey_trials, trials)
+        for trial in trials:
+            outcome = trial.outcome(job.paths.folder) or _jobs.post_mortem(job)
+            if "survey" not in outcome:
+                cause = outcome.get("error", "The job was stopped.")
+                raise InputError(cause if outcome.get("bad_input") else f"{trial}: {cause}")
+            trial.note(survey=outcome["survey"])
 
     def plan(self) -> None:
         """One job plans the trials that have the same `devices`. If it dies, another goes on."""
         while pending := self._with("pending"):
             batch = [trial for trial in pending if trial.devices == pending[0].devices]
-            jobs: list[Job] = []
-            with _stopping(jobs) as stop, status("Planning") as show:
-                jobs.append(job := self._launcher.plan(batch))
-                for trial in batch:
-                    trial.update(**_jobs.handle(job, trial))
-                while not _jobs.has_ended(job):
-                    show(f"{len(list(job.paths.folder.glob('*.json')))} of {len(batch)} trials")
-                    _pause(stop)
-                stop.raise_if_set()
+            job = self._wait("Planning", _worker.plan_trials, batch)
             for trial in batch:
+                trial.note(**_jobs.handle(job, trial))
                 # A job that never began blames its first trial, so that this loop ends.
                 outcome = trial.outcome() or ({"status": "running"} if trial is batch[0] else {})
                 died = outcome.get("status") == "running"
                 trial.update(**_jobs.post_mortem(job) if died else outcome)
+                _raise_if_disk_is_full(trial)
                 if trial.state.status == "planned" and (reason := self._launcher.obstacle(trial)):
                     trial.update(status="does_not_fit", error=reason)
 
@@ -78,32 +81,55 @@ class Schedule:
                     stop.raise_if_set()
                     for trial in [t for t, job in running.items() if _jobs.has_ended(job)]:
                         job = running.pop(trial)
-                        _settle(trial, trial.outcome() or _jobs.post_mortem(job))
+                        self._settle(trial, trial.outcome() or _jobs.post_mortem(job))
+                        _raise_if_disk_is_full(trial)
         finally:
             for trial in running:
-                _settle(trial, trial.outcome() or {"status": "interrupted"})
+                self._settle(trial, trial.outcome() or {"status": "interrupted"})
+
+    def _wait(self, activity: str, work: _worker.Work, trials: Sequence[Trial]) -> Job:
+        jobs = list(self._running.values())  # An earlier command's jobs stop with this one too.
+        with _stopping(jobs) as stop, status(activity) as show:
+            jobs.append(job := self._launcher.prepare(work, trials))
+            while not _jobs.has_ended(job):
+                show(f"{len(list(job.paths.folder.glob('*.json')))} of {len(trials)} trials")
+                _pause(stop)
+            stop.raise_if_set()
+            jobs.clear()
+        return job
 
     def _launch(self, trial: Trial) -> None:
+        trial.update(history=history_after_launch(trial))
+        if self._experiment.needs_new_score(trial):
+            (trial.workdir / "summary.json").unlink(missing_ok=True)  # So `fit` evaluates again.
+            trial.arguments["allow_changes"] = True
         try:
             job = self._launcher.train(trial, self._running)
         except InputError as error:
-            _settle(trial, {"status": "failed", "error": str(error), "bad_input": True})
+            self._settle(trial, {"status": "failed", "error": str(error), "bad_input": True})
             return
         self._running[trial] = job
-        trial.update(status="running", goal=trial.goal, **_jobs.handle(job, trial))
+        trial.update(status="running", **_jobs.handle(job, trial))
         say(f"{trial} started. Log: {job.paths.stdout}")
 
     def _with(self, wanted: str) -> list[Trial]:
         return [trial for trial in self._trials if trial.state.status == wanted]
 
+    def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
+        # The data may have changed while the sweep ran.
+        trial.update(**outcome | {"differences": self._experiment.differences(trial)})
+        if trial.state.status == "finished" and (
+            not trial.is_complete() or self._experiment.needs_new_score(trial)
+        ):
+            trial.update(status="interrupted", error="An earlier command's job ended its own way.")
+        if not trial.state.disk_full:
+            say(f"{trial}: {describe(trial.state)}")
 
-def _settle(trial: Trial, outcome: dict[str, Any]) -> None:
-    trial.update(**outcome)
-    if trial.state.status == "finished" and not trial.is_complete():
-        trial.update(
-            status="interrupted", error="An earlier command's job stopped at its own step."
-        )
-    say(f"{trial}: {describe(trial.state)}")
+
+def _raise_if_disk_is_full(trial: Trial) -> None:
+    """Every other trial would fail in the same way."""
+    if trial.state.disk_full:
+        raise DiskFullError(trial.state.error)
 
 
 def _pause(stop: StopRequest) -> None:

@@ -38,9 +38,9 @@ class Slurm(Launcher):
     def has_room(self, trial: Trial, running: Collection[Trial]) -> bool:
         return len(running) < self._parallel
 
-    def plan(self, trials: Sequence[Trial]) -> Job:
+    def prepare(self, work: _worker.Work, trials: Sequence[Trial]) -> Job:
         parent = trials[0].jobs.with_name("planning")
-        return self._start(parent, _worker.plan_trials, trials, _PLANNING_BYTES)
+        return self._start(parent, work, trials, _PLANNING_BYTES)
 
     def train(self, trial: Trial, running: Collection[Trial]) -> Job:
         need_bytes = trial.host_bytes() + _COMPILING_BYTES

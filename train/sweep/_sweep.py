@@ -1,26 +1,32 @@
-"""A sweep from top to bottom: check, number, plan, train, rank."""
+"""A sweep from top to bottom: check, number, survey, plan, train, rank."""
 
+import contextlib
+import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from train._config import default_values, suggest
-from train._config_files import lasting_source, load_config
-from train._errors import InputError
-from train._origin import lasting_path
+from train._code import Code
+from train._config import keys_of, stored_values, suggest
+from train._config_files import load_config
+from train._errors import DiskFullError, InputError, is_disk_full
 from train.reports._console import say
-from train.sweep._folder import enrol, locked
+from train.sweep._comparison import Meaning
+from train.sweep._experiment import Experiment
+from train.sweep._folder import enrol, locked, read_register, write_register
 from train.sweep._launcher import Launcher
-from train.sweep._page import write_page
-from train.sweep._results import Results, rank, write_results
+from train.sweep._outputs import publish, refuse_replacing
+from train.sweep._results import Results, rank, refuse_unknown_metric
+from train.sweep._resume import keep_or_retry, refuse_differences, survey_started
 from train.sweep._schedule import Schedule
-from train.sweep._settings import check_keys, settings_of
+from train.sweep._settings import check_keys, comparable_values, config_of, settings_of
 from train.sweep._space import Point
 from train.sweep._terminal import print_memory, print_ranking, tally
 from train.sweep._trial import Trial
 
-_PUBLISH_SECONDS = 15
+_WATCH_SECONDS = 15
+_SHOWN_FLAGS = ("config", "data", "init_from", "steps")
 
 
 def sweep(
@@ -38,52 +44,77 @@ def sweep(
     """
     config, swept = load_config(flags["config"]), list(points[0])
     check_keys(config, points[0], flags)
-    wanted = [settings_of(config, point, flags) for point in points]
-    sources = {f"--{key}": lasting_path(flags[key]) for key in ("data", "init_from")}
-    shared = {"--config": lasting_source(flags["config"]), **sources, "--steps": flags["steps"]}
-    shared = {
-        key: v for key, v in (shared | wanted[0]).items() if key not in swept and v is not None
-    }
     root = Path(flags["workdir"] or _new_folder(flags["config"])).resolve()
+    stored = read_register(root)
+    configs = [config_of(config, p, flags, stored.base, stored.config_version) for p in points]
+    wanted = [settings_of(c, point, flags) for c, point in zip(configs, points, strict=True)]
+    comparable = comparable_values(configs)
+    scoring = {k: v for k, v in comparable.items() if k not in (*swept, *flags["overrides"])}
+    meaning = Meaning(
+        score_keys=[*keys_of(config, "score_keys"), *comparable],
+        subset_keys=keys_of(config, "subset_keys"),
+        loss_keys=keys_of(config, "loss_keys"),
+    )
+    scoring_keys = sorted({*stored.scoring_keys, *scoring})
+    experiment = Experiment(config, Code.of(flags["config"]), scoring_keys)
+    shared = {f"--{key}": flags[key] and str(flags[key]) for key in _SHOWN_FLAGS}
+    shared |= wanted[0] | scoring
+    shared = {key: v for key, v in shared.items() if key not in swept and v is not None}
+    refuse_replacing(root)
 
-    with locked(root):
-        named = enrol(
+    with _naming_a_full_disk(root), locked(root):
+        named, register = enrol(
             root,
+            read_register(root),
             swept,
             wanted,
-            sources=sources,
-            defaults=default_values(config),
+            init_from=flags["init_from"],
+            defaults=stored_values(config, {}, stored.config_version),
+            data_keys=keys_of(config, "data_keys"),
             allow_changes=flags["allow_changes"],
         )
+        arguments = {**flags, "code": experiment.code}
         trials = [
-            Trial(root, name, {key: settings[key] for key in swept}, settings, flags)
+            Trial(root, name, {key: settings[key] for key in swept}, settings | scoring, arguments)
             for name, settings in named.items()
         ]
 
-        def publish() -> Results:
-            results = rank(trials, metric, direction)
-            write_results(root, results)
-            write_page(root, results, shared)
-            return results
+        def results_now() -> Results:
+            return rank(trials, metric, direction, meaning)
 
-        schedule = Schedule(trials, launcher)
+        def refresh() -> None:
+            # A file that the user has edited must not stop the training. It is named at the end.
+            with contextlib.suppress(InputError):
+                publish(root, results_now(), shared)
+
+        schedule = Schedule(trials, launcher, experiment)
         schedule.recover()
+        survey_started(trials, experiment, schedule.survey)
+        if not flags["allow_changes"]:
+            refuse_differences(trials, experiment)
+        write_register(root, dataclasses.replace(register, scoring_keys=scoring_keys))
+        for trial in trials:
+            keep_or_retry(trial, experiment)
         done = sum(trial.state.status == "finished" for trial in trials)
         say(f"Sweep in {root}. Trials: {len(trials)}, of which already finished: {done}.")
+        for key, value in scoring.items():
+            say(f"Every trial has {key}={value}, so that their scores compare.")
         try:
             schedule.plan()
             _raise_shared_input_error(trials)
             if plan_only or done < len(trials):
-                print_memory(rank(trials, metric, direction))
+                print_memory(results_now())
             if not plan_only:
-                schedule.train(_on_change(trials, publish))
-        except (KeyboardInterrupt, SystemExit):
-            say(f"Stopped. Resume with the same command and --workdir={root}")
+                refuse_unknown_metric(trials, metric)
+                schedule.train(_watch(trials, metric, refresh))
+        except BaseException as error:
+            refresh()
+            if isinstance(error, KeyboardInterrupt | SystemExit):
+                say(f"Stopped. Resume with the same command and --workdir={root}")
             raise
-        finally:
-            results = publish()
+        publish(root, results := results_now(), shared)
 
-    if not plan_only and any(trial.state.goal or trial.workdir.exists() for trial in trials):
+    if not plan_only and any(trial.state.seconds or trial.workdir.exists() for trial in trials):
         print_ranking(results)
     say(f"{tally(results)} Table and plots: {root / 'index.html'}")
     _raise_shared_input_error(trials)
@@ -104,17 +135,38 @@ def _raise_shared_input_error(trials: Sequence[Trial]) -> None:
         raise InputError(errors.pop())
 
 
-def _on_change(trials: Sequence[Trial], publish: Callable[[], object]) -> Callable[[], None]:
-    """`publish`, only when a status has changed and not too often: the plots take a second."""
-    shown, due = None, 0.0
+def _watch(
+    trials: Sequence[Trial], metric: str | None, refresh: Callable[[], None]
+) -> Callable[[], None]:
+    """Checks the metric until a trial has it, and refreshes the files when a status has changed.
 
-    def publish_if_due() -> None:
-        nonlocal shown, due
-        if time.monotonic() >= due and (now := [t.state.status for t in trials]) != shown:
-            publish()
-            shown, due = now, time.monotonic() + _PUBLISH_SECONDS
+    It does so only now and then, because the plots take a second.
+    """
+    shown, due, has_metric = None, 0.0, False
 
-    return publish_if_due
+    def watch() -> None:
+        nonlocal shown, due, has_metric
+        if time.monotonic() < due:
+            return
+        has_metric = has_metric or refuse_unknown_metric(trials, metric)
+        if (now := [trial.state.status for trial in trials]) != shown:
+            refresh()
+        shown, due = now, time.monotonic() + _WATCH_SECONDS
+
+    return watch
+
+
+@contextlib.contextmanager
+def _naming_a_full_disk(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        raise DiskFullError(
+            f"Cannot write to {root}: {error.strerror}. Make room there, and resume with the same "
+            f"command and --workdir={root}"
+        ) from None
 
 
 def _new_folder(config: str) -> Path:

@@ -9,7 +9,7 @@ from rich.table import Table
 from train._sizes import format_size
 from train.reports._console import console, say
 from train.sweep._results import Results, Row
-from train.sweep._trial import State
+from train.sweep._state import State
 
 _UNLIMITED_WIDTH = 10**4
 
@@ -65,6 +65,9 @@ def print_ranking(results: Results) -> None:
     if results.ranked:
         say(heading(results))
     _print_table([result_cells(row, results.metrics[:1]) for row in results.rows])
+    for row in results.rows:
+        if row.unranked:
+            say(f"{row.trial} has no rank. {row.unranked}")
     _print_causes(results)
 
 

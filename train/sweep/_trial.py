@@ -1,56 +1,19 @@
-"""One trial, and what the sweep remembers of it in `jobs/NAME/state.json`."""
+"""One trial: its arguments, its workdir and its state."""
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
-from train._errors import InputError
-from train._files import read_versioned_json, write_json
+from train._origin import Origin
 from train._sizes import MIB
+from train._workdir import Workdir
 from train.sweep._settings import RESOURCES, Settings
-from train.sweep._worker import FORMAT_VERSION
+from train.sweep._state import STATE_FORMAT, State, Survey, checked
+from train.sweep._worker import OUTCOME_FORMAT
 
 RUNTIME_BYTES = 768 * MIB
 """Imports and the compiler, which a process holds beside its planned peak."""
-
-T = TypeVar("T")
-
-
-def read(file: Path, kind: type[T]) -> T:
-    try:
-        return TypeAdapter(kind).validate_python(read_versioned_json(file, FORMAT_VERSION))
-    except ValidationError:
-        raise InputError(f"{file} is damaged or not snugfit's. Restore it.") from None
-
-
-def write(file: Path, value: Any) -> None:
-    write_json(file, {"format_version": FORMAT_VERSION, **dataclasses.asdict(value)})
-
-
-@dataclass(frozen=True)
-class State:
-    status: Literal[
-        "pending", "planned", "does_not_fit", "running", "finished", "failed", "interrupted"
-    ] = "pending"
-    error: str | None = None
-    bad_input: bool = False
-    platform: str | None = None
-    visible_devices: int = 1
-    parameters: int | None = None
-    limit_bytes: int | None = None
-    peak_bytes: int | None = None
-    unplanned_peak_bytes: int | None = None
-    min_bytes: int | None = None
-    seconds: float | None = None
-    log: str | None = None
-    """Relative to the sweep's folder. The job writes its outcome beside it."""
-    slurm_job: str | None = None
-    goal: dict[str, Any] | None = None
-    """What decided the last step when the job was launched."""
 
 
 class Trial:
@@ -63,37 +26,54 @@ class Trial:
         self.arguments: dict[str, Any] = {
             **flags,
             **{key: settings[key] for key in RESOURCES if settings[key] is not None},
-            # Every key is passed, so that editing the config file does not change a waiting trial.
             "overrides": {key: v for key, v in settings.items() if key not in RESOURCES},
             "workdir": self.workdir,
+            "num_processes": 1,  # Even if the sweep runs in a Slurm step of several tasks.
         }
-        self.goal = {key: self.arguments[key] for key in ("overrides", "data", "steps")}
-        self._file = self.jobs / "state.json"
-        self.state = read(self._file, State) if self._file.exists() else State()
+        self._file = file = self.jobs / "state.json"
+        self.state = checked(State, STATE_FORMAT.read(file), file) if file.exists() else State()
+
+    @property
+    def survey(self) -> Survey | None:
+        return self.state.survey
+
+    @property
+    def last_step(self) -> int | None:
+        """Where this command wants it to stop, if that is known yet."""
+        return self.arguments["steps"] or (self.survey.steps if self.survey else None)
+
+    def note(self, **changes: Any) -> None:
+        """Changes the state in memory alone."""
+        self.state = checked(State, dataclasses.asdict(self.state) | changes, self._file)
 
     def update(self, **changes: Any) -> None:
-        self.state = dataclasses.replace(self.state, **changes)
-        write(self._file, self.state)
+        self.note(**changes)
+        STATE_FORMAT.write(self._file, dataclasses.asdict(self.state))
 
-    def outcome(self) -> dict[str, Any] | None:
-        """What its latest job has said about it so far."""
-        file = (self.root / (self.state.log or "")).with_name(f"{self.name}.json")
-        if self.state.log is None or not file.exists():
-            return None
-        outcome = read_versioned_json(file, FORMAT_VERSION)
-        return {key: value for key, value in outcome.items() if hasattr(self.state, key)}
+    def outcome(self, folder: Path | None = None) -> dict[str, Any] | None:
+        """What the job in `folder`, or else its latest job, has said about it so far."""
+        if folder is None:
+            if self.state.log is None:
+                return None
+            folder = (self.root / self.state.log).parent
+        file = folder / f"{self.name}.json"
+        return OUTCOME_FORMAT.read(file) if file.exists() else None
+
+    def origin(self) -> Origin | None:
+        return Workdir(self.workdir).origin()
 
     def summary(self) -> dict[str, Any] | None:
-        file = self.workdir / "summary.json"
-        return read_versioned_json(file, FORMAT_VERSION) if file.exists() else None
+        return Workdir(self.workdir).summary()
+
+    def step(self) -> int:
+        """How far its workdir has got."""
+        finished = (self.summary() or {}).get("steps", 0)
+        return max(finished, Workdir(self.workdir).checkpoints.latest_step() or 0)
 
     def is_complete(self) -> bool:
-        """Whether it has reached the step that this command asks for."""
-        if (summary := self.summary()) is None:
-            return False
-        if self.arguments["steps"] is not None:
-            return bool(summary.get("steps", 0) >= self.arguments["steps"])
-        return self.state.status == "finished" and self.state.goal == self.goal
+        """Whether it has been scored at the step that this command asks for, or at a later one."""
+        summary, last = self.summary(), self.last_step
+        return summary is not None and last is not None and summary.get("steps", 0) >= last
 
     def host_bytes(self) -> int:
         """The main memory that its process needs."""

@@ -16,15 +16,25 @@ import filelock
 import psutil
 
 import train
-from train._errors import DivergedError, DoesNotFitError, InputError, OutOfMemoryError
-from train._files import write_json
+from train._code import Code
+from train._errors import (
+    DiskFullError,
+    DivergedError,
+    DoesNotFitError,
+    InputError,
+    OutOfMemoryError,
+    is_disk_full,
+)
+from train._formats import Format
 
-FORMAT_VERSION = 1
+OUTCOME_FORMAT = Format()
+"""A job's answer about one trial: changes to its `State`."""
+_STOPPED = (128 + signal.SIGHUP, 128 + signal.SIGTERM)
 _FIGURES = ("parameters", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes")
 _WATCH_SECONDS = 0.5
 
 Work = Callable[[Path, Mapping[str, Mapping[str, Any]]], None]
-"""Takes the job's folder, and the arguments of `train.fit` by trial."""
+"""Takes the job's folder and, by trial, the arguments of `train.fit` and the sweep's `code`."""
 
 
 def job(
@@ -35,12 +45,20 @@ def job(
     # submitit ignores SIGTERM, and answers Slurm's warning of the time limit without saving.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, lambda *_: signal.raise_signal(signal.SIGTERM))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     with filelock.FileLock(lock):
         if owner is not None:
             if not _is_alive(owner):
                 return
             threading.Thread(target=_stop_without, args=[owner], daemon=True).start()
         work(folder, trials)
+
+
+def survey_trials(folder: Path, trials: Mapping[str, Mapping[str, Any]]) -> None:
+    for name, arguments in trials.items():
+        _answer(folder, name, outcome := _attempt(_survey, arguments))
+        if "survey" not in outcome:
+            return
 
 
 def plan_trials(folder: Path, trials: Mapping[str, Mapping[str, Any]]) -> None:
@@ -63,17 +81,29 @@ def train_trials(folder: Path, trials: Mapping[str, Mapping[str, Any]]) -> None:
         _answer(folder, name, outcome | {"seconds": round(time.monotonic() - started, 1)})
 
 
+def _survey(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    from train.sweep._survey import survey
+
+    return {"survey": survey(arguments)}
+
+
 def _plan(arguments: Mapping[str, Any]) -> dict[str, Any]:
     import jax
 
     accepted = inspect.signature(train.plan).parameters
     report = train.plan(**{key: value for key, value in arguments.items() if key in accepted})
     devices = jax.local_devices()
-    return _verdict(report) | {"platform": devices[0].platform, "visible_devices": len(devices)}
+    hardware = {"platform": devices[0].platform, "visible_devices": len(devices)}
+    return _verdict(report) | hardware | (_survey(arguments) if report.fits else {})
 
 
 def _fit(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    train.fit(**arguments)
+    if edited := Code.of(arguments["config"]).changes(arguments["code"]):
+        raise InputError(
+            f"The code of {', '.join(edited)} was edited while the sweep ran, so this trial "
+            "would not compare with the others. Undo the edit, and repeat the command."
+        )
+    train.fit(**{key: value for key, value in arguments.items() if key != "code"})
     return {"status": "finished"}
 
 
@@ -89,18 +119,21 @@ def _attempt(
         return action(arguments)
     except DoesNotFitError as error:
         return _verdict(error.report)
-    except (InputError, DivergedError, OutOfMemoryError) as error:
-        print(f"error: {error}")
-        return {"status": "failed", "error": str(error), "bad_input": isinstance(error, InputError)}
     except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
+        if isinstance(error, SystemExit) and error.code in _STOPPED:
             return {"status": "interrupted"}
+        if isinstance(error, DiskFullError) or (isinstance(error, OSError) and is_disk_full(error)):
+            return {"status": "interrupted", "error": str(error), "disk_full": True}
+        if isinstance(error, InputError | DivergedError | OutOfMemoryError):
+            print(f"error: {error}")
+            bad_input = isinstance(error, InputError)
+            return {"status": "failed", "error": str(error), "bad_input": bad_input}
         traceback.print_exc()
         return {"status": "failed", "error": f"{type(error).__name__}: {error}"}
 
 
 def _answer(folder: Path, name: str, outcome: Mapping[str, Any]) -> None:
-    write_json(folder / f"{name}.json", {"format_version": FORMAT_VERSION, **outcome})
+    OUTCOME_FORMAT.write(folder / f"{name}.json", outcome)
 
 
 def _is_alive(owner: int) -> bool:

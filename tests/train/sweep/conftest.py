@@ -18,6 +18,16 @@ import train
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Fake(train.Config):
     fate: str = "fine"
+    size: int = 1
+    held_out: int = 1
+    score_size: int | None = None
+    folder: str | None = None
+
+    data_keys = ("folder",)
+
+    def comparable(self, trials):
+        sizes = {trial.size for trial in trials}
+        return {"score_size": max(sizes)} if len(sizes) > 1 else {}
 
     def task(self):
         raise NotImplementedError
@@ -31,7 +41,8 @@ class Bench:
 
     def __init__(self, folder):
         self.root, self.gate, self.log = folder / "sweep", folder / "gate", folder / "events"
-        self.words = ["sweep", f"--config={folder}/fake.py", f"--workdir={self.root}"]
+        self.config = folder / "fake.py"
+        self.words = ["sweep", f"--config={self.config}", f"--workdir={self.root}"]
         self.import_path = f"{Path(__file__).with_name('fake')}{os.pathsep}{_launcher._IMPORT_PATH}"
 
     def run(self, *words):
@@ -49,7 +60,14 @@ class Bench:
         return [event for event in events if kind in (None, event["event"])]
 
     def story(self):
-        return [f"{event['event']} {event['trial']}" for event in self.events()]
+        return [
+            f"{event['event']} {event['trial']}"
+            for event in self.events()
+            if event["event"] != "survey"
+        ]
+
+    def ranked(self):
+        return [row["trial"] for row in self.rows() if row["rank"]]
 
     def wait_for(self, condition):
         deadline = time.monotonic() + 120

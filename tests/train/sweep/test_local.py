@@ -1,7 +1,8 @@
 from train._sizes import MIB
 from train.sweep import _local
 from train.sweep._local import Local
-from train.sweep._trial import State, Trial
+from train.sweep._state import State
+from train.sweep._trial import Trial
 
 
 def planned(root, peak_mib, devices=None, platform="cpu"):

@@ -7,10 +7,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from train import InputError
 from train._files import write_json
-from train.sweep._page import write_page
-from train.sweep._results import rank, write_results
-from train.sweep._trial import State, Trial
+from train.sweep._comparison import Meaning
+from train.sweep._outputs import publish
+from train.sweep._results import rank
+from train.sweep._state import Recipe, State, Survey
+from train.sweep._trial import Trial
 
 
 def finished(root, number, values, **metrics):
@@ -37,15 +40,58 @@ def finished(root, number, values, **metrics):
 def test_ranking(tmp_path, name, metric, direction, order):
     scores = enumerate([0, 1, -1, math.nan], start=1)
     trials = [finished(tmp_path, number, {}, **{name: score}) for number, score in scores]
-    assert [int(row.trial.name) for row in rank(trials, metric, direction).ranked] == order
+    assert [
+        int(row.trial.name) for row in rank(trials, metric, direction, Meaning()).ranked
+    ] == order
+
+
+@pytest.mark.parametrize(
+    ("other", "incomparable"),
+    [
+        ({"width": 2}, []),
+        ({"language": 2}, ["loss", "bleu", "val_loss"]),
+        ({"eval_pairs": 2}, ["bleu", "val_loss"]),
+        ({"validation": "other"}, ["bleu", "val_loss"]),
+        ({"smoothing": 2}, ["loss"]),
+        ({"vocabulary": "other"}, ["loss", "val_loss"]),
+    ],
+)
+def test_a_swept_key_that_changes_what_a_metric_means_is_not_ranked_across(
+    tmp_path, other, incomparable
+):
+    trials = []
+    for number, values in enumerate([other, {}, {}], start=1):
+        trials.append(trial := finished(tmp_path, number, values, bleu=1, val_loss=1))
+        recipe = Recipe(values, None, 1, None, values.get("validation"), None)
+        survey = Survey(values, recipe, 1, values.get("vocabulary", ""))
+        trial.state = State("finished", seconds=1, survey=survey)
+    meaning = Meaning(["language"], subset_keys=["eval_pairs"], loss_keys=["smoothing"])
+    for metric in ("loss", "bleu", "val_loss", "seconds"):
+        rows = {row.trial.name: row for row in rank(trials, metric, None, meaning).rows}
+        assert all(rows[name].rank for name in ("002", "003"))
+        assert (not rows["001"].rank) == bool(rows["001"].unranked) == (metric in incomparable)
+
+
+@pytest.mark.parametrize("name", ["results.csv", "results.json", "index.html"])
+def test_only_the_sweeps_own_results_are_replaced(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("train.sweep._page.plots", lambda results: {})
+    results = rank([finished(tmp_path, 1, {"seed": 1})], None, None, Meaning())
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"would replace .*{name}"):
+        publish(tmp_path, results, {})
+    (tmp_path / name).unlink()
+    publish(tmp_path, results, {})
+    publish(tmp_path, results, {})
+    (tmp_path / name).write_bytes(annotated := (tmp_path / name).read_bytes() + b"my note")
+    with pytest.raises(InputError, match="was edited"):
+        publish(tmp_path, results, {})
+    assert (tmp_path / name).read_bytes() == annotated
 
 
 def test_values_stay_text_and_the_page_loads_nothing(tmp_path):
     values = ["<script>alert(1)</script>", "=1+1", "$\\bad$", "@x", -0.5]
     trials = [finished(tmp_path, n, {"status": v}, error=-n) for n, v in enumerate(values, start=1)]
-    results = rank(trials, None, "max")
-    write_results(tmp_path, results)
-    write_page(tmp_path, results, {"--data": "<script>.npz"})
+    publish(tmp_path, rank(trials, None, "max", Meaning()), {"--data": "<script>.npz"})
 
     with (tmp_path / "results.csv").open(newline="") as file:
         cells = [row["config.status"] for row in csv.DictReader(file)]

@@ -65,7 +65,7 @@ def test_a_refusal_by_sbatch_is_bad_input(bench, spool, capsys):
 
 
 def test_a_trial_saves_when_its_time_is_nearly_up(bench, spool):
-    with bench.when(bench.story, lambda: os.kill(bench.events()[0]["pid"], signal.SIGUSR2)):
+    with bench.when(bench.story, lambda: os.kill(bench.events("start")[0]["pid"], signal.SIGUSR2)):
         assert bench.run("--grid=fate=waits", "--slurm") == 1
     assert bench.story() == ["start 001", "saved 001"]
     assert bench.column("status") == {"001": "interrupted"}
@@ -116,4 +116,4 @@ def test_a_job_that_is_still_queued_is_adopted_and_ctrl_c_cancels_it(bench, spoo
     ):
         assert bench.run("--grid=seed=1", "--slurm") == 130
     assert (spool / "cancelled").read_text() == "7\n"
-    assert not list(spool.glob("*.sh"))
+    assert not bench.story()

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -54,7 +55,7 @@ def test_a_run_over_several_processes_is_refused():
 
 def test_failures_are_listed_with_their_causes_and_the_rest_finish(bench, capsys):
     grids = ["--grid=fate=raises,planner dies,aborts,fine", "--grid=memory_limit=4MiB,2MiB"]
-    assert bench.run(*grids, "--config.batch_size=3") == 1
+    assert bench.run(*grids, "--config.batch_size=3", f"--config.folder={bench.root}") == 1
     assert [status for _, status in sorted(bench.column("status").items())] == [
         *("failed", "does_not_fit", "failed", "failed"),
         *("failed", "does_not_fit", "finished", "does_not_fit"),
@@ -67,8 +68,11 @@ def test_failures_are_listed_with_their_causes_and_the_rest_finish(bench, capsys
     assert sorted(event["trial"] for event in bench.events("start")) == ["001", "005", "007"]
     assert [path.parent.name for path in bench.root.rglob("summary.json")] == ["007"]
     assert "The smallest limit that fits is 3 MiB" in capsys.readouterr().out
-    for file in bench.root.rglob("*.json"):
-        assert file.name == "config.json" or json.loads(file.read_text())["format_version"] == 1
+    assert all(
+        json.loads(file.read_text())["format_version"] for file in bench.root.rglob("*.json")
+    )
+    for name in ("results.csv", "results.json", "index.html"):
+        assert str(bench.root.parent) not in (bench.root / name).read_text()
 
 
 def test_repeating_keeps_finished_trials_and_adds_the_rest(bench, capsys):
@@ -87,6 +91,11 @@ def test_repeating_keeps_finished_trials_and_adds_the_rest(bench, capsys):
     assert bench.run("--grid=learning_rate=0.25", "--config.seed=1") == 2
     assert bench.run("--grid=learning_rate=0.25", "--steps=20") == 0
     assert bench.column("steps") == {"001": "20"}
+    assert bench.run("--grid=learning_rate=0.25,0.5") == 2
+    assert "pass --steps=20" in capsys.readouterr().err
+    assert bench.run("--grid=learning_rate=0.25,0.5", "--allow_changes") == 0
+    assert bench.ranked() == ["002"]
+    assert "at step 20, past 10" in bench.column("unranked")["001"]
     assert [event["trial"] for event in bench.events("start")] == ["001", "002", "001"]
 
 
@@ -112,10 +121,14 @@ def test_each_trial_gets_its_devices_and_waits_for_its_cards(bench, monkeypatch)
 
 LAUNCH_AND_WAIT = """
 import pathlib, sys, time
+from train._code import Code
+from train._config import config_values
+from train._config_files import load_config
 from train.sweep import _launcher, _local, _trial
 _launcher._IMPORT_PATH, root = sys.argv[1], pathlib.Path(sys.argv[2])
-settings = {"fate": "waits", "memory_limit": None, "devices": None}
-trial = _trial.Trial(root, "001", {}, settings, {"config": "", "data": None, "steps": None})
+settings = config_values(load_config(file := sys.argv[3], {"fate": "waits"}))
+flags = {"config": file, "code": Code.of(file), "data": None, "init_from": None, "steps": None}
+trial = _trial.Trial(root, "001", {}, settings | {"memory_limit": None, "devices": None}, flags)
 job = _local.Local(1, None).train(trial, [])
 time.sleep(120)
 """
@@ -123,7 +136,7 @@ time.sleep(120)
 
 def test_a_trial_whose_launcher_is_killed_saves_before_the_next_sweep_resumes_it(bench):
     write_json(bench.root / "sweep.json", {"format_version": 1, "base": {}, "trials": []})
-    command = [sys.executable, "-c", LAUNCH_AND_WAIT, bench.import_path, bench.root]
+    command = [sys.executable, "-c", LAUNCH_AND_WAIT, bench.import_path, bench.root, bench.config]
     with subprocess.Popen(command, cwd=ROOT) as launcher:
         try:
             bench.wait_for(bench.story)
@@ -134,16 +147,56 @@ def test_a_trial_whose_launcher_is_killed_saves_before_the_next_sweep_resumes_it
     assert bench.story() == ["start 001", "saved 001", "start 001", "end 001"]
 
 
-def test_ctrl_c_lets_the_trial_save_and_launches_no_other(bench):
-    def press_ctrl_c():
-        (started,) = bench.events("start")
-        for pid in (started["pid"], psutil.Process(started["pid"]).ppid(), os.getpid()):
-            os.kill(pid, signal.SIGINT)
+def signal_as_a_terminal_does(bench, number):
+    (started,) = bench.events("start")
+    for pid in (started["pid"], psutil.Process(started["pid"]).ppid(), os.getpid()):
+        os.kill(pid, number)
 
-    with bench.when(bench.story, press_ctrl_c):
-        assert bench.run("--grid=fate=waits,fine", "--parallel=1") == 130
+
+@pytest.fixture
+def hangups():
+    """Restores how SIGHUP is handled, which the tests inherit from whatever started them."""
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, earlier)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_signal_lets_the_trial_save_and_launches_no_other(bench, number, hangups):
+    stop = bench.when(bench.story, lambda: signal_as_a_terminal_does(bench, number))
+    with stop, pytest.raises(SystemExit) as ended:
+        sys.exit(bench.run("--grid=fate=waits,fine", "--parallel=1"))
+    assert ended.value.code == 128 + number
     assert bench.story() == ["start 001", "saved 001"]
     assert bench.column("status") == {"001": "interrupted", "002": "planned"}
+
+
+def test_under_nohup_a_closed_terminal_stops_nothing(bench, hangups):
+    def close_the_terminal():
+        signal_as_a_terminal_does(bench, signal.SIGHUP)
+        time.sleep(0.3)
+        bench.gate.touch()
+
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with bench.when(bench.story, close_the_terminal):
+        assert bench.run("--grid=fate=waits") == 0
+    assert bench.story() == ["start 001", "end 001"]
+
+
+def test_a_full_disk_ends_the_sweep_with_one_message(bench, capfd):
+    assert bench.run("--grid=fate=fills the disk,fine", "--parallel=1") == 2
+    assert bench.story() == ["start 001"]
+    printed = capfd.readouterr()
+    assert (printed.out + printed.err).count("No space left") == len(printed.err.splitlines()) == 1
+
+
+def test_an_unknown_metric_is_refused_at_the_first_evaluation(bench, capsys, monkeypatch):
+    monkeypatch.setattr("train.sweep._sweep._WATCH_SECONDS", 0)
+    words = ["--grid=seed=1,2", "--config.fate=waits", "--parallel=1", "--metric=acuracy"]
+    assert bench.run(*words) == 2
+    assert "Did you mean 'accuracy'?" in capsys.readouterr().err
+    assert "end 001" not in bench.story()
+    assert bench.column("status")["002"] == "planned"
 
 
 def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
@@ -157,3 +210,4 @@ def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
     assert first["metrics"]["partition"] == evaluation["partition"]
     assert second["min_bytes"] > second["limit_bytes"] == 2**19
     assert second["workdir"] is None
+    assert (first["rank"], first["unranked"]) == (1, None)

@@ -1,8 +1,10 @@
 """On a job's import path, this stands in for the engine, so that the job starts without JAX.
 
 A trial's `fate` says what goes wrong. Each start and end is noted in the file `$FAKE_EVENTS`.
+Its data is a file of two words, which stand for the training and the validation examples.
 """
 
+import errno
 import json
 import os
 import signal
@@ -12,13 +14,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import train
+from train._code import Code
 from train._files import write_json
 from train._signals import deferred_signals
 from train._sizes import GIB, MIB, parse_size
 
 
 def plan(config, *, overrides, memory_limit, data, devices=None):
-    if data:
+    if data and not Path(data).exists():
         raise train.InputError(f"{data} does not exist.")
     if overrides["fate"] == "planner dies":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -38,9 +41,36 @@ def note(event, workdir, **facts):
         file.write(json.dumps({"event": event, "trial": workdir.name, **facts}) + "\n")
 
 
+def recipe(overrides, data, init_from, **_):
+    if data and not Path(data).exists():
+        raise train.InputError(f"{Path(data).absolute()} does not exist.")
+    training, validation = Path(data).read_text().split() if data else ("a", "b")
+    return {
+        "config": overrides,
+        "data": data and str(Path(data).absolute()),
+        "examples": 1,
+        "fingerprint": f"task:{training}{overrides['size']}",
+        "validation_fingerprint": f"task:{validation}{overrides['held_out']}",
+        "init_from": init_from and init_from.read_text(),
+    }
+
+
+def survey(arguments):
+    note("survey", arguments["workdir"])
+    overrides = arguments["overrides"]
+    found = {"overrides": overrides, "steps": 10, "vocabulary": str(overrides["size"])}
+    return found | {"recipe": recipe(**arguments)}
+
+
 def fit(config, *, overrides, workdir, steps, **others):
     fate, gate = overrides["fate"], Path(os.environ["FAKE_EVENTS"]).with_name("gate")
-    write_json(workdir / "config.json", overrides)
+    origin = {"format_version": 2, "source": config, **recipe(overrides, **others)}
+    write_json(workdir / "config.json", origin)
+    Code.of(config).save(workdir / "code")
+    (workdir / "summary.json").unlink(missing_ok=True)
+    accuracy = overrides["learning_rate"]
+    (workdir / "metrics.jsonl").write_text(json.dumps({"step": 1, "loss": 1}) + "\n")
+    (workdir / "evaluations.jsonl").write_text(json.dumps({"step": 1, "accuracy": accuracy}) + "\n")
     with deferred_signals() as stop:
         note("start", workdir, pid=os.getpid(), devices=others.get("devices"))
         deadline = time.monotonic() + 120
@@ -51,12 +81,11 @@ def fit(config, *, overrides, workdir, steps, **others):
                 stop.raise_if_set()
             time.sleep(0.05)
     if fate == "raises":
-        raise RuntimeError("<script>alert(1)</script>")
+        raise RuntimeError(f"<script>alert(1)</script> in {workdir}")
     if fate == "aborts":
         os.abort()
-    accuracy = overrides["learning_rate"]
-    (workdir / "metrics.jsonl").write_text(json.dumps({"step": 1, "loss": 1}) + "\n")
-    (workdir / "evaluations.jsonl").write_text(json.dumps({"step": 1, "accuracy": accuracy}) + "\n")
+    if fate == "fills the disk":
+        raise OSError(errno.ENOSPC, "No space left on device")
     summary = {"steps": steps or 10, "loss": accuracy - 1, "accuracy": accuracy}
     write_json(workdir / "summary.json", {"format_version": 1, **summary})
     note("end", workdir, cards=os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -65,5 +94,6 @@ def fit(config, *, overrides, workdir, steps, **others):
 if "SUBMITIT_LOCAL_JOB_ID" in os.environ or "SLURM_JOB_ID" in os.environ:
     device = SimpleNamespace(platform=os.environ.get("FAKE_PLATFORM", "cpu"))
     sys.modules["jax"] = SimpleNamespace(local_devices=lambda: [device] * 2)
+    sys.modules["train.sweep._survey"] = SimpleNamespace(survey=survey)
     train.plan, train.fit = plan, fit
 sys.modules["numpy"] = None  # submitit imports it if it can, which takes most of a job's time.

@@ -1,0 +1,68 @@
+"""Which finished trials may be ranked against each other, and why the others may not."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from train.sweep._experiment import lasting_changes
+from train.sweep._trial import Trial
+
+Source = Literal["evaluation", "training", "resources"]
+"""Where a metric comes from. Resources are time and memory."""
+
+_PER_TOKEN = re.compile(r"loss|perplexity")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """The keys whose values decide what a metric measures. `Config` describes them."""
+
+    score_keys: Collection[str] = ()
+    subset_keys: Collection[str] = ()
+    loss_keys: Collection[str] = ()
+
+
+def objections(
+    trials: Sequence[Trial], metric: str, source: Source, meaning: Meaning
+) -> dict[Trial, str]:
+    """Why each trial has no rank. Of those that match the command, the largest group has."""
+    found = {trial: reason for trial in trials if (reason := _own_fault(trial))}
+    bases = {t: _basis(t, metric, source, meaning) for t in trials if t not in found}
+    if not bases:
+        return found
+    sizes = Counter(map(repr, bases.values()))
+    model = min(bases, key=lambda t: (len(lasting_changes(t)), -sizes[repr(bases[t])]))
+    for trial, basis in bases.items():
+        if others := [what for what, value in basis.items() if value != bases[model][what]]:
+            found[trial] = (
+                f"Its {metric} does not compare with that of trial {model.name}: "
+                f"they differ in {' and in '.join(others)}."
+            )
+    return found
+
+
+def _own_fault(trial: Trial) -> str | None:
+    remedy = f"Delete trials/{trial.name} to train it anew."
+    if trial.state.differences:
+        return f"It differs from this command ({'; '.join(trial.state.differences)}). {remedy}"
+    if trial.last_step and (step := trial.step()) > trial.last_step:
+        return f"It is at step {step}, past {trial.last_step}. {remedy}"
+    return None
+
+
+def _basis(trial: Trial, metric: str, source: Source, meaning: Meaning) -> dict[str, object]:
+    """What two trials must share, by its description."""
+    changes = [(change.step, change.differences) for change in lasting_changes(trial)]
+    basis: dict[str, object] = {"what --allow_changes changed, and at which step": changes}
+    if source == "resources" or trial.survey is None:
+        return basis
+    recipe, evaluated = trial.survey.recipe, source == "evaluation"
+    for key in (*meaning.score_keys, *(meaning.subset_keys if evaluated else meaning.loss_keys)):
+        basis[key] = recipe.config.get(key)
+    if evaluated:
+        basis["their validation examples"] = recipe.validation_fingerprint
+    if _PER_TOKEN.search(metric):
+        basis["their vocabularies"] = trial.survey.vocabulary
+    return basis

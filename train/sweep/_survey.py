@@ -1,0 +1,37 @@
+"""What a trial would record if it started now. This opens the data, so it runs in a job."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from train._config_files import load_config
+from train._setup import Setup
+from train._start import donor_at
+from train._workdir import Workdir
+from train.sweep._state import Recipe, Survey
+
+
+def survey(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A `Survey` as JSON, from the arguments of `train.fit`."""
+    folder, overrides = Workdir(arguments["workdir"]), arguments["overrides"]
+    source, init_from = arguments["data"], arguments["init_from"]
+    # A run with a checkpoint has its own vocabulary, and would refuse other weights at once.
+    donor = init_from if folder.checkpoints.latest_step() is None else None
+    with contextlib.ExitStack() as held:
+        setup = Setup(folder, None, load_config(arguments["config"]), overrides, donor, held)
+        config, data, vocabulary = setup.bind(source, skip_bad=arguments["skip_bad"])
+        origin = setup.origin(config, source, data)
+    recipe = dataclasses.replace(Recipe.of(origin), init_from=init_from and _digest(init_from))
+    words = hashlib.sha256(json.dumps(dict(vocabulary), sort_keys=True).encode()).hexdigest()[:16]
+    return dataclasses.asdict(Survey(overrides, recipe, data.steps, words))
+
+
+@functools.cache
+def _digest(init_from: Path) -> str:
+    with contextlib.ExitStack() as held:
+        return donor_at(init_from, held).digest()
