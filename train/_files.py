@@ -86,12 +86,6 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def read_versioned_json(path: Path, version: int) -> dict[str, Any]:
-    from train._formats import Format
-
-    return {"format_version": version, **Format().read(path)}
-
-
 def make_folder(folder: Path) -> list[Path]:
     """Makes the folder and those above it, safe from a power cut. Gives those that are new."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
