@@ -15,15 +15,16 @@ from train._boundary import boundary
 from train._config import with_values
 from train._errors import InputError
 from train._planning import Planning
+from train._size_keys import POWERS, naming_sizes
 from train.reports._console import status
 from train.reports._findings import Advice, Saving
 from train.reports._report import Report
 
+BRIEF_SECONDS = 30
+"""How long a search takes by default."""
 _MOST_DEVICES = 64
 _MOST_GROWTH = 64
 """A size is searched up to this many times the config's."""
-_POWERS = {"batch_size": 1, "image_size": 2, "max_length": 1}
-"""The keys that say how large a run is, and the power of each that memory grows with."""
 _ROUND_SIZES = sorted({digits << zeros for digits in range(1, 32) for zeros in range(24)})
 
 
@@ -31,23 +32,43 @@ class _OutOfTimeError(Exception):
     pass
 
 
-def with_fewest_devices(planning: Planning, report: Report, reader_bytes: int) -> Report:
-    """Only the programs that are too big now are compiled again."""
+@contextlib.contextmanager
+def _until(deadline: float, activity: str) -> Iterator[Callable[[str], None]]:
+    """As `status`, but naming a part after the deadline leaves the block."""
+
+    def in_time(part: str) -> None:
+        if time.monotonic() > deadline:
+            raise _OutOfTimeError
+        show(part)
+
+    with status(activity) as show, contextlib.suppress(_OutOfTimeError):
+        yield in_time
+
+
+def with_fewest_devices(
+    planning: Planning, report: Report, reader_bytes: int, deadline: float | None = None
+) -> Report:
+    """Compiles only the programs that are too big now, and starts none after `deadline`."""
     too_big = {p.name for p in report.programs if p.peak_bytes > report.limit_bytes}
-    now = planning.device.count
+    now, fitting = planning.device.count, []
 
     def peak_bytes(count: int) -> float:
+        show(str(count))
         if (device := planning.device.with_count(count)) is None:
             return math.inf
-        return planning.on(device).tightest(reader_bytes, show).least_bytes(too_big)
+        needed = planning.on(device).tightest(reader_bytes, show).least_bytes(too_big)
+        if needed <= report.limit_bytes:
+            fitting.append(count)
+        return needed
 
     hopeless = report.peak_bytes * now / _MOST_DEVICES > report.limit_bytes
-    if hopeless or jax.process_count() > 1:
+    shared = report.kept_to_machine and planning.device.platform == "cpu"  # They share its memory.
+    if hopeless or shared or jax.process_count() > 1:
         return report
-    with status("Trying more devices") as show:
+    with _until(deadline or time.monotonic() + BRIEF_SECONDS, "Trying more devices") as show:
         known, more = {now: report.peak_bytes}, range(now + 1, _MOST_DEVICES + 1)
-        count = boundary(peak_bytes, known, report.limit_bytes, more, lambda n: 1 / n, 0)
-    return dataclasses.replace(report, min_devices=count)
+        boundary(peak_bytes, known, report.limit_bytes, more, lambda n: 1 / n, 0)
+    return dataclasses.replace(report, min_devices=min(fitting, default=None))
 
 
 def with_advice(
@@ -55,14 +76,8 @@ def with_advice(
 ) -> Report:
     """Starts no compilation after `deadline`. Unless `full`, it only looks for remedies."""
     advice = Advice()
-
-    def in_time(part: str) -> None:
-        if time.monotonic() > deadline:
-            raise _OutOfTimeError
-        show(part)
-
-    with status("Looking for what else fits") as show, contextlib.suppress(_OutOfTimeError):
-        for found in _Search(planning, report, reader_bytes, in_time).answers(full):
+    with _until(deadline, "Looking for what else fits") as show:
+        for found in _Search(planning, report, reader_bytes, show).answers(full):
             advice = dataclasses.replace(advice, **found)
         advice = dataclasses.replace(advice, complete=True)
     return dataclasses.replace(report, advice=advice)
@@ -86,7 +101,7 @@ class _Search:
             plans = planned.planner.trade_offs(step, report.plan.programs[step.name])
             yield {"step": step.name, "trade_offs": plans}
         largest: dict[str, int | None] = {}
-        for key in _POWERS:
+        for key in POWERS:
             if now := self._size(key):
                 largest = largest | {key: self._largest(key, now, attempt)}
                 yield {"largest": largest}
@@ -101,8 +116,10 @@ class _Search:
         """None if the config refuses that value, or the model cannot be traced with it."""
         self.show(f"{key}={value}")
         try:
-            attempt = self.planning.with_values({key: value}).tightest(self.reader_bytes, self.show)
-            attempt.planner.ladder(attempt.largest_step)
+            planning = self.planning.with_values({key: value})
+            with naming_sizes(planning.config):
+                attempt = planning.tightest(self.reader_bytes, self.show)
+                attempt.planner.ladder(attempt.largest_step)
         except (InputError, TypeError, ValueError):
             return None
         return attempt
@@ -127,20 +144,21 @@ class _Search:
         search = functools.partial(
             boundary,
             limit_bytes=limit,
-            load=lambda value: value ** _POWERS[key],
+            load=lambda value: value ** POWERS[key],
             floor_bytes=attempt.fixed_bytes(step) - attempt.input_bytes,
         )
 
-        def step_bytes(value: int) -> float:
-            return other.step_bytes() if (other := at(value)) else math.inf
+        def needed(of: Callable[[Attempt], int], value: int) -> float:
+            with contextlib.suppress(InputError), naming_sizes(self.planning.config):
+                return of(other) if (other := at(value)) else math.inf
+            return math.inf
 
-        def run_bytes(value: int) -> float:
-            return other.smallest_bytes() if (other := at(value)) else math.inf
-
+        step_bytes = functools.partial(needed, Attempt.step_bytes)
+        run_bytes = functools.partial(needed, Attempt.smallest_bytes)
         whole = {now: self.report.peak_bytes}
         start = {now: min(attempt.step_bytes(), limit)} if self.report.fits else whole
         value = search(step_bytes, start, choices=choices)
-        if value in (None, now) or ((other := at(value)) and other.fits()):
+        if value in (None, now) or needed(lambda a: a.least_bytes(a.programs), value) <= limit:
             return value
         return search(run_bytes, whole | {value: run_bytes(value)}, choices=choices)
 

@@ -28,6 +28,7 @@ class Attempt:
         programs: Sequence[Computation],
         limit_bytes: int,
         reader_bytes: int,
+        cache: AnalysisCache,
         show: Callable[[str], None],
     ) -> None:
         self.programs = {
@@ -37,8 +38,8 @@ class Attempt:
         self.placed, self._limit_bytes = placed, limit_bytes
         self._device, self._layout = placed.device, placed.placement.layout
         batch_bytes = max((program.batch_bytes for program in programs), default=0)
+        self._feeding = batch_bytes, reader_bytes
         self.input_bytes = self._device.input_bytes(batch_bytes, reader_bytes)
-        cache = AnalysisCache(config, placed.task, self._device, self._layout)
         self.planner = Planner(self._device, limit_bytes, self.input_bytes, cache, show)
 
     def fits(self) -> bool:
@@ -71,7 +72,8 @@ class Attempt:
 
     def fixed_bytes(self, program: Computation) -> int:
         """The part of its peak that no lever changes."""
-        return program.state_bytes + self.input_bytes + self._device.allowance_bytes()
+        allowance_bytes = self._device.allowance_bytes(program.caller_bytes)
+        return program.state_bytes + self.input_bytes + allowance_bytes
 
     @property
     def largest_step(self) -> Computation:
@@ -94,18 +96,18 @@ class Attempt:
                 parameter_counts=self.placed.blueprint.parameter_counts(),
                 planning_seconds=0.0,
                 layout=self._layout,
+                host_need_bytes=self._host_need_bytes(plans),
                 compiled_only=self._device.card is not None,
                 opt_ins=tuple(key for key, value in vars(self.placed.opt_ins).items() if value),
             )
 
-        report = report_of(
-            [planner.choose(p, earlier.get(n), to_run=compile_all) for n, p in programs.items()]
-        )
         compiled = {}
-        if compile_all and report.fits:
+        if compile_all:
             found = {n: planner.choose_and_compile(p, earlier.get(n)) for n, p in programs.items()}
             report = report_of([plan for plan, _ in found.values()])
             compiled = {name: code for name, (_, code) in found.items() if code is not None}
+        else:
+            report = report_of([planner.choose(p, earlier.get(n)) for n, p in programs.items()])
         if not report.fits:
             needed = self._if_microbatched(report)
             return dataclasses.replace(report, microbatched_min_bytes=needed), None
@@ -115,20 +117,34 @@ class Attempt:
 
     def _checkpointing(self) -> ProgramPlan:
         """Saving and restoring run no XLA program, so their peak is worked out from sizes."""
-        slots, programs = self.placed.variable_slots(), self.programs.values()
-        state_bytes = max([device_bytes(slots), *(program.state_bytes for program in programs)])
-        largest = max(map(device_bytes, jax.tree.leaves(slots)))
-        in_flight = max(min(CHECKPOINT_BUFFER_BYTES, state_bytes), largest)
+        programs = self.programs.values()
         program = ProgramPlan(
             name="save and restore" if any(p.trains for p in programs) else "load weights",
             levers=Levers(),
-            state_bytes=state_bytes,
+            state_bytes=self._state_bytes(),
             batch_bytes=self.input_bytes,
-            temporary_bytes=2 * in_flight if self._device.platform == "cpu" else 0,
+            temporary_bytes=self._saving_bytes() if self._device.platform == "cpu" else 0,
             allowance_bytes=self._device.allowance_bytes(),
             unplanned_peak_bytes=0,
         )
         return dataclasses.replace(program, unplanned_peak_bytes=program.peak_bytes)
+
+    def _saving_bytes(self) -> int:
+        """The two buffers on the host, for each device."""
+        largest = max(map(device_bytes, jax.tree.leaves(self.placed.variable_slots())))
+        return 2 * max(min(CHECKPOINT_BUFFER_BYTES, self._state_bytes()), largest)
+
+    def _state_bytes(self) -> int:
+        weights = device_bytes(self.placed.variable_slots())
+        return max([weights, *(program.state_bytes for program in self.programs.values())])
+
+    def _host_need_bytes(self, plans: Sequence[ProgramPlan]) -> int:
+        if self._device.platform == "cpu":
+            return 0
+        pinned_bytes = max((plan.host_bytes for plan in plans), default=0)
+        caller_bytes = max((p.caller_bytes for p in self.programs.values()), default=0)
+        own_bytes = pinned_bytes + self._saving_bytes()
+        return self._device.host_bytes(*self._feeding, own_bytes) + caller_bytes
 
     def _if_microbatched(self, report: Report) -> int | None:
         """For a run that does not fit, what it would need if its examples were independent."""

@@ -17,6 +17,7 @@ from train._opt_ins import OptIns
 from train._step import Clock, State, Step
 from train._task import Batch, Context, Group, Program, Stage, Task
 from train.memory._analysis import Computation
+from train.memory._bounds import TooLargeError, bounded_trace, check_arguments
 from train.memory._chunks import EXAMPLES, leading_size
 from train.memory._device import Device
 from train.memory._early import scanned_weights
@@ -28,6 +29,8 @@ from train.memory._submodules import marks_sites, watching
 from train.memory._survey import streamed_weights
 
 INITIALISE = "initialise weights"
+_MOST_STEPS = 256
+"""Each batch shape of each stage is a program to compile."""
 
 
 class Computations:
@@ -37,7 +40,9 @@ class Computations:
         self.task, self.device = task, device or Device.default()
         self.opt_ins = opt_ins or OptIns()
         self.placement = Placement(self.device.members)
-        self.blueprint = Blueprint(task)
+        with bounded_trace(INITIALISE):
+            self.blueprint = Blueprint(task)
+        check_arguments(INITIALISE, self.blueprint.shapes)
         self.stages = list(task.stages())
         self._check_stages()
 
@@ -91,6 +96,8 @@ class Computations:
 
     def training(self) -> list[Computation]:
         """Everything that a training run executes."""
+        if sum(len(self.batch_shapes(stage)) for stage in self.stages) > _MOST_STEPS:
+            raise TooLargeError(f"The stages have over {_MOST_STEPS} batch shapes to compile.")
         computations = [self._initialise()]
         for stage in self.stages:
             computations.append(self._stage_start(stage))
@@ -139,6 +146,8 @@ class Computations:
         )
 
     def _step(self, stage: Stage, batch: Batch) -> Computation:
+        name = self.step_name(stage, batch)
+        check_arguments(name, (self.blueprint.shapes, batch))
         placement = self.placement.for_batch(batch)
         state, batch_slots = self.state_slots(stage, placement), placement.batch(batch)
 
@@ -147,7 +156,8 @@ class Computations:
 
         @functools.cache
         def unmarked() -> bool:
-            return not marks_sites(lambda sites: plain(sites).forward, *arguments)
+            with bounded_trace(name):
+                return not marks_sites(lambda sites: plain(sites).forward, *arguments)
 
         def build(levers: Levers) -> Callable[..., Any]:
             sites, size = self._sites(levers), levers.microbatch_size
@@ -180,14 +190,15 @@ class Computations:
         arguments = (self.state_shapes(stage), batch, Clock.at(0))
         gradients = placement.gradients(self.blueprint.shapes)
         # State that the forward pass changes, such as running statistics, ties the examples.
-        independent = stage.independent_examples and not (
-            self.blueprint.has_state and jax.eval_shape(plain(Sites()).forward, *arguments)[1]
-        )
+        with bounded_trace(name):
+            independent = stage.independent_examples and not (
+                self.blueprint.has_state and jax.eval_shape(plain(Sites()).forward, *arguments)[1]
+            )
         opt_ins = self.opt_ins
         if independent or (opt_ins.norm_batch_size or 0) >= leading_size(batch):
             opt_ins = dataclasses.replace(opt_ins, norm_batch_size=None)  # It would change nothing.
         return Computation(
-            name=self.step_name(stage, batch),
+            name=name,
             build=build,
             forward=forward,
             arguments=arguments,
@@ -228,6 +239,7 @@ class Computations:
             with watching(model, sites, as_blocks=False):
                 return program.function(model, batch, context)
 
+        check_arguments(program.name, (self.blueprint.shapes, program.batch))
         placement = self.placement.for_batch(program.batch)
         variables, batch = (
             placement.variables(self.blueprint.shapes),

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._advice import with_advice, with_fewest_devices
+from train._advice import BRIEF_SECONDS, with_advice, with_fewest_devices
 from train._binding import bind
 from train._config import Config
 from train._config_files import load_config
@@ -13,10 +13,11 @@ from train._errors import InputError
 from train._explain import explained
 from train._measure import measure as measure_steps
 from train._planning import Planning
+from train._size_keys import naming_sizes
 from train.memory._device import Device
 from train.reports._report import Report
 
-_BRIEF_SECONDS, _FULL_SECONDS = 30, 600
+_FULL_SECONDS = 600
 
 
 def plan(
@@ -43,27 +44,28 @@ def plan(
     if the run does not fit, remedies. `full` adds the plans and sizes that would also fit.
     """
     if search_seconds is None:
-        search_seconds = _FULL_SECONDS if full else _BRIEF_SECONDS
+        search_seconds = _FULL_SECONDS if full else BRIEF_SECONDS
     if not search_seconds >= 0:
         raise InputError(f"--search_seconds must be 0 or more, not {search_seconds}.")
-    started = time.monotonic()
     if measure and target:
         raise InputError("--measure needs the card itself. Leave out --target or --measure.")
     device = Device.default(devices, memory_limit, target)
     config, vocabulary, reader_bytes = load_config(config, overrides), None, 0
     if data is not None:
-        config, examples, vocabulary = bind(config, data, {}, skip_bad=True)
+        with naming_sizes(config):
+            config, examples, vocabulary = bind(config, data, {}, skip_bad=True)
         reader_bytes = examples.reader_bytes
     planning = Planning(config, memory_limit, vocabulary, device)
     report, executables = planning.training(reader_bytes, compile_all=measure)
-    if not report.fits:
-        report = with_fewest_devices(planning, report, reader_bytes)
     if executables is not None:
         report = measure_steps(report, executables, planning.device, planning.config.seed)
+    elif report.kept_to_machine:
+        planning = planning.under(report.limit_bytes)
     if explain or full:
         report = explained(planning, report, reader_bytes)
+    deadline = time.monotonic() + search_seconds
+    if not report.fits:
+        report = with_fewest_devices(planning, report, reader_bytes, deadline)
     if full or (explain and not report.fits):
-        # A plain report is brief as a whole. A full one has its time for the search alone.
-        deadline = (time.monotonic() if full else started) + search_seconds
         report = with_advice(planning, report, reader_bytes, deadline, full=full)
     return report

@@ -8,6 +8,7 @@ from train._errors import InputError
 
 MIB = 2**20
 GIB = 2**30
+_MOST_BYTES = 10**6 * 2**40
 
 _SIZE = re.compile(r"(?P<number>\d{0,18}[.,]?\d{1,18})\s*(?P<unit>[a-z]*|%)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
@@ -39,7 +40,10 @@ def parse_size(size: str | int, total_bytes: int) -> int:
             f"The memory limit {size!r} has no unit and is too small to be bytes. "
             f"Did you mean {digits}{'GiB' if number <= 128 else 'MiB'}?"
         )
-    return int(number * total_bytes / 100 if unit == "%" else number * _UNITS[unit])
+    size_bytes = int(number * total_bytes / 100 if unit == "%" else number * _UNITS[unit])
+    if not 1 <= size_bytes <= _MOST_BYTES:
+        raise InputError(f"The memory limit {size!r} must be from 1 byte to 1,000,000 TiB.")
+    return size_bytes
 
 
 def format_size(size_bytes: float) -> str:

@@ -37,6 +37,8 @@ def test_sizes_as_people_write_them(text, size):
         ("1000", "Did you mean 1000MiB"),
         ("1,500MB", "Write 1500 or 1.500"),
         ("0GB", "above zero"),
+        ("0.5 bytes", "from 1 byte"),
+        ("9" * 18 + "TB", "from 1 byte"),
         ("150%", "at most 100%"),
     ],
 )

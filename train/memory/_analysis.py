@@ -12,16 +12,13 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from train._sizes import MIB
 from train.memory import _host
+from train.memory._bounds import check_program
 from train.memory._buffers import Buffer, peak_buffers
 from train.memory._device import LEVEL_OPTION, YNN_OPTION, Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
-
-_LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
-"""Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +39,7 @@ class Computation:
     """The part of that state that is not among its arguments or results."""
     batch_bytes: int = 0
     caller_bytes: int = 0
-    """What the host holds for it, where that shares the device's memory."""
+    """What each process holds for it on the host."""
     forward: Callable[[Sites], Callable[..., Any]] | None = None
     """The computation without gradients, on the same arguments, if it may have sites."""
     trains: bool = False
@@ -70,16 +67,20 @@ class Analysis:
     host_bytes: int = 0
     """What it has offloaded."""
     workspace_bytes: int = 0
-    """An allowance for scratch: an absent cuDNN's, or on CPU a large program's or a caller's."""
+    """An allowance for the scratch of an absent cuDNN."""
 
 
 def compile_program(
-    computation: Computation, levers: Levers, device: Device, to_run: bool = True
+    computation: Computation,
+    levers: Levers,
+    device: Device,
+    to_run: bool = True,
+    lowered: jax.stages.Lowered | None = None,
 ) -> tuple[jax.stages.Compiled, Analysis]:
     """Unless it is `to_run`, the code may be slow. Its buffers are the same."""
     # An executable for an absent card cannot be loaded again, so it is not worth storing.
     with _without_cache() if device.card else contextlib.nullcontext():
-        compiled = _compile(_lower(computation, levers), device, to_run, {})
+        compiled = _compile(lowered or lower(computation, levers), device, to_run, {})
     stats = compiled.memory_analysis()
     if stats is None:
         raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
@@ -90,20 +91,18 @@ def compile_program(
         signs = {"argument": 1, "output": 1, "alias": -1, "temp": 1, "generated_code": 1}
         return sum(n * getattr(stats, f"{space}{part}_size_in_bytes") for part, n in signs.items())
 
-    if device.platform == "cpu":
-        workspace = min(int(_SCRATCH_SHARE * max(0, total("") - _LARGE_BYTES)), _MOST_SCRATCH_BYTES)
-        workspace += computation.caller_bytes // device.count
-    else:
-        workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
+    workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
     return compiled, Analysis(total(""), total("host_"), workspace)
 
 
-def live_buffers(computation: Computation, levers: Levers, device: Device) -> list[Buffer]:
+def live_buffers(
+    computation: Computation, lowered: jax.stages.Lowered, device: Device
+) -> list[Buffer]:
     """The temporaries at the peak. A cached executable could name lines that have since moved."""
     state = jax.tree.leaves(computation.inputs[0])
     shapes = {s.shape for s in state} | {s.sharding.shard_shape(s.stored.shape) for s in state}
     with _without_cache():
-        again = functools.partial(_compile, _lower(computation, levers), device, False)
+        again = functools.partial(_compile, lowered, device, False)
         return peak_buffers(None if device.card else again({}), shapes, again)
 
 
@@ -131,7 +130,7 @@ def _without_cache() -> Iterator[None]:
         compilation_cache.reset_cache()
 
 
-def _lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:
+def lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:
     function, mesh = computation.build(levers), computation.mesh
     whole = NamedSharding(mesh, PartitionSpec())
 
@@ -161,9 +160,11 @@ def _lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:
         jax.sharding.use_abstract_mesh(mesh.abstract_mesh),
         jax.default_matmul_precision(computation.matmul_precision),
     ):
-        return jitted.lower(
+        traced = jitted.trace(
             *jax.tree.map(stored, computation.inputs, computation.arguments, is_leaf=is_none)
         )
+        check_program(computation.name, traced.jaxpr)
+        return traced.lower()
 
 
 def _workspace_bytes(program: str) -> int:

@@ -145,10 +145,16 @@ def _source(program: Program, instruction: Instruction) -> str:
     for file, line in [*stack, *callers_in(instruction.scopes())]:
         path, ours = _locate(file)
         if ours:
-            here = Path.cwd()
-            root = here if path.is_relative_to(here) else _ENGINE.parent
-            return f"{path.relative_to(root) if path.is_relative_to(root) else path}:{line}"
+            return f"{_short(path)}:{line}"
     return ""
+
+
+def _short(file: Path) -> Path:
+    """Reports are passed on, so this names no folder above the project's, nor the user's own."""
+    here = Path.cwd()
+    in_project = here.parent != here and here not in Path(os.path.expanduser("~")).parents
+    roots = [here] * in_project + [_ENGINE.parent]
+    return next((file.relative_to(r) for r in roots if file.is_relative_to(r)), Path(file.name))
 
 
 def _starts_trace(file: str) -> bool:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 EXAMPLES, ROWS = "examples", "rows"
 """The axes of the mesh of devices: over the batch, and over the rows of an image."""
+_TRIED_DIVISORS = 2**14
 
 
 def leading_size(items: Any) -> int:
@@ -26,7 +27,7 @@ def example_shares() -> int:
 
 def near_divisor(size: int, length: int) -> int:
     """`size`, or a divisor of `length` that is not much smaller: a rest is more code."""
-    return next((n for n in range(size, size // 2, -1) if length % n == 0), size)
+    return next((n for n in range(size, size // 2, -1)[:_TRIED_DIVISORS] if length % n == 0), size)
 
 
 def scan_chunks(

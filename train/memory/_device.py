@@ -20,7 +20,11 @@ MAX_DEVICES = 1024
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
 _DRIVER_BYTES = 768 * MIB
-"""Left free on a target for the CUDA context and its libraries, which no allocator counts."""
+"""Left free on a GPU for the CUDA context and its libraries, which no allocator counts."""
+_LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
+"""Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
+_ROUNDING_BYTES = 8 * MIB
+"""How far a GPU's allocator may fall short of the limit to which it was capped."""
 
 
 class Watch(Protocol):
@@ -99,13 +103,28 @@ class Device:
             return self.free_bytes
         return parse_size(memory_limit, self.total_bytes)
 
-    def allowance_bytes(self) -> int:
+    def room_bytes(self, host_free_bytes: int, limit_bytes: int) -> int:
+        """What each device can really hold, if this process may take that much of the host."""
+        if self.platform == "cpu":
+            return host_free_bytes // self._sharing
+        card_bytes = self.total_bytes - _DRIVER_BYTES * (self.platform == "gpu")
+        # An allocator that was capped to the limit says nothing about the card. One that started
+        # earlier, with less, cannot grow.
+        holds_limit = self.free_bytes + _ROUNDING_BYTES >= limit_bytes
+        return card_bytes if holds_limit else min(self.free_bytes, card_bytes)
+
+    def allowance_bytes(self, caller_bytes: int = 0) -> int:
         """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
         if self.platform != "cpu":
             return 64 * MIB
         # Every device has the scratch of its own matmuls and collectives. The rest is shared.
         own = 12 if self.count == 1 else 24
-        return own * MIB + (28 + (os.cpu_count() or 1)) * MIB // self._sharing
+        return own * MIB + ((28 + (os.cpu_count() or 1)) * MIB + caller_bytes) // self._sharing
+
+    def scratch_bytes(self, program_bytes: int) -> int:
+        """What a large program adds to the allowance."""
+        excess = max(0, program_bytes - _LARGE_BYTES) if self.platform == "cpu" else 0
+        return min(int(_SCRATCH_SHARE * excess), _MOST_SCRATCH_BYTES)
 
     def cache_bytes(self) -> int:
         """How large the temporaries of a tight loop may be before they slow it down."""
@@ -116,6 +135,10 @@ class Device:
         if self.platform != "cpu":
             return 0
         return 3 * batch_bytes + max(reader_bytes, _READER_BYTES) // self._sharing
+
+    def host_bytes(self, batch_bytes: int, reader_bytes: int, own_bytes: int) -> int:
+        """What a process needs beside its accelerators, if it holds `own_bytes` for each."""
+        return self._sharing * (3 * batch_bytes + own_bytes) + max(reader_bytes, _READER_BYTES)
 
     def compiler_options(self) -> dict[str, Any]:
         """Those that `XLA_FLAGS` names are left to it."""
@@ -176,7 +199,7 @@ class Device:
 
     @property
     def _sharing(self) -> int:
-        """How many CPU devices share this process's memory."""
+        """How many devices share this process's memory."""
         return max(1, len(self._own))
 
 

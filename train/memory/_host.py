@@ -16,7 +16,12 @@ from train._sizes import MIB
 
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", ""),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+"""By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
 _SAMPLE_SECONDS = 0.004
 _ROOMY_BYTES = 64 * MIB
 
@@ -65,11 +70,32 @@ def high_water_bytes() -> int:
 
 
 def total_and_free_bytes() -> tuple[int, int]:
-    """Of the machine, or of the container where that is smaller."""
+    """Of the machine, or of a container or a Slurm job where that has less."""
     memory = psutil.virtual_memory()
-    quota = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
-    total = min(memory.total, int(quota)) if quota.isdigit() else memory.total
-    return total, min(memory.available, total - resident_bytes())
+    sizes = [(memory.total, memory.available), *_cgroup_sizes()]
+    total = min(total for total, _ in sizes)
+    return total, max(0, min(total - resident_bytes(), *(free for _, free in sizes)))
+
+
+def _cgroup_sizes() -> Iterator[tuple[int, int]]:
+    """The limit of each control group around this process, and what is left of it."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents) if controller in _CGROUP_FILES else ():
+            # A container sees only its own group, as the root. A group with no limit says "max".
+            with contextlib.suppress(OSError, ValueError):
+                yield _cgroup_size(_CGROUPS / controller / folder, *_CGROUP_FILES[controller])
+
+
+def _cgroup_size(folder: Path, limit: str, usage: str, prefix: str) -> tuple[int, int]:
+    limit_bytes, used_bytes = int((folder / limit).read_text()), 0
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        # The kernel drops cached files before it kills a process.
+        cached = sum(int(counts[f"{prefix}{state}_file"]) for state in ("active", "inactive"))
+        used_bytes = int((folder / usage).read_text()) - cached
+    return limit_bytes, limit_bytes - used_bytes
 
 
 class ResidentWatch:

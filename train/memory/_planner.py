@@ -5,20 +5,20 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
-from pydantic import PositiveInt
 
 from train._sizes import MIB
-from train.memory._analysis import Analysis, Computation, compile_program, live_buffers
+from train.memory._analysis import Analysis, Computation, compile_program, live_buffers, lower
 from train.memory._buffers import Buffer
-from train.memory._cache import AnalysisCache, mending_executables
+from train.memory._cache import AnalysisCache, digest, mending_executables
 from train.memory._costs import estimate
 from train.memory._device import Device
 from train.memory._ladder import Ladder, ladder
 from train.memory._plan import Levers
 from train.memory._search import search
-from train.memory._survey import Site, stream_chunks, survey
+from train.memory._survey import Outline, Site, outline, survey
 
 _PLOTTED = 6
 _FEW_PAGES_BYTES = 32 * MIB
@@ -53,6 +53,13 @@ class TradeOff:
     chosen: bool
 
 
+class _Choice(NamedTuple):
+    """What an earlier search found. It holds only while these levers give the same program."""
+
+    levers: Levers
+    program_digest: str
+
+
 class Planner:
     def __init__(
         self,
@@ -65,8 +72,7 @@ class Planner:
         self._device, self._limit_bytes, self._input_bytes = device, limit_bytes, input_bytes
         self._cache, self._on_compile = cache, on_compile
         self._compiled: dict[str, tuple[Levers, jax.stages.Compiled]] = {}
-        self._ladders: dict[tuple[str, bool], Ladder] = {}
-        self._surveys: dict[str, Site] = {}
+        self._last_lowered: dict[tuple[str, str], jax.stages.Lowered] = {}
 
     def choose(
         self, computation: Computation, earlier: Levers | None = None, *, to_run: bool = False
@@ -75,7 +81,7 @@ class Planner:
 
         If the choice is `to_run`, candidates are compiled so that they could.
         """
-        streams = computation.forward is not None and self._streamed(computation) != Levers()
+        streams = self._streamed(computation) != Levers()
 
         def peak_bytes(levers: Levers) -> int:
             likely = not streams or levers != Levers()
@@ -84,37 +90,56 @@ class Planner:
         def fits(levers: Levers) -> bool:
             return _allows(computation, levers) and peak_bytes(levers) <= self._limit_bytes
 
-        unplanned_bytes = peak_bytes(Levers())
         fixed = ProgramPlan(
             name=computation.name,
             levers=Levers(),
             state_bytes=computation.state_bytes,
             batch_bytes=computation.batch_bytes + self._input_bytes,
             temporary_bytes=0,
-            allowance_bytes=self._device.allowance_bytes(),
-            unplanned_peak_bytes=unplanned_bytes,
+            allowance_bytes=self._allowance_bytes(computation),
+            unplanned_peak_bytes=0,
         )
-        room = self._limit_bytes - fixed.peak_bytes
-        key = ("choice", room, computation.independent_examples, *_key(computation, Levers()))
-        if earlier and fits(earlier):
-            levers = earlier
-        elif computation.forward is None:
+        # A choice is filed under an outline of its program, so that only the plan is traced whole.
+        shapes = [(x.shape, str(x.dtype)) for x in jax.tree.leaves(computation.arguments)]
+        sizes = computation.state_bytes, computation.gradient_bytes, str(computation.mesh.shape)
+        roomy = (_name(computation), shapes, sizes, self._outline(computation))
+        tight = (*roomy, self._limit_bytes - fixed.peak_bytes)
+
+        def recalled(key: tuple[object, ...]) -> Levers | None:
+            if (choice := self._cache.get(key, _Choice)) is None:
+                return None
+            plain = self._cache.get(("unplanned", choice.program_digest), Analysis)
+            if not plain or (self._peak(computation, plain) <= self._limit_bytes) != (key is roomy):
+                return None
+            same = self._digest(computation, choice.levers) == choice.program_digest
+            return choice.levers if same and fits(choice.levers) else None
+
+        def searched() -> Levers:
+            if (unplanned_bytes := peak_bytes(Levers())) <= self._limit_bytes:
+                key, best = roomy, self._fastest(computation, unplanned_bytes - fixed.peak_bytes)
+                if not fits(best):
+                    return Levers()
+            else:
+                plans = self.ladder(computation)
+                key, best = tight, search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
+            self._cache.put(key, _Choice(best, self._digest(computation, best)))
+            return best
+
+        if computation.forward is None:
             levers = Levers()
-        elif unplanned_bytes <= self._limit_bytes:
-            fastest = self._fastest(computation, unplanned_bytes - fixed.peak_bytes)
-            levers = fastest if fits(fastest) else Levers()
-        elif (remembered := self._cache.get(key, Levers)) and fits(remembered):
-            levers = remembered
+        elif earlier and fits(earlier):
+            levers = earlier
         else:
-            plans = self.ladder(computation)
-            levers = search(plans, peak_bytes, fixed.peak_bytes, self._limit_bytes)
-            self._cache.put(key, levers)
+            levers = recalled(tight) or recalled(roomy) or searched()
+        planned_bytes = peak_bytes(levers)
         analysis = self._analysis(computation, levers)
+        scratch_bytes = self._scratch_bytes(analysis)
         return dataclasses.replace(
             fixed,
             levers=levers,
-            temporary_bytes=peak_bytes(levers) - fixed.peak_bytes - analysis.workspace_bytes,
-            allowance_bytes=fixed.allowance_bytes + analysis.workspace_bytes,
+            temporary_bytes=planned_bytes - fixed.peak_bytes - scratch_bytes,
+            allowance_bytes=fixed.allowance_bytes + scratch_bytes,
+            unplanned_peak_bytes=self._peak(computation, self._unplanned(computation, levers)),
             host_bytes=analysis.host_bytes,
         )
 
@@ -128,7 +153,7 @@ class Planner:
                 yield Levers()
                 yield from self.ladder(computation).tightest
             else:
-                yield self._streamed(computation) if computation.forward else Levers()
+                yield self._streamed(computation)
 
         return self._lowest(computation, candidates(), enough_bytes)
 
@@ -138,11 +163,11 @@ class Planner:
         return self._lowest(computation, candidates, self._limit_bytes)
 
     def ladder(self, computation: Computation) -> Ladder:
-        key = (computation.name, computation.independent_examples)
-        if key not in self._ladders:
-            root = self._survey(computation)
-            self._ladders[key] = ladder(computation, root, self._streamed(computation))
-        return self._ladders[key]
+        streamed = self._streamed(computation)
+        return self._cache.once(
+            ("ladder", _name(computation)),
+            lambda: ladder(computation, self._survey(computation), streamed),
+        )
 
     def trade_offs(self, computation: Computation, chosen: Levers) -> tuple[TradeOff, ...]:
         """The chosen plan and a few rungs from end to end, each compiled, the fastest first."""
@@ -161,10 +186,11 @@ class Planner:
         )
 
     def buffers(self, computation: Computation, levers: Levers) -> list[Buffer]:
-        key = ("buffers", Path.cwd(), *_key(computation, levers))  # Their paths are relative.
+        lowered = self._lower(computation, levers)
+        # They name source lines, by paths that are relative.
+        key = ("buffers", Path.cwd(), digest(lowered.as_text(debug_info=True)))
         if (found := self._cache.get(key, list[Buffer])) is None:
-            self._on_compile(computation.name)
-            found = live_buffers(computation, levers, self._device)
+            found = live_buffers(computation, lowered, self._device)
             self._cache.put(key, found)
         return found
 
@@ -190,46 +216,71 @@ class Planner:
         return min(peaks)
 
     def _survey(self, computation: Computation) -> Site:
-        if computation.name not in self._surveys:
-            self._surveys[computation.name] = survey(computation)
-        return self._surveys[computation.name]
+        return self._cache.once(("survey", computation.name), lambda: survey(computation))
+
+    def _outline(self, computation: Computation) -> Outline:
+        room = computation.stream_shares * self._device.cache_bytes()
+        return self._cache.once(("outline", computation.name), lambda: outline(computation, room))
 
     def _fastest(self, computation: Computation, temporary_bytes: int) -> Levers:
         """With room to spare. Where fresh memory is slow, a cheap lever can save time."""
         streamed = self._streamed(computation)
         if not computation.faults_pages or temporary_bytes < _FEW_PAGES_BYTES:
             return streamed
-        key = ("fastest", computation.independent_examples, *_key(computation, Levers()))
-        if (levers := self._cache.get(key, Levers)) is None:
-            plain = estimate(computation, self._survey(computation), streamed)
-            best = min([plain, *self.ladder(computation).rungs[1:]], key=lambda rung: rung.work)
-            levers = best.levers if _CLEARLY_FASTER * best.work < plain.work else streamed
-            self._cache.put(key, levers)
-        return levers
+        plain = estimate(computation, self._survey(computation), streamed)
+        best = min([plain, *self.ladder(computation).rungs[1:]], key=lambda rung: rung.work)
+        return best.levers if _CLEARLY_FASTER * best.work < plain.work else streamed
 
     def _streamed(self, computation: Computation) -> Levers:
         """The levers that are worth using whatever the limit."""
-        key = ("streams", *_key(computation, Levers()))
-        if (chunks := self._cache.get(key, dict[str, PositiveInt])) is None:
-            room = computation.stream_shares * self._device.cache_bytes()
-            chunks = stream_chunks(computation, room)
-            self._cache.put(key, chunks)
-        return Levers(chunks=chunks)
-
-    def _analysis(self, computation: Computation, levers: Levers, to_run: bool = False) -> Analysis:
-        known = self._cache.get(_key(computation, levers), Analysis)
-        return known or self._compile(computation, levers, to_run)
+        return Levers(chunks=self._outline(computation).stream_chunks)
 
     def peak_bytes(self, computation: Computation, levers: Levers, to_run: bool = False) -> int:
-        analysis = self._analysis(computation, levers, to_run)
-        uncounted = computation.idle_bytes + self._input_bytes + self._device.allowance_bytes()
-        return analysis.device_bytes + analysis.workspace_bytes + uncounted
+        return self._peak(computation, self._analysis(computation, levers, to_run))
+
+    def _peak(self, computation: Computation, analysis: Analysis) -> int:
+        uncounted = computation.idle_bytes + self._input_bytes + self._allowance_bytes(computation)
+        return analysis.device_bytes + self._scratch_bytes(analysis) + uncounted
+
+    def _allowance_bytes(self, computation: Computation) -> int:
+        return self._device.allowance_bytes(computation.caller_bytes)
+
+    def _scratch_bytes(self, analysis: Analysis) -> int:
+        return analysis.workspace_bytes + self._device.scratch_bytes(analysis.device_bytes)
+
+    def _analysis(self, computation: Computation, levers: Levers, to_run: bool = False) -> Analysis:
+        known = self._cache.get(self._digest(computation, levers), Analysis)
+        return known or self._compile(computation, levers, to_run)
+
+    def _unplanned(self, computation: Computation, chosen: Levers) -> Analysis:
+        """It is filed under the chosen program too, which saves a trace. No verdict rests on it."""
+        key = ("unplanned", self._digest(computation, chosen))
+        analysis: Analysis = self._cache.get(key, Analysis) or self._analysis(computation, Levers())
+        self._cache.put(key, analysis)
+        return analysis
+
+    def _digest(self, computation: Computation, levers: Levers) -> str:
+        """Of the whole program as XLA gets it, with its constants and its layout."""
+        return self._cache.once(
+            ("digest", *_key(computation, levers)),
+            lambda: digest(self._lower(computation, levers).as_text()),
+        )
+
+    def _lower(self, computation: Computation, levers: Levers) -> jax.stages.Lowered:
+        if (key := _key(computation, levers)) not in self._last_lowered:
+            self._on_compile(computation.name)
+            self._outline(computation)  # This stops a program that is too long to trace.
+            self._last_lowered = {key: lower(computation, levers)}
+        return self._last_lowered[key]
 
     def _compile(self, computation: Computation, levers: Levers, to_run: bool) -> Analysis:
+        lowered = self._lower(computation, levers)
         self._on_compile(computation.name)
         with mending_executables():
-            executable, analysis = compile_program(computation, levers, self._device, to_run)
-        self._cache.put(_key(computation, levers), analysis)
+            executable, analysis = compile_program(
+                computation, levers, self._device, to_run, lowered
+            )
+        self._cache.put(self._digest(computation, levers), analysis)
         if to_run and self.peak_bytes(computation, levers) <= self._limit_bytes:
             self._compiled[computation.name] = (levers, executable)
         return analysis
@@ -242,7 +293,10 @@ def _allows(computation: Computation, levers: Levers) -> bool:
     return exact and (computation.may_offload or not levers.offload)
 
 
-def _key(computation: Computation, levers: Levers) -> tuple[object, ...]:
-    shapes = [(leaf.shape, str(leaf.dtype)) for leaf in jax.tree.leaves(computation.arguments)]
+def _name(computation: Computation) -> tuple[str, bool]:
+    return computation.name, computation.independent_examples
+
+
+def _key(computation: Computation, levers: Levers) -> tuple[str, str]:
     ordered = dataclasses.replace(levers, chunks=dict(sorted(levers.chunks.items())))
-    return computation.name, shapes, ordered
+    return computation.name, repr(ordered)

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from train.memory._analysis import Computation, size_bytes
+from train.memory._bounds import bounded_trace
 from train.memory._chunks import leading_size, near_divisor
 from train.memory._recompute import kept_inputs
 from train.memory._sites import Sites
@@ -67,16 +68,32 @@ def survey(computation: Computation) -> Site:
     return sites.current.inner[0]
 
 
-def stream_chunks(computation: Computation, cache_bytes: int) -> dict[str, int]:
-    """For each stream, how many items keep its largest temporary within `cache_bytes`.
+class Outline(NamedTuple):
+    sites: list[tuple[str, str]]
+    """The kind and name of each call."""
+    stream_chunks: dict[str, int]
+
+
+def outline(computation: Computation, cache_bytes: int) -> Outline:
+    """A quick trace. Each stream gets chunks whose largest temporary is within `cache_bytes`.
 
     Every chunk passes over what the function closes over, so it is never much smaller than that.
     """
-    chunks: dict[str, int] = {}
+    sites, chunks = found = Outline([], {})
+
+    def listed(kind: str) -> Any:
+        def call(self: Sites, name: str, *args: Any, **kwargs: Any) -> Any:
+            sites.append((kind, name))
+            return getattr(Sites, kind)(self, name, *args, **kwargs)
+
+        return call
 
     class Finder(Sites):
+        block, map, sum, scan = listed("block"), listed("map"), listed("sum"), listed("scan")
+
         def stream(self, name: str, items: Any, axes: Any = None) -> Callable[..., Any]:
             def measure(function: Callable[[Any], Any], *, logs: bool = False) -> Any:
+                sites.append(("stream", name))
                 length, traced = (
                     Stream(items, axes).length,
                     jax.make_jaxpr(lambda x: function(x))(items),
@@ -90,9 +107,11 @@ def stream_chunks(computation: Computation, cache_bytes: int) -> dict[str, int]:
 
             return measure
 
-    assert computation.forward is not None
-    jax.eval_shape(computation.forward(Finder()), *computation.arguments)
-    return chunks
+    if computation.forward is not None:
+        forward = computation.forward(Finder())
+        with bounded_trace(computation.name):
+            jax.eval_shape(forward, *computation.arguments)
+    return found
 
 
 def streamed_weights(computation: Computation) -> dict[str, int]:
@@ -111,7 +130,9 @@ def streamed_weights(computation: Computation) -> dict[str, int]:
                 return super().stream(name, items, axes)
 
         assert computation.forward is not None
-        return computation.forward(Finder())(state, *others)
+        forward = computation.forward(Finder())
+        with bounded_trace(computation.name):
+            return forward(state, *others)
 
     jax.eval_shape(trace, *computation.arguments)
     return found

@@ -37,6 +37,18 @@ class Report:
     min_devices: int | None = None
     opt_ins: tuple[str, ...] = ()
     """The config's keys that save memory by changing the maths."""
+    sizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The config's keys that most decide the memory, with their values."""
+    machine_bytes: int | None = None
+    """What this machine has free for each device. None for a `--target`."""
+    host_need_bytes: int = 0
+    """What each process needs of the host, beside its accelerators."""
+    host_free_bytes: int | None = None
+    kept_to_machine: bool = False
+    """Whether it was planned for `machine_bytes`, because the limit that was named is more.
+
+    If it then does not fit, `limit_bytes` is the machine's.
+    """
     peak: Peak | None = None
     advice: Advice | None = None
 
@@ -56,6 +68,14 @@ class Report:
     @property
     def fits(self) -> bool:
         return self.peak_bytes <= self.limit_bytes
+
+    @property
+    def above_machine(self) -> bool:
+        return self.machine_bytes is not None and self.peak_bytes > self.machine_bytes
+
+    @property
+    def above_host(self) -> bool:
+        return self.host_free_bytes is not None and self.host_need_bytes > self.host_free_bytes
 
     @property
     def min_bytes(self) -> int | None:
@@ -79,7 +99,8 @@ class Report:
         def limit(size_bytes: int) -> str:
             return f"--memory_limit={format_size(size_bytes).replace(' ', '')}"
 
-        found, advice = {limit(self.peak_bytes): ""}, self.advice or Advice()
+        found = {} if self.kept_to_machine else {limit(self.peak_bytes): ""}
+        advice = self.advice or Advice()
         if self.min_devices is not None:
             flags = f"--devices={self.min_devices} {limit(self.limit_bytes)}"
             found[flags] = ", the fewest devices found that fit"
@@ -104,6 +125,7 @@ class Report:
             "devices": self.layout.devices,
             "compiled_only": self.compiled_only,
             "limit_bytes": self.limit_bytes,
+            "machine_bytes": self.machine_bytes,
             "peak_bytes": self.peak_bytes,
             "unplanned_peak_bytes": self.unplanned_peak_bytes,
             "min_bytes": self.min_bytes,
@@ -118,6 +140,7 @@ class Report:
             "programs": programs,
             "plan": self.plan.to_json(),
             "remedies": list(self.remedies) or None,
+            "size_keys": None if self.fits else list(self.sizes),
             **(self.peak.to_json() if self.peak else {}),
             **(self.advice.to_json() if self.advice else {}),
         }

@@ -1,6 +1,7 @@
 """`report --html`: the whole report as one file, which loads nothing."""
 
 import itertools
+from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -32,7 +33,7 @@ def report_page(name: str, report: Report) -> str:
         "observed peak": report.observed_peak_bytes,
     }
     return template("report").render(
-        name=name,
+        name=Path(name).name,
         report=report,
         figures={title: format_size(size) for title, size in figures.items() if size},
         words=words,

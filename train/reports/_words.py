@@ -1,5 +1,9 @@
 """The report in plain words, for the terminal and the pages."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from train._paths import without_paths
 from train._sizes import format_size
 from train.memory._plan import Levers
 from train.reports._report import Report
@@ -65,27 +69,56 @@ def verdict(report: Report) -> list[str]:
     if report.fits:
         saved = report.unplanned_peak_bytes > report.peak_bytes
         unplanned = f" Unplanned, it needs {format_size(report.unplanned_peak_bytes)}." * saved
-        return [f"Fits: {need} of {limit}.{unplanned} Planned in {report.planning_seconds:.0f} s."]
+        seconds = f"Planned in {report.planning_seconds:.0f} s."
+        return [f"Fits: {need} of {limit}.{unplanned} {seconds}", *machine(report)]
     worst = report.worst
+    if report.kept_to_machine:
+        limit = f"the {limit} that this machine has free{_each(report)}"
     return [
         f"Does not fit in {limit}. The smallest limit that fits is {need}.",
+        *machine(report),
         f"The peak is in {worst.name!r}: {format_size(worst.state_bytes)} of state (weights and "
         f"optimiser), and {format_size(worst.temporary_bytes)} of temporaries.",
     ]
+
+
+def machine(report: Report) -> list[str]:
+    """What the limit does not say: that the machine has less."""
+    if report.machine_bytes is None or (report.kept_to_machine and not report.fits):
+        return []
+    free = f"This machine has only {format_size(report.machine_bytes)} free{_each(report)}"
+    sentences = [host_shortage(report)] if report.above_host else []
+    if report.above_machine:
+        then = "would take a tighter plan, or be refused" if report.fits else "would be refused"
+        sentences.append(f"{free}, which is LESS than the peak. Training here {then}.")
+    elif report.kept_to_machine and report.unplanned_peak_bytes > report.machine_bytes:
+        sentences.append(f"{free}, so the plan keeps to that.")
+    return sentences
+
+
+def host_shortage(report: Report) -> str:
+    return (
+        f"The host needs {format_size(report.host_need_bytes)} for batches, saving and what is "
+        f"offloaded, but this machine has only {format_size(report.host_free_bytes or 0)} free."
+    )
+
+
+def describe_keys(values: Mapping[str, Any]) -> str:
+    return without_paths(", ".join(f"--config.{k} (now {value})" for k, value in values.items()))
 
 
 def remedies(report: Report) -> list[str]:
     """For a run that does not fit."""
     if report.fits:
         return []
-    sentences = [
-        f"{'Or pass' if index else 'Pass'} {flags}{why}."
-        for index, (flags, why) in enumerate(report.remedies.items())
-    ]
+    steps = [f"pass {flags}{why}" for flags, why in report.remedies.items()]
+    if report.kept_to_machine:
+        steps.append("free some memory, or use a larger machine")
     if report.worst.state_bytes + report.worst.allowance_bytes > report.limit_bytes:
-        sentences.append("Or choose a smaller model: no batch size fits beside this state.")
-    elif not (report.advice and any(report.advice.largest.values())):
-        sentences.append("Or make the inputs, the batch or the model smaller.")
+        steps.append("choose a smaller model: no batch size fits beside this state")
+    if report.sizes:
+        steps.append(f"change what most decides the memory: {describe_keys(report.sizes)}")
+    sentences = [f"Or {s}." if i else f"{s[0].upper()}{s[1:]}." for i, s in enumerate(steps)]
     offered = any("norm_batch_size" in flags for flags in report.remedies)
     if report.microbatched_min_bytes is not None and not offered:
         sentences.append(
@@ -118,9 +151,13 @@ def notes(report: Report) -> list[str]:
     if report.advice and not report.advice.complete:
         sentences.append(
             "The search for what else would fit ran out of time. With --full or a larger "
-            "--search_seconds, it goes on from what it has compiled."
+            "--search_seconds, it gets further, and compiles nothing twice."
         )
     return sentences
+
+
+def _each(report: Report) -> str:
+    return " for each device" * (report.layout.devices > 1)
 
 
 def _describe_levers(levers: Levers) -> list[str]:

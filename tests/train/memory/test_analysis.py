@@ -25,11 +25,9 @@ def test_convolutions_in_front_of_a_pooling_are_counted():
 
 
 def test_a_large_program_on_cpu_has_room_for_scratch():
-    def workspace_mib(mib):
-        shapes = (jax.ShapeDtypeStruct((mib, 2**18), np.float32),)
-        computation = on_one_device(lambda _: lambda x: x[0, 0], shapes)
-        return compile_program(computation, Levers(), Device.default())[1].workspace_bytes / 2**20
+    def scratch_mib(mib):
+        return Device.default().scratch_bytes(mib * 2**20) / 2**20
 
-    assert workspace_mib(1000) == 0
-    assert workspace_mib(1480) > 14  # RNNsearch needs that much.
-    assert workspace_mib(16_000) == workspace_mib(2400) < 64
+    assert scratch_mib(1000) == 0
+    assert scratch_mib(1480) > 14  # RNNsearch needs that much.
+    assert scratch_mib(16_000) == scratch_mib(2400) < 64

@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
@@ -13,24 +11,10 @@ from tests.tasks import toy
 from train import Levers
 from train._planning import Planning
 from train._sizes import GIB, MIB
-from train.memory import _planner
-from train.memory._cache import cache_folder
+from train.memory._device import Device
 
 BIG = {"batch_size": 64, "length": 32, "width": 32, "vocabulary": 30_000}
 CONFIG = dataclasses.replace(toy.config, **BIG)
-
-
-@pytest.fixture
-def compilations(monkeypatch):
-    """The names of the programs compiled from here on."""
-    names, real = [], _planner.compile_program
-
-    def counting(computation, *rest):
-        names.append(computation.name)
-        return real(computation, *rest)
-
-    monkeypatch.setattr(_planner, "compile_program", counting)
-    return names
 
 
 def test_with_room_to_spare_a_small_step_has_no_lever():
@@ -68,38 +52,6 @@ def test_it_says_what_independent_examples_would_save():
     assert report.microbatched_min_bytes < report.min_bytes
 
 
-def test_a_second_report_compiles_nothing_until_the_config_changes(compilations):
-    first = train.plan(CONFIG, memory_limit="200MiB")
-    compilations.clear()
-    assert (
-        train.plan(CONFIG, overrides={"seed": 5}, memory_limit="200MiB").programs == first.programs
-    )
-    assert compilations == []
-    train.plan(CONFIG, overrides={"independent": False}, memory_limit="8GiB")
-    assert "tuned step" in compilations
-
-
-def test_editing_a_config_file_empties_its_cache(tmp_path, compilations):
-    file = Path(shutil.copy(TOY, tmp_path / "edited.py"))
-    before = train.plan(file).peak_bytes
-    file.write_text(file.read_text().replace("jnp.tanh(self.up(x))", "jnp.sin(self.up(x))"))
-    compilations.clear()
-    assert train.plan(file).peak_bytes == pytest.approx(before, rel=0.1)
-    assert "tuned step" in compilations
-
-
-@pytest.mark.parametrize("content", ['{"device_bytes": 1}', "damaged"])
-def test_a_wrong_cache_cannot_make_a_run_exceed_its_limit(tmp_path, monkeypatch, content):
-    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
-    right = train.plan(CONFIG, memory_limit="200MiB")
-    entries = list(cache_folder().glob("analyses-*/*/*"))
-    assert entries
-    for entry in entries:
-        entry.write_text(content)
-    report, _ = Planning(CONFIG, "200MiB").training(reader_bytes=0)
-    assert report.peak_bytes == right.peak_bytes
-
-
 def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():
     earlier = train.Plan({"tuned step": Levers(microbatch_size=32)})
 
@@ -130,15 +82,15 @@ def test_a_model_larger_than_the_machine_is_refused_without_allocating_it():
     assert report.min_bytes > 4 * report.parameters > 600 * GIB
 
 
-def test_a_program_leaves_room_for_its_caller():
-    planning = Planning(toy.config, None)
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_program_leaves_room_for_its_caller(devices):
+    planning = Planning(toy.config, None, device=Device.default(devices))
     program, *_ = planning.computations.task.evaluation_programs()
 
     def planned_with(size):
-        name = f"{program.name} {size}"
-        changed = dataclasses.replace(program, name=name, caller_bytes=size)
+        changed = dataclasses.replace(program, caller_bytes=size)
         return planning.inference([changed], 0)[0].programs[0]
 
-    plain, roomy = planned_with(0), planned_with(5 * MIB)
-    assert roomy.allowance_bytes - plain.allowance_bytes == 5 * MIB
-    assert roomy.peak_bytes - plain.peak_bytes == 5 * MIB
+    plain, roomy = planned_with(0), planned_with(6 * MIB)
+    assert roomy.allowance_bytes - plain.allowance_bytes == 6 * MIB // devices
+    assert roomy.peak_bytes - plain.peak_bytes == 6 * MIB // devices

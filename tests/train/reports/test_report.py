@@ -5,6 +5,7 @@ import html.parser
 import io
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,8 @@ from tests.tasks import plain
 from train._boundary import boundary
 from train._sizes import GIB, MIB
 from train.cli import main
+from train.memory._buffers import _short
+from train.memory._device import Device
 
 SOURCE = ROOT / "tests/tasks/plain.py"
 LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "products =" in line)
@@ -89,8 +92,36 @@ def test_the_page_loads_nothing_and_keeps_names_as_text(refused):
     assert any(text.endswith(f"<script>[red].py:{LINE}") for text in texts)
 
 
+def test_the_page_and_the_json_name_no_folder(refused):
+    _, _, report, page = refused
+    for text in (page.read_text(), json.dumps(report)):
+        assert "[red].py" in text
+        assert page.parent.name not in text
+        assert str(ROOT) not in text
+
+
+@pytest.mark.parametrize(
+    ("here", "source"),
+    [("/home/me/work", "net/model.py"), ("/home", "model.py"), ("/", "model.py")],
+)
+def test_a_source_line_names_no_folder_above_the_project(monkeypatch, here, source):
+    monkeypatch.setenv("HOME", "/home/me")
+    monkeypatch.setattr(Path, "cwd", lambda: Path(here))
+    assert _short(Path("/home/me/work/net/model.py")) == Path(source)
+
+
+def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monkeypatch):
+    words, _, _, page = refused
+    monkeypatch.setattr(Device, "with_count", lambda self, count: {1: self}[count])
+    status, output = run(*words, "--search_seconds=0", f"--json={page.with_name('brief.json')}")
+    report = json.loads(page.with_name("brief.json").read_text())
+    assert (status, "min_devices" in report) == (3, False)
+    assert report["size_keys"] == ["batch_size", "max_length", "width"]
+    assert "--config.max_length (now 128)" in output
+
+
 def test_a_run_that_fits_learns_its_room(monkeypatch):
-    monkeypatch.setattr("train._advice._POWERS", {"max_length": 1})
+    monkeypatch.setattr("train._advice.POWERS", {"max_length": 1})
     report = train.plan(plain.config, memory_limit="128MiB", full=True)
     advice = report.advice
     assert report.plan.programs["train step"].microbatch_size

@@ -1,0 +1,149 @@
+"""A limit above what the machine has never leads to a plan that the machine cannot hold."""
+
+import dataclasses
+import json
+import types
+
+import pytest
+
+import train
+from tests.support import ROOT
+from tests.tasks import plain, toy
+from train import Levers, _machine
+from train._attempt import Attempt
+from train._errors import OutOfMemoryError
+from train._planning import Planning
+from train._sizes import GIB, MIB
+from train.cli import main
+from train.memory import _host
+from train.memory._device import Device
+
+WORDS = [f"--config={ROOT}/tests/tasks/plain.py", "--memory_limit=999TB"]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Gives the machine that many MiB free."""
+
+    def set_free(mib):
+        monkeypatch.setattr(_host, "total_and_free_bytes", lambda: (GIB, mib * MIB))
+
+    return set_free
+
+
+@pytest.fixture(autouse=True)
+def no_lever_for_speed(monkeypatch):
+    monkeypatch.setattr("train.memory._planner._FEW_PAGES_BYTES", GIB)
+
+
+def test_a_report_answers_for_the_limit_and_says_that_the_machine_has_less(
+    machine, tmp_path, capsys
+):
+    machine(100)
+    assert main(["report", *WORDS, f"--json={tmp_path}/report.json"]) == 0
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["machine_bytes"] == 100 * MIB < report["peak_bytes"]
+    assert "This machine has only 100 MiB free, which is LESS" in capsys.readouterr().out
+
+
+def test_training_takes_a_plan_that_the_machine_can_hold(machine, tmp_path, capsys):
+    machine(100)
+    summary = train.fit(plain.config, memory_limit="999TB", workdir=tmp_path / "run", steps=1)
+    assert summary["peak_bytes"] <= 100 * MIB
+    assert summary["limit_bytes"] == 999 * 10**12
+    assert "only 100 MiB free, so the plan keeps to that" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("measure", [False, True])
+def test_what_the_machine_cannot_hold_is_refused(machine, tmp_path, capsys, measure):
+    machine(50)
+    words = ["report", "--measure", "--search_seconds=0"] * measure or [f"--workdir={tmp_path}/run"]
+    assert main([*words, *WORDS]) == 3
+    output = capsys.readouterr().out
+    assert "Does not fit in the 50 MiB that this machine has free" in output
+    assert "--config.max_length (now 128)" in output
+    assert "--memory_limit" not in output
+    assert not (tmp_path / "run").exists()
+
+
+def test_evaluating_is_refused_too(machine):
+    machine(20)
+    planning = Planning(toy.config, "999TB")
+    with pytest.raises(train.DoesNotFitError) as refusal:
+        planning.inference(planning.computations.task.evaluation_programs(), 0)
+    assert refusal.value.report.kept_to_machine
+    assert refusal.value.report.sizes["vocabulary"] == 11
+
+
+def test_a_resumed_plan_stays_while_the_machine_holds_it(machine):
+    earlier = train.Plan({"train step": Levers(microbatch_size=8)})
+
+    def plan_with(mib):
+        machine(mib)
+        return Planning(plain.config, "999TB").training(0, earlier)[0].plan.programs["train step"]
+
+    assert plan_with(200) == Levers(microbatch_size=8) != plan_with(80)
+
+
+def test_memory_that_compiling_took_is_not_counted_as_free(machine, monkeypatch):
+    machine(900)
+    plan = Attempt.plan
+    monkeypatch.setattr(Attempt, "plan", lambda *a, **k: (plan(*a, **k), machine(100))[0])
+    report, executables = Planning(plain.config, "999TB").training(0)
+    assert report.peak_bytes + executables.spare_bytes == 100 * MIB
+
+
+def test_cpu_devices_and_processes_share_the_machine(machine, monkeypatch):
+    machine(600)
+    assert _machine.room(Device.default(2), GIB).device_bytes == 300 * MIB
+    monkeypatch.setattr("train._processes.from_all", lambda value: [value] * 3)
+    assert _machine.room(Device.default(2), GIB) == (100 * MIB, 200 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("allocator_gib", "limit_gib", "room_gib"), [(4, 4, 15.25), (16, 99, 15.25), (12, 14, 12)]
+)
+def test_a_gpu_holds_what_its_card_and_its_allocator_do(allocator_gib, limit_gib, room_gib):
+    device = Device("gpu", "card", 16 * GIB, allocator_gib * GIB, ())
+    assert device.room_bytes(0, limit_gib * GIB) == room_gib * GIB
+
+
+def test_the_host_beside_an_accelerator_must_hold_its_share(machine):
+    device = dataclasses.replace(Device.default(), platform="other", free_bytes=GIB)
+    planning = Planning(toy.config, GIB, device=device)
+    (program,) = planning.computations.task.evaluation_programs()
+    machine(100)
+    planning.inference([program], 60 * MIB)
+    with pytest.raises(OutOfMemoryError, match=r"host needs 121 MiB .* only 100 MiB .*batch_size"):
+        planning.inference([dataclasses.replace(program, caller_bytes=60 * MIB)], 60 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/job/step", "job", ("memory.max", "memory.current", "")),
+        ("0::/", "", ("memory.max", "memory.current", "")),
+        (
+            "4:memory:/docker/1",
+            "memory",
+            ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+        ),
+    ],
+)
+def test_a_control_group_limits_the_machine(tmp_path, monkeypatch, line, folder, names):
+    files = {
+        "own": f"9:cpu,cpuacct:/\n{line}",
+        "job/step/memory.max": "max",
+        f"./{folder}/{names[0]}": 8 * GIB,
+        f"./{folder}/{names[1]}": 7 * GIB,
+        f"./{folder}/memory.stat": f"{names[2]}active_file {GIB}\n{names[2]}inactive_file {GIB}",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(_host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(_host, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(_host, "resident_bytes", lambda: GIB)
+    memory = types.SimpleNamespace(total=64 * GIB, available=60 * GIB)
+    monkeypatch.setattr(_host.psutil, "virtual_memory", lambda: memory)
+    assert _host.total_and_free_bytes() == (8 * GIB, 3 * GIB)

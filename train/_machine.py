@@ -1,0 +1,35 @@
+"""What this machine has free for a run, whatever limit was named."""
+
+import dataclasses
+import socket
+import zlib
+from typing import NamedTuple
+
+from train import _processes as processes
+from train.memory import _host
+from train.memory._device import Device
+from train.reports._report import Report
+
+
+class Room(NamedTuple):
+    device_bytes: int
+    """For each device."""
+    host_bytes: int
+    """For each process."""
+
+    def added_to(self, report: Report) -> Report:
+        if report.compiled_only:
+            return report
+        return dataclasses.replace(
+            report, machine_bytes=self.device_bytes, host_free_bytes=self.host_bytes
+        )
+
+
+def room(device: Device, limit_bytes: int, *, together: bool = True) -> Room:
+    """As of now. `together`, all processes must ask, and all get the least that any of them has."""
+    from_all = processes.from_all if together else lambda value: [value]
+    _host.trim()
+    here = zlib.crc32(socket.gethostname().encode())
+    neighbours = from_all(here).count(here)
+    host_bytes = min(from_all(_host.total_and_free_bytes()[1] // neighbours))
+    return Room(min(from_all(device.room_bytes(host_bytes, limit_bytes))), host_bytes)
