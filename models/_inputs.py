@@ -9,17 +9,19 @@ from train.data import ImageSurvey, counted, find_images, is_result, survey_imag
 def input_images(source: Path, output: Path, *, skip_bad: bool) -> tuple[Path, ImageSurvey]:
     """The folder that the images are named from, and the readable images at or below `source`.
 
-    Where `output` lies inside `source`, earlier results are left out, unless there is nothing else.
+    Where `output` lies inside `source`, earlier results are left out.
     """
     if not source.exists():
         raise InputError(f"{source} does not exist. Check --input.")
     folder, paths = (source, find_images(source)) if source.is_dir() else (source.parent, [source])
     notes = []
     results = set(filter(is_result, paths)) if source.resolve() in output.resolve().parents else ()
-    if 0 < len(results) < len(paths):
+    if results:
         paths = [path for path in paths if path not in results]
         notes.append(f"Left out {counted(len(results), 'earlier result')}, such as {min(results)}.")
     survey = survey_images(paths, skip_bad=skip_bad)
     if not survey.sizes:
-        raise InputError(f"{source} holds no readable images. Check --input.")
+        raise InputError(
+            " ".join([f"{source} holds no readable images.", *notes, "Check --input."])
+        )
     return folder, ImageSurvey(survey.sizes, (*notes, *survey.notes))

@@ -40,7 +40,7 @@ def find_weights(source: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(source, _FILE))
     except Exception as error:  # The hub's client raises its own kinds and its HTTP library's.
         reason = " ".join(str(error).split())  # The status comes first, and the cause below it.
-        raise InputError(f"Cannot download {_FILE} of {source} ({reason}). {_REMEDY}") from None
+        raise InputError(f"Cannot download {source}/{_FILE} ({reason}). {_REMEDY}") from None
 
 
 def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], np.ndarray]]:

@@ -29,6 +29,7 @@ TINY = {
     "word_count_threshold": 1,
     "learning_rate": 0.02,
     "eval_every": 150,
+    "eval_images": 2,
 }
 
 
@@ -51,7 +52,7 @@ def data(tmp_path_factory):
 
 
 def train(data, workdir, steps, *more):
-    values = TINY | {"encoder_weights": data / "vgg.safetensors"}
+    values = TINY | {"encoder_weights": data / "vgg.safetensors", "image_folder": data / "images"}
     words = ["--config=captioning", f"--data={data / 'captions.csv'}", f"--workdir={workdir}"]
     assert main([*words, f"--steps={steps}", *flags(values), *more]) == 0
 
@@ -78,7 +79,7 @@ def run(data, tmp_path_factory):
 
 def test_it_learns_from_features_that_are_computed_once(run):
     workdir, encoded = run
-    assert encoded == 12 + 3 + 3 * 4  # Each use of the cache first encodes a batch of noise.
+    assert encoded == 12 + 2 + 3 * 4  # Each use of the cache first encodes a batch of noise.
     summary = json.loads((workdir / "summary.json").read_text())
     assert (summary["examples"], summary["rouge_l"]) == (12, 1)
     assert summary["cider"] > 2 * summary["cider_shuffled"]
@@ -86,16 +87,25 @@ def test_it_learns_from_features_that_are_computed_once(run):
     assert words == ["a", "wall", "blue", "grün", "red"]
 
 
-def test_eval_takes_the_best_checkpoint_and_writes_coco_results(run, tmp_path):
+def test_eval_scores_every_image_and_writes_coco_results(run, tmp_path):
     workdir, _ = run
     assert [row["rouge_l"] for row in read_lines(workdir / "evaluations.jsonl")] == [1, 1]
-    for more, step in (([], 150), (["--newest"], 200)):
-        assert main(["eval", f"--workdir={workdir}", f"--json={tmp_path / 'e.json'}", *more]) == 0
-        assert json.loads((tmp_path / "e.json").read_text())["step"] == step
+    assert len(json.loads((workdir / "samples" / "results.json").read_text())) == 2
+    assert main(["eval", f"--workdir={workdir}", f"--json={tmp_path / 'e.json'}"]) == 0
+    scores = json.loads((tmp_path / "e.json").read_text())
+    assert (scores["step"], scores["examples"]) == (200, 3)
     assert json.loads((workdir / "eval" / "results.json").read_text()) == [
         {"image_id": f"<i>{12 + n}.png", "caption": f"a {colour} wall"}
         for n, colour in enumerate(COLOURS)
     ]
+
+
+def test_eval_reads_the_images_of_its_data_and_not_their_namesakes(run, tmp_path):
+    paint(tmp_path / "data" / "<i>00.png", "blue", 100)  # The run's image of this name is red.
+    (tmp_path / "data" / "captions.csv").write_text("image,caption\n<i>00.png,A blue wall.")
+    words = [f"--workdir={run[0]}", f"--data={tmp_path / 'data'}", f"--json={tmp_path / 'e.json'}"]
+    assert main(["eval", *words]) == 0
+    assert json.loads((tmp_path / "e.json").read_text())["rouge_l"] == 1
 
 
 def test_predict_captions_a_folder_and_ignores_its_own_gallery(run, tmp_path):
