@@ -108,6 +108,14 @@ def test_predict_scores_given_pairs_however_long(workdir, tmp_path):
     assert 0 >= float(right) > -1 > float(others[0]) > float(others[1])
 
 
+def test_weights_of_other_languages_are_no_start(workdir, tmp_path, capsys):
+    write_split(tmp_path, "train", [pair[::-1] for pair in HELD_OUT])
+    words = ["--config=rnnsearch_small", f"--data={tmp_path}", f"--workdir={tmp_path / 'w'}"]
+    assert main([*words, f"--init_from={workdir}", *flags(TINY)]) == 2
+    assert "does not cover this data" in " ".join(capsys.readouterr().err.split())
+    assert not (tmp_path / "w").exists()
+
+
 def test_mismatched_files_exit_2_with_both_counts(tmp_path, capsys):
     write(tmp_path / "train.en", ["one"] * 31)
     write(tmp_path / "train.fr", ["un"] * 29)
