@@ -52,10 +52,11 @@ class Pix2PixTask(Task):
         augment = functools.partial(jitter, config)
         jitter_bytes = working_bytes(config, config.enlarged_side)
         if source is None:
+            facades = SyntheticFacades(range(400))
             return Data(
-                train=SyntheticFacades(range(400)),
+                train=facades,
                 validation=SyntheticFacades(range(400, 400 + _GALLERY_ROWS)),
-                steps=config.sample_steps,
+                steps=min(config.sample_steps, _scheduled_steps(config, len(facades))),
                 augment=augment,
                 reader_bytes=jitter_bytes,
                 notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
@@ -63,14 +64,13 @@ class Pix2PixTask(Task):
                 fingerprint="synthetic",
             )
         found = find_pairs(Path(source).expanduser(), paired=not config.colorize, skip_bad=skip_bad)
-        epochs = config.constant_epochs + config.decay_epochs
         counts = (
             f"{source}: {len(found.train)} to train on, {len(found.validation)} in val or test."
         )
         return Data(
             train=found.train,
             validation=found.validation,
-            steps=math.ceil(epochs * len(found.train) / config.batch_size),
+            steps=_scheduled_steps(config, len(found.train)),
             augment=augment,
             reader_bytes=found.reader_bytes + jitter_bytes,
             notes=[counts, *found.notes],
@@ -106,6 +106,11 @@ class Pix2PixTask(Task):
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
         return prediction(self.config, source, output, skip_bad=skip_bad)
+
+
+def _scheduled_steps(config: Pix2PixConfig, pairs: int) -> int:
+    """After so many steps the learning rate is 0."""
+    return math.ceil((config.constant_epochs + config.decay_epochs) * pairs / config.batch_size)
 
 
 def _error(config: Pix2PixConfig, pair: Pair, output: np.ndarray) -> float:

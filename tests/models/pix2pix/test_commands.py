@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.support import flags, noise, read_lines, save_image
+from train._config_files import load_config
 from train.cli import main
 from train.data import read_image, write_image
 
@@ -130,6 +131,12 @@ def test_a_moved_workdir_still_predicts(workdir, tmp_path):
     source = save_image(tmp_path / "x.png", blocks(11))
     assert predict(tmp_path / "moved", source, tmp_path / "out") == 0
     assert (tmp_path / "out/x.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
+
+
+@pytest.mark.parametrize(("batch_size", "steps"), [(1, 400), (16, 8 * 400 // 16)])
+def test_a_sample_run_ends_before_its_rate_is_zero(batch_size, steps):
+    task = load_config("pix2pix_small", {"batch_size": batch_size}).task()
+    assert task.data(None, skip_bad=False).steps == steps
 
 
 def test_colourisation_on_the_sample_keeps_the_lightness(tmp_path, capsys):
