@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from train._code import Code
 from train._config import Config, stored_values
 from train._fingerprint import differ
-from train._origin import UNRECORDED, Origin
+from train._origin import ORIGIN_FORMAT, UNRECORDED, Origin
 from train._workdir import Workdir
 from train.sweep._state import Change, Recipe
 from train.sweep._trial import Trial
@@ -45,6 +45,19 @@ class Experiment:
             return False
         stored = self._stored(before, self.scoring_keys)
         return any(trial.survey.recipe.config.get(key) != v for key, v in stored.items())
+
+    def complete_record(self, trial: Trial) -> None:
+        """Adds what an old workdir never recorded, as a resume does, so that later edits show."""
+        before, survey = trial.origin(), trial.survey
+        if before and survey and before.init_from == UNRECORDED:
+            now = dataclasses.replace(
+                before,
+                init_from=survey.recipe.init_from,
+                validation_fingerprint=before.validation_fingerprint
+                or survey.recipe.validation_fingerprint,
+            )
+            self.code.save(trial.workdir / "code")
+            ORIGIN_FORMAT.write(trial.workdir / "config.json", dataclasses.asdict(now))
 
     def _stored(self, origin: Origin, keys: Collection[str]) -> dict[str, object]:
         values = stored_values(self.config, origin.config, origin.config_version)

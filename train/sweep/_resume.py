@@ -61,6 +61,8 @@ def keep_or_retry(trial: Trial, experiment: Experiment) -> None:
     differences = experiment.differences(trial)
     if trial.is_complete() and (differences or not experiment.needs_new_score(trial)):
         trial.update(status="finished", error=None, bad_input=False, differences=differences)
+        if not differences:
+            experiment.complete_record(trial)
     else:
         history = trial.state.history if trial.step() else []
         trial.state = State(differences=differences, history=history)

@@ -26,7 +26,7 @@ from train.sweep._terminal import print_memory, print_ranking, tally
 from train.sweep._trial import Trial
 
 _WATCH_SECONDS = 15
-_SHOWN_FLAGS = ("config", "data", "init_from", "steps")
+_FILE_FLAGS = ("config", "data", "init_from")
 
 
 def sweep(
@@ -57,8 +57,8 @@ def sweep(
     )
     scoring_keys = sorted({*stored.scoring_keys, *scoring})
     experiment = Experiment(config, Code.of(flags["config"]), scoring_keys)
-    shared = {f"--{key}": flags[key] and str(flags[key]) for key in _SHOWN_FLAGS}
-    shared |= wanted[0] | scoring
+    shared = {f"--{key}": flags[key] and _shown(flags[key]) for key in _FILE_FLAGS}
+    shared |= {"--steps": flags["steps"]} | wanted[0] | scoring
     shared = {key: v for key, v in shared.items() if key not in swept and v is not None}
     refuse_replacing(root)
 
@@ -167,6 +167,11 @@ def _naming_a_full_disk(root: Path) -> Iterator[None]:
             f"Cannot write to {root}: {error.strerror}. Make room there, and resume with the same "
             f"command and --workdir={root}"
         ) from None
+
+
+def _shown(file: str | Path) -> str:
+    path = Path(file).expanduser()
+    return path.name if path.is_absolute() else str(file)
 
 
 def _new_folder(config: str) -> Path:

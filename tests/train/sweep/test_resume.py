@@ -1,5 +1,6 @@
 """A later command ranks only the trials that are what it describes."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -31,6 +32,20 @@ def test_other_data_code_or_first_weights_are_refused(bench, capsys):
         assert f"Trial 001 (seed=1): {cause}" in capsys.readouterr().err
         Path(name).write_text(original)
     assert bench.story() == ["start 001", "end 001"]
+
+
+def test_an_old_trial_is_held_to_what_the_first_later_command_found(bench, capsys):
+    assert bench.run("--grid=seed=1", *FILES) == 0
+    shutil.rmtree(bench.root / "trials/001/code")
+    origin = json.loads((file := bench.root / "trials/001/config.json").read_text())
+    del origin["validation_fingerprint"], origin["init_from"]
+    file.write_text(json.dumps(origin | {"format_version": 1}))
+    assert bench.run("--grid=seed=1", *FILES) == 0
+    for name, text in {"data": "cats birds", "weights": "second", "network.py": "X = 2"}.items():
+        Path(name).write_text(text)
+    assert bench.run("--grid=seed=1", *FILES) == 2
+    message = capsys.readouterr().err
+    assert all(cause in message for cause in ("validation", "--init_from", "network.py"))
 
 
 def test_a_moved_project_goes_on_and_its_data_is_read_once(bench, tmp_path, monkeypatch):
