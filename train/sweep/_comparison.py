@@ -12,7 +12,7 @@ from train.sweep._trial import Trial
 Source = Literal["evaluation", "training", "resources"]
 """Where a metric comes from. Resources are time and memory."""
 
-_PER_TOKEN = re.compile(r"loss|perplexity")
+_LOSS = re.compile(r"loss|perplexity")
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,11 @@ def _basis(trial: Trial, metric: str, source: Source, meaning: Meaning) -> dict[
     if source == "resources" or trial.survey is None:
         return basis
     recipe, evaluated = trial.survey.recipe, source == "evaluation"
-    for key in (*meaning.score_keys, *(meaning.subset_keys if evaluated else meaning.loss_keys)):
-        basis[key] = recipe.config.get(key)
+    keys = [*meaning.score_keys]
     if evaluated:
+        keys += meaning.subset_keys
         basis["their validation examples"] = recipe.validation_fingerprint
-    if _PER_TOKEN.search(metric):
+    if not evaluated or _LOSS.search(metric):
+        keys += meaning.loss_keys
         basis["their vocabularies"] = trial.survey.vocabulary
-    return basis
+    return basis | {key: recipe.config.get(key) for key in keys}

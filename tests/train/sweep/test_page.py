@@ -52,7 +52,7 @@ def test_ranking(tmp_path, name, metric, direction, order):
         ({"language": 2}, ["loss", "bleu", "val_loss"]),
         ({"eval_pairs": 2}, ["bleu", "val_loss"]),
         ({"validation": "other"}, ["bleu", "val_loss"]),
-        ({"smoothing": 2}, ["loss"]),
+        ({"smoothing": 2}, ["loss", "val_loss"]),
         ({"vocabulary": "other"}, ["loss", "val_loss"]),
     ],
 )

@@ -7,7 +7,7 @@ SWEPT = {
     "captioning_small": {"image_size": 96, "word_count_threshold": 1, "max_length": 5},
     "pix2pix_small": {"jitter": 1},
     "rnnsearch_small": {"vocab_size": 20, "tokenizer": "spaces"},
-    "transformer_small": {"vocab_size": 30, "max_length": 8},
+    "transformer_small": {"vocab_size": 40, "max_length": 30},
 }
 
 
