@@ -1,32 +1,59 @@
-"""Readers for users' files, shared by every model."""
+"""The one home of readers for users' files. docs/data.md states their rules."""
 
 from train._cache_folder import cache_folder
 from train._files import replacing
 from train._outputs import is_result
 from train.data._audio import find_audio, read_audio
+from train.data._captions import CaptionedImages, Captions, open_captions
 from train.data._fingerprint import Fingerprint
+from train.data._image_pairs import ImagePair, ImagePairs, open_image_pairs
 from train.data._images import (
     ImageSurvey,
     find_images,
     image_reader_bytes,
     read_image,
     resize_image,
-    subfolders,
     survey_images,
     write_image,
 )
-from train.data._problems import Problems, counted
+from train.data._items import Item, Items, Labelled, Spectrogram, Wanted
+from train.data._json import json_lines
+from train.data._keys import CaptionKeys, ImagePairKeys, LabelKeys, SentenceKeys
+from train.data._labelled import open_labelled, open_unlabelled
+from train.data._languages import language
+from train.data._problems import BadRecord, Problems, counted
 from train.data._rows import RowFile
-from train.data._survey import survey_files
-from train.data._text import json_lines, numbered_lines, open_text
+from train.data._sentences import (
+    SentencePairs,
+    open_sentence_pairs,
+    read_sentence_pairs,
+    read_sentences,
+)
+from train.data._survey import subfolders, survey_files
+from train.data._text import numbered_lines, open_text
 from train.data._tfds import TfdsSet, open_tfds
 
 __all__ = [
+    "BadRecord",
+    "CaptionKeys",
+    "CaptionedImages",
+    "Captions",
     "Fingerprint",
+    "ImagePair",
+    "ImagePairKeys",
+    "ImagePairs",
     "ImageSurvey",
+    "Item",
+    "Items",
+    "LabelKeys",
+    "Labelled",
     "Problems",
     "RowFile",
+    "SentenceKeys",
+    "SentencePairs",
+    "Spectrogram",
     "TfdsSet",
+    "Wanted",
     "cache_folder",
     "counted",
     "find_audio",
@@ -34,11 +61,19 @@ __all__ = [
     "image_reader_bytes",
     "is_result",
     "json_lines",
+    "language",
     "numbered_lines",
+    "open_captions",
+    "open_image_pairs",
+    "open_labelled",
+    "open_sentence_pairs",
     "open_text",
     "open_tfds",
+    "open_unlabelled",
     "read_audio",
     "read_image",
+    "read_sentence_pairs",
+    "read_sentences",
     "replacing",
     "resize_image",
     "subfolders",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from train._errors import InputError
+from train.data._problems import BadFileError
 
 
 class Fingerprint:
@@ -19,7 +19,7 @@ class Fingerprint:
         """A `Path` stands for the bytes of its file, and not for its name or its times."""
         for part in parts:
             if isinstance(part, Path):
-                part = _file_digest(part)
+                part = file_digest(part)
             elif isinstance(part, np.ndarray):
                 part = f"{part.dtype.str}{part.shape}".encode() + part.tobytes()
             elif isinstance(part, str):
@@ -31,9 +31,9 @@ class Fingerprint:
         return self._hash.hexdigest()[:16]
 
 
-def _file_digest(path: Path) -> bytes:
+def file_digest(path: Path) -> bytes:
     try:
         with path.open("rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha256").digest()
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        raise BadFileError(path, str(error.strerror)) from None

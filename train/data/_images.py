@@ -1,43 +1,56 @@
 """The one image reader. docs/data.md states its rules."""
 
+import hashlib
 import io
+import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from train._errors import InputError
-from train.data._deep_colour import is_deep_colour, read_deep_colour, write_deep_png
-from train.data._survey import find_files, survey_files, visible
+from train.data._deep_images import Decoded, deep_png, read_deep_png, read_deep_tiff
+from train.data._fingerprint import file_digest
+from train.data._folders import file_names
+from train.data._problems import BadFileError, Problems
+from train.data._request import over_limit
 
-_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".gif",
-    ".ppm",
-    ".pgm",
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff"),
+    *(".webp", ".gif", ".ppm", ".pgm"),
 )
+_OTHER_SUFFIXES = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".exr", ".dcm", ".tga")
+"""Images that are not read. They are named as bad records, and never passed over."""
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_PIXELS = 150_000_000
 _BYTES_PER_PIXEL = 24
 """The copies that decoding, turning and resizing hold at once."""
+_UPRIGHT = {2: (0, -1), 3: (2, 1), 4: (2, -1), 5: (3, -1), 6: (3, 1), 7: (1, -1), 8: (1, 1)}
+"""For each EXIF orientation, the quarter turns to the left and then the step along each row."""
 
 # The limit above stands in for Pillow's warning about large images.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 Pixels = UInt[np.ndarray, "height width 3"]
 Picture = Float[np.ndarray, "height width channels"]
+
+
+class Embedded(NamedTuple):
+    """An image or a sound inside another file."""
+
+    name: str
+    load: Callable[[], bytes | np.ndarray]
+    """Gives an encoded file, or else pixels."""
+
+
+Media = str | Embedded
+"""A path is kept as text, because a `Path` takes several times the memory."""
 
 
 @dataclass(frozen=True)
@@ -50,25 +63,33 @@ class ImageSurvey:
     def reader_bytes(self) -> int:
         return image_reader_bytes(self.sizes.values())
 
+    def read(self, path: Path) -> Pixels:
+        """Refuses a file that has grown past `reader_bytes` since the survey."""
+        height, width = self.sizes[path]
+        return load_image(str(path), image_reader_bytes([(height, width)]))
 
-def subfolders(folder: Path) -> dict[str, Path]:
-    """The visible folders directly inside `folder`, by their names in lower case."""
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Give the path of a folder of images.")
-    return {p.name.lower(): p for p in sorted(folder.iterdir()) if p.is_dir() and visible(p.name)}
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES + _OTHER_SUFFIXES)
 
 
 def find_images(folder: Path) -> list[Path]:
     """Every image file below `folder`, in order, without hidden files and folders."""
-    return find_files(folder, _SUFFIXES)
+    return (
+        [folder / name for name in file_names(folder) if is_image(name)] if folder.is_dir() else []
+    )
 
 
 def survey_images(paths: Iterable[Path], *, skip_bad: bool) -> ImageSurvey:
     """Decodes every file once, so that all the bad ones are named before any work starts."""
-    notes: list[str] = []
-    shapes = survey_files(paths, lambda p: read_image(p).shape, "image", notes, skip_bad=skip_bad)
-    sizes = {path: (height, width) for path, (height, width, _) in shapes}
+    problems, sizes, notes = Problems("unreadable image"), {}, list[str]()
+    for path in paths:
+        try:
+            height, width, _ = read_image(path).shape
+            sizes[path] = height, width
+        except InputError as error:
+            problems.add(error, always_named=True)
+    problems.settle(notes, skip_bad=skip_bad)
     return ImageSurvey(sizes, tuple(notes))
 
 
@@ -78,29 +99,31 @@ def image_reader_bytes(sizes: Iterable[tuple[int, int]]) -> int:
 
 
 def read_image(path: Path | bytes, name: str | None = None) -> Pixels:
-    """The upright image as RGB, transparency over white. 16-bit pixels stay uint16.
+    """The upright image as RGB, transparency over white. Pixels of over 8 bits are uint16.
 
     `path` may be the encoded bytes themselves. Errors then call them `name`.
     """
     name = name or ("An encoded image" if isinstance(path, bytes) else str(path))
+    return _read(path, name, None)[0]
 
-    def open_image() -> ImageFile.ImageFile:
-        return Image.open(io.BytesIO(path) if isinstance(path, bytes) else path, formats=_FORMATS)
 
-    try:
-        with open_image() as image:
-            if image.width * image.height > _MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if is_deep_colour(image):
-                return read_deep_colour(open_image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
-    except UnidentifiedImageError:
-        raise InputError(f"{name}: not an image") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"{name}: over the limit of {_MAX_PIXELS:,} pixels; shrink it") from None
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{name}: {error}") from None
+def load_image(media: Media, planned_bytes: int) -> Pixels:
+    """An image that was examined before, and may have been replaced since."""
+    if isinstance(media, str):
+        return _read(Path(media), media, planned_bytes)[0]
+    stored = media.load()
+    return stored if isinstance(stored, np.ndarray) else _read(stored, media.name, planned_bytes)[0]
+
+
+def examine_image(media: Media) -> tuple[Pixels, bytes | np.ndarray]:
+    """The pixels, and what stands for them in a `Fingerprint`, whichever library decodes them."""
+    name, stored = (media, Path(media)) if isinstance(media, str) else (media.name, media.load())
+    if isinstance(stored, np.ndarray):
+        return stored, stored
+    pixels, rescaled = _read(stored, name, None)
+    content = file_digest(stored) if isinstance(stored, Path) else stored
+    # A run that took such a file's numbers as they are learnt from other pictures.
+    return pixels, hashlib.sha256(content).digest() if rescaled else content
 
 
 def resize_image(image: Pixels | Picture, height: int, width: int) -> Picture:
@@ -122,17 +145,74 @@ def write_image(path: Path, picture: Picture, *, bits: Literal[8, 16] = 8) -> No
     path.parent.mkdir(parents=True, exist_ok=True)
     levels = np.rint(picture.clip(0, 1) * (2**bits - 1))
     if bits == 16:
-        write_deep_png(path, levels.astype(np.uint16))
+        path.write_bytes(deep_png(levels.astype(np.uint16)))
     else:
         Image.fromarray(levels.astype(np.uint8)).save(path)
 
 
+def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[Pixels, bool]:
+    def check_size(height: int, width: int) -> None:
+        needed_bytes = image_reader_bytes([(height, width)])
+        if height * width > _MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if cause := over_limit(needed_bytes):
+            raise ValueError(f"{width}x{height} pixels: {cause}")
+        # The slack is for a small TIFF file, whose one tile is larger than its picture.
+        if planned_bytes is not None and needed_bytes > max(planned_bytes, 2**21):
+            raise ValueError(
+                f"it was replaced by a larger image, {width}x{height}, after memory was planned; "
+                "restore it, or run the command again"
+            )
+
+    try:
+        with io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb") as file:
+            pixels, orientation, rescaled = _decode(file, check_size)
+    except UnidentifiedImageError:
+        suffix = os.path.splitext(name)[1].lower()
+        other = f"the {suffix[1:].upper()} format is not read; save it as PNG or JPEG"
+        raise BadFileError(name, other if suffix in _OTHER_SUFFIXES else "not an image") from None
+    except Image.DecompressionBombError:
+        raise BadFileError(name, f"over the limit of {_MAX_PIXELS:,} pixels; shrink it") from None
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # The decoders raise many kinds of error over a damaged file.
+        raise BadFileError(name, getattr(error, "strerror", None) or str(error)) from None
+    if isinstance(orientation, int) and orientation in _UPRIGHT:
+        turns, step = _UPRIGHT[orientation]
+        pixels = np.ascontiguousarray(np.rot90(pixels, turns)[:, ::step])
+    return pixels, rescaled
+
+
+def _decode(file: IO[bytes], check_size: Callable[[int, int], None]) -> Decoded:
+    is_tiff = file.read(4) in _TIFF
+    file.seek(0)
+    if is_tiff and (deep := read_deep_tiff(file, check_size)):
+        return deep
+    with Image.open(file, formats=_FORMATS) as image:
+        check_size(image.height, image.width)
+        if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
+            raise ValueError("it is an animation; save each frame as an image of its own")
+        if image.format == "PNG" and image.mode[0] != "I" and ";16" in str(image.tile[0].args):
+            file.seek(0)
+            return Decoded(read_deep_png(file.read()), _orientation(image))
+        image.load()  # This turns a TIFF file upright, and then drops its tag.
+        return Decoded(_to_rgb(image), _orientation(image))
+
+
+def _orientation(image: Image.Image) -> object:
+    """Pillow's `exif_transpose` also writes the other tags again, and fails on odd ones."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Viewers, too, show a picture with unreadable EXIF as it is stored.
+        return None
+
+
 def _to_rgb(image: Image.Image) -> Pixels:
-    if image.mode[0] in "IF":  # Pillow's own conversion would clip these to white.
-        grey = np.asarray(image)
-        if image.mode == "F" or grey.min() < 0 or grey.max() > 65535:
-            raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
-        return np.broadcast_to(grey.astype(np.uint16)[..., None], (*grey.shape, 3))
+    if image.mode == "F":
+        raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
+    if image.mode[0] == "I":  # Pillow's own conversion would clip these to white.
+        grey = np.asarray(image).astype(np.uint16)
+        return np.broadcast_to(grey[..., None], (*grey.shape, 3))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))

@@ -13,6 +13,26 @@ _ENDLESS = 2**50
 """More examples than any run sees. Batching Grain's own endless length overflows."""
 
 
+class _Shuffled(grain.MapDataset):
+    """Grain's shuffle, mended for lengths of 4^k + 1 from 65,537 on (seen in Grain 0.2.19).
+
+    There it gives an epoch's first example again in the last place, and never the last example.
+    """
+
+    def __init__(self, examples: Any, seed: int) -> None:
+        super().__init__(examples)
+        self._order = grain.MapDataset.range(len(examples)).seed(seed).shuffle()
+        self._last = len(examples) - 1
+        self._misses_last = self._last > 0 and self._order[0] == self._order[self._last]
+
+    def __len__(self) -> int:
+        return self._last + 1
+
+    def __getitem__(self, index: Any) -> Any:
+        missed = self._misses_last and index % len(self) == self._last
+        return self._parent[self._last if missed else self._order[index]]
+
+
 class _Sorted:
     """Each pool of batches sorted by the data's key, cut into batches again, and these shuffled."""
 
@@ -57,7 +77,7 @@ def batches(
 
     With `rows`, only those examples of each batch are read.
     """
-    examples = grain.MapDataset.source(cast(Any, data.train)).seed(seed).shuffle().repeat()
+    examples = _Shuffled(grain.MapDataset.source(cast(Any, data.train)).seed(seed), seed).repeat()
     if data.augment is not None:
         examples = examples.random_map(data.augment)
     if data.sort_key is not None:

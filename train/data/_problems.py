@@ -1,12 +1,42 @@
 """Bad records, gathered so that one message names them together."""
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from train._errors import InputError
+from train.data._request import Findings, reading, request
 
 _NAMED = 20
-_watchers: list[dict[str, None]] = []
+
+
+@dataclass(frozen=True, slots=True)
+class BadRecord:
+    """A file, or a line of one, that cannot be used."""
+
+    file: str | None
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        line = f", line {self.line}" if self.line else ""
+        return f"{self.file}{line}: {self.cause}" if self.file else self.cause
+
+
+class BadFileError(InputError):
+    """One file cannot be read, and the rest of its data set may be sound."""
+
+    def __init__(self, file: object, cause: str) -> None:
+        super().__init__(file, cause)
+        self.record = BadRecord(str(file), None, cause)
+
+    def __str__(self) -> str:
+        return str(self.record)
+
+
+class RecordError(Exception):
+    """One record is bad. The loop that reads its file catches this, and adds the place."""
 
 
 class Problems:
@@ -16,13 +46,17 @@ class Problems:
         """`noun` is what to call one, such as "bad line"."""
         self.count, self._noun, self._named = 0, noun, list[str]()
 
-    def add(self, problem: str | InputError, *, always_named: bool = False) -> None:
-        """`problem` reads "FILE: cause" or "FILE, line N: cause"."""
+    def add(self, problem: BadRecord | InputError | str, *, always_named: bool = False) -> None:
+        """Text should read "FILE: cause" or "FILE, line N: cause"."""
         self.count += 1
         if always_named or self.count <= _NAMED:
             self._named.append(f"  {problem}")
-        for watcher in _watchers:
-            watcher[str(problem)] = None
+        if (findings := request().findings) is not None:
+            record = problem.record if isinstance(problem, BadFileError) else problem
+            located = (
+                record if isinstance(record, BadRecord) else BadRecord(None, None, str(record))
+            )
+            findings.bad[located] = None
 
     def settle(self, notes: list[str], *, skip_bad: bool) -> None:
         """Refuses them all in one error, or with `skip_bad` adds one note."""
@@ -38,20 +72,32 @@ class Problems:
 
     def _listing(self) -> str:
         rest = self.count - len(self._named)
-        more = [f"  and {rest:,} more, which the command check lists"] * (rest > 0)
+        more = [f"  and {rest:,} more, which check --json lists"] * (rest > 0)
         return "\n".join([f"{counted(self.count, self._noun)}:", *self._named, *more])
-
-
-@contextlib.contextmanager
-def every_problem() -> Iterator[dict[str, None]]:
-    """Its keys are the problems that any reader meets meanwhile, each once."""
-    _watchers.append({})
-    try:
-        yield _watchers[-1]
-    finally:
-        _watchers.pop()
 
 
 def counted(count: int, noun: str) -> str:
     """As in "1 line" and "2,000 lines"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """As in "a, b and 7 more"."""
+    words = [str(name) for name in names]
+    more = f" and {len(words) - limit:,} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + more
+
+
+def brief(value: object) -> str:
+    """`value` as a message quotes it."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+@contextlib.contextmanager
+def every_problem() -> Iterator[dict[str, None]]:
+    """Once it ends, its keys are the problems that any reader met meanwhile, each once."""
+    findings, problems = Findings(), dict[str, None]()
+    with reading(dataclasses.replace(request(), test=True, findings=findings)):
+        yield problems
+    problems.update(dict.fromkeys(map(str, findings.bad)))

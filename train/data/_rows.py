@@ -1,11 +1,12 @@
-"""Arrays too large to hold, read from a file one row at a time."""
+"""Arrays and records too large to hold, read from a file one at a time."""
 
 import math
 import os
 import tempfile
 import weakref
+from array import array
 from collections.abc import Iterator
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 from pathlib import Path
 from typing import IO, Self
 
@@ -107,3 +108,20 @@ class RowFile:
             f"{name} is truncated: it holds {found_bytes // max(1, self._row_bytes):,} of its "
             f"{count:,} rows. Copy or download it again."
         )
+
+
+class Blobs:
+    """Byte strings of any length in a temporary file. Memory holds eight bytes for each."""
+
+    def __init__(self) -> None:
+        self._bytes, self._ends = RowFile.temporary((), np.uint8), array("Q", [0])
+
+    def __getitem__(self, index: int) -> bytes:
+        start, end = self._ends[index : index + 2]
+        return self._bytes.read(start, end - start).tobytes()
+
+    def append(self, blob: bytes) -> int:
+        """Gives its index."""
+        self._bytes.extend(BytesIO(blob), len(blob), "A record")
+        self._ends.append(len(self._bytes))
+        return len(self._ends) - 2

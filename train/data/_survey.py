@@ -1,6 +1,5 @@
-"""Finds a user's files, and names all the bad ones before any work starts."""
+"""What the families' own readers still call. It goes when they do."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -12,20 +11,6 @@ File = TypeVar("File")
 Content = TypeVar("Content")
 
 
-def find_files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Every file below `folder` with one of `suffixes`, in order, without hidden ones."""
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        visited.add(os.path.realpath(parent))
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if visible(name) and os.path.realpath(Path(parent, name)) not in visited
-        ]
-        found += [Path(parent, n) for n in files if visible(n) and n.lower().endswith(suffixes)]
-    return sorted(found)
-
-
 def survey_files(
     files: Iterable[File],
     read: Callable[[File], Content],
@@ -34,10 +19,6 @@ def survey_files(
     *,
     skip_bad: bool,
 ) -> Iterator[tuple[File, Content]]:
-    """Each file that `read` takes without an `InputError`, with what it gave.
-
-    After the last one, the others are listed in one error, or with `skip_bad` in one note.
-    """
     problems = Problems(f"unreadable {noun}")
     for file in files:
         try:
@@ -47,5 +28,9 @@ def survey_files(
     problems.settle(notes, skip_bad=skip_bad)
 
 
-def visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
+def subfolders(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}. Give the path of a folder of images.")
+    found = (p for p in sorted(folder.iterdir()) if p.is_dir())
+    return {p.name.lower(): p for p in found if not p.name.startswith((".", "__MACOSX"))}

@@ -10,15 +10,57 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-import pydantic
-
 from train._errors import InputError
-from train.data._problems import Problems
+from train.data._problems import BadRecord, Problems, RecordError, brief
 
-_MAX_LINE_CHARACTERS = 65_536
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_OBJECT = pydantic.TypeAdapter(dict[str, Any])
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".parquet")
+MAX_LINE_CHARACTERS = 65_536
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_MAX_BLANK_LINES = 100_000
+_MAX_EXPANSION = 100
+_BREAKS = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_OTHER_FORMATS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "a workbook"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"), "an archive"),
+    **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth"), "a pickle"),
+    **{
+        f".{name}": f"in the {name.upper()} format"
+        for name in (
+            *("tmx", "xliff", "xlf", "xml", "sgm", "html", "po", "srt", "docx", "pdf"),
+            *("arrow", "feather", "tfrecord", "sqlite", "mat"),
+        )
+    },
+}
+
+
+def suffix_of(name: str | Path) -> str:
+    """In lower case, and looking past `.gz`."""
+    return Path(str(name).lower().removesuffix(".gz")).suffix
+
+
+def other_format(name: str | Path) -> str | None:
+    """Why a file of a well-known format that no reader takes is refused."""
+    if (kind := _OTHER_FORMATS.get(suffix_of(name))) is None:
+        return None
+    advice = "unpack it" if kind == "an archive" else "save or export its table as CSV in UTF-8"
+    return f"it is {kind}, which is not read; {advice}"
+
+
+def check_expansion(
+    path: object, packed_bytes: int, unpacked_bytes: int, free_bytes: int = 2**22
+) -> None:
+    if unpacked_bytes > free_bytes + _MAX_EXPANSION * packed_bytes:
+        raise InputError(
+            f"{path} expands more than {_MAX_EXPANSION} times, which is the limit. Check what it "
+            "holds, and save it uncompressed if that is right."
+        )
+
+
+class _Unpacked(gzip.GzipFile):
+    def read1(self, size: int = -1) -> bytes:
+        """What `io.TextIOWrapper` calls for more bytes."""
+        block = super().read1(size)
+        check_expansion(self.name, self.fileobj.tell(), self.tell())  # type: ignore[union-attr]
+        return block
 
 
 @contextlib.contextmanager
@@ -27,11 +69,11 @@ def open_text(path: Path, *, lf_only: bool = False) -> Iterator[TextIO]:
 
     Lines keep their endings. With `lf_only`, a carriage return alone does not end one.
     """
-    if path.suffix.lower() in _WORKBOOKS:
-        raise InputError(f"{path} is not a text file. Save or export its table as CSV in UTF-8.")
+    if cause := other_format(path):
+        raise InputError(f"{path}: {cause}.")
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            stream = _Unpacked(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = json.detect_encoding(stream.peek(4)[:4])
             with io.TextIOWrapper(stream, encoding, "surrogateescape", "\n" * lf_only) as text:
                 yield text
@@ -48,36 +90,52 @@ def open_text(path: Path, *, lf_only: bool = False) -> Iterator[TextIO]:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
 
 
+def opening(path: Path) -> str:
+    """As much of a file's text as one line may hold."""
+    with open_text(path) as file:
+        return file.read(MAX_LINE_CHARACTERS)
+
+
 def numbered_lines(
     path: Path, problems: Problems | None = None, *, lf_only: bool = False
 ) -> Iterator[tuple[int, str | None]]:
     """Each line with its ending, counted from 1. One that is not text is None, and a problem."""
     with open_text(path, lf_only=lf_only) as file:
-        lines = iter(lambda: file.readline(_MAX_LINE_CHARACTERS + 2), "")
+        lines, last_text = iter(lambda: file.readline(MAX_LINE_CHARACTERS + 2), ""), 0
         for number, line in enumerate(lines, 1):
-            if len(line.removesuffix("\n").removesuffix("\r")) > _MAX_LINE_CHARACTERS:
+            if len(line.removesuffix("\n").removesuffix("\r")) > MAX_LINE_CHARACTERS:
                 raise InputError(
-                    f"{path}, line {number}: over the limit of {_MAX_LINE_CHARACTERS:,} "
+                    f"{path}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} "
                     "characters. Put one record on each line, and end lines with LF or CRLF."
                 )
-            if not _NOT_TEXT.search(line):
+            if not line.isspace():
+                last_text = number
+            elif number - last_text > _MAX_BLANK_LINES:
+                raise InputError(
+                    f"{path}, line {last_text + 1}: over the limit of {_MAX_BLANK_LINES:,} blank "
+                    "lines in a row. Remove them."
+                )
+            if not NOT_TEXT.search(line):
                 yield number, line.removeprefix("\ufeff")  # Joined files keep their marks.
                 continue
             if problems is not None:
-                problems.add(f"{path}, line {number}: not UTF-8 text; save the file as UTF-8")
+                problems.add(BadRecord(str(path), number, "not UTF-8 text; save the file as UTF-8"))
             yield number, None
 
 
-def json_lines(
-    path: Path, problems: Problems | None = None
-) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """The object on each line that is not blank. A line that holds none is None, and a problem."""
-    for number, line in numbered_lines(path, problems, lf_only=True):
-        try:
-            if line is None or line.strip():
-                yield number, None if line is None else _OBJECT.validate_json(line.rstrip())
-        except pydantic.ValidationError as error:
-            if problems is not None:
-                cause = error.errors()[0]["msg"].replace("line 1 ", "")
-                problems.add(f"{path}, line {number}: {cause}; put one JSON object on each line")
-            yield number, None
+def one_line(text: str) -> str:
+    """Without its ending, and with a space for every other kind of line break."""
+    return _BREAKS.sub(" ", text.rstrip("\r\n"))
+
+
+def text_of(value: Any) -> str:
+    """The text in a cell or a field. Null is blank, and a number is its digits."""
+    if isinstance(value, bytes):
+        value = value.decode("utf-8-sig", "surrogateescape")
+    elif value is None or type(value) in (int, float):
+        return "" if value is None or value != value else str(value)
+    if not isinstance(value, str):
+        raise RecordError(f"{brief(value)} is not text")
+    if NOT_TEXT.search(value):
+        raise RecordError("not UTF-8 text")
+    return value

@@ -5,21 +5,26 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from train._errors import InputError
+from train.data._account import Account
+from train.data._keys import SplitKeys
+from train.data._splits import choose_splits, named_parts
 
 _NAME = re.compile(r"(?P<name>\w+)(/(?P<config>[\w+.-]+))?(:(?P<version>[\d*]+\.[\d*]+\.[\d*]+))?")
 _INFO = "dataset_info.json"
+_OPEN_SHARDS = 64
 
 
-@dataclass(frozen=True)
 class _Records:
-    name: str
-    source: Any
+    def __init__(self, name: str, source: Any, shards: int) -> None:
+        self.name, self.source, self._shards = name, source, shards
+        self._lock, self._reads = threading.Lock(), 0
 
     def __len__(self) -> int:
         return len(self.source)
@@ -27,7 +32,12 @@ class _Records:
     def __getitem__(self, index: int) -> dict[str, Any]:
         position = range(len(self))[index]
         try:
-            return self.source[position]
+            with self._lock:
+                self._reads += 1
+                # ArrayRecord keeps every shard open that it has read, and a set may have 1,024.
+                if self._shards > _OPEN_SHARDS and self._reads % _OPEN_SHARDS == 0:
+                    self.source.data_source.__exit__(None, None, None)
+                return self.source[position]
         except Exception as error:  # ArrayRecord, protobuf and TFDS each have their own.
             raise InputError(
                 f"{self.name} cannot be read at record {position}: {error}. Delete the folder "
@@ -55,6 +65,18 @@ class TfdsSet(Mapping[str, _Records]):
 
     def __len__(self) -> int:
         return len(self.splits)
+
+    def choose(self, source: str, keys: SplitKeys, account: Account) -> dict[str, list[str]]:
+        """The set's own splits that make each of ours."""
+        chosen = choose_splits(source, self, named_parts(keys, source, self), account)
+        for split, names in chosen.items():
+            account.in_split(split, *(f"{source} ({name})" for name in names))
+        for name in sorted(set(self).difference(*chosen.values())):
+            account.leave_out(source, f"split {name}", "name it in train_files to train on it")
+        return chosen
+
+    def encoded(self, split: str, index: int, key: str) -> bytes:
+        return self[split][index][key]
 
 
 def open_tfds(source: str) -> TfdsSet:
@@ -87,7 +109,10 @@ def open_tfds(source: str) -> TfdsSet:
         raise InputError(
             f"{folder} cannot be opened: {error}. Delete the folder and prepare the set again."
         ) from None
-    splits = {str(split): _Records(f"{folder} ({split})", one) for split, one in sources.items()}
+    splits = {
+        str(split): _Records(f"{folder} ({split})", one, builder.info.splits[split].num_shards)
+        for split, one in sources.items()
+    }
     return TfdsSet(splits, builder.info, images, labels)
 
 

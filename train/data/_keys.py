@@ -1,0 +1,109 @@
+"""The config keys that say outright how data is read. A family's config inherits one class."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+Column = str | int | None
+"""A heading, or a position from 1. None leaves it to the reader."""
+
+_Earlier = Mapping[int, Mapping[str, Any]]
+
+
+def _one_group(pattern: str) -> str:
+    try:
+        if re.compile(pattern).groups == 1:
+            return pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error})") from None
+    raise ValueError("it needs one group around the label, as in ^([a-z]+)_")
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not -1e30 < ends[0] < ends[1] < 1e30:
+        raise ValueError("give the value of black and then a higher one for white, as in 0,4095")
+    return ends
+
+
+_Range = Annotated[
+    tuple[float, float],
+    BeforeValidator(lambda ends: ends.strip("()[] ").split(",") if isinstance(ends, str) else ends),
+    AfterValidator(_rising),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitKeys:
+    train_files: str | None = None
+    """Files or folders, relative to `--data` and parted by commas. `*` stands for any text."""
+    validation_files: str | None = None
+    test_files: str | None = None
+    validate_on_test: bool = False
+    """Whether the test split stands in for a missing validation split."""
+
+    data_keys: ClassVar[tuple[str, ...]] = ("train_files", "validation_files", "test_files")
+    earlier_defaults: ClassVar[_Earlier] = {1: {"validate_on_test": True}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelKeys(SplitKeys):
+    validation_examples: NonNegativeInt | None = None
+    """How many to hold out where there is no validation split. None: a tenth, up to 5,000."""
+    label_folder: PositiveInt | None = None
+    """Which folder of a file's path is its class, counting from 1 below the split."""
+    label_pattern: Annotated[str, AfterValidator(_one_group)] | None = None
+    """A regular expression whose group finds the class in a file's name."""
+    label_column: Column = None
+    file_column: Column = None
+    image_folder: str | None = None
+    value_range: _Range | None = None
+    """The values of black and white in an array."""
+    transpose: bool | None = None
+    """Whether arrays and TFDS images are stored with rows and columns swapped. None: EMNIST's."""
+
+    data_keys: ClassVar[tuple[str, ...]] = (
+        *("label_folder", "label_pattern", "label_column", "file_column", "image_folder"),
+        *("value_range", "transpose"),
+    )
+    earlier_defaults: ClassVar[_Earlier] = {1: {"validation_examples": 0, "label_folder": 1}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionKeys(SplitKeys):
+    validation_images: NonNegativeInt | None = None
+    """How many to hold out where there is no validation split. None: a tenth, up to 1,000."""
+    image_column: Column = None
+    caption_column: Column = None
+    image_folder: str | None = None
+
+    data_keys: ClassVar[tuple[str, ...]] = ("image_column", "caption_column", "image_folder")
+    earlier_defaults: ClassVar[_Earlier] = {1: {"validation_images": 0}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImagePairKeys(SplitKeys):
+    validation_pairs: NonNegativeInt | None = None
+    """How many to hold out where there is no validation split. None: a tenth, up to 100."""
+    a_folder: str | None = None
+    """The name of the folders that hold side A."""
+    b_folder: str | None = None
+    min_pair_aspect: Annotated[float, Field(ge=0, le=100)] = 1.9
+    """An image is cut into two halves only if its width is at least this times its height."""
+
+    data_keys: ClassVar[tuple[str, ...]] = ("a_folder", "b_folder")
+    earlier_defaults: ClassVar[_Earlier] = {1: {"validation_pairs": 0, "min_pair_aspect": 1.5}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentenceKeys(SplitKeys):
+    source_lang: str = "en"
+    target_lang: str = "fr"
+    validation_pairs: NonNegativeInt = 1000
+    """How many to hold out where there is no validation split, and never more than a tenth."""
+    source_column: Column = None
+    target_column: Column = None
+
+    data_keys: ClassVar[tuple[str, ...]] = ("source_column", "target_column")

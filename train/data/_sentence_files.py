@@ -1,0 +1,180 @@
+"""Which files of a folder hold parallel text, and the split of each, by their names alone."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from train._errors import InputError
+from train.data._account import Account
+from train.data._folders import file_names
+from train.data._keys import SentenceKeys
+from train.data._languages import CODES, ROLES, language, languages, other_languages
+from train.data._sources import LEVELS
+from train.data._splits import SPLITS, TRAIN, choose_splits, named_paths, split_in
+from train.data._tables import JSON_SUFFIXES, TABLE_SUFFIXES
+from train.data._text import other_format, suffix_of
+
+_NOT_DATA = re.compile(r"_|readme|licen[cs]e|dataset_(infos?|dict)\.json|state\.json")
+_NOT_LANGUAGES = {"md", "py", "sh", "log", "yml", "ids", "bak", "idx", "bin", "val", "dev", "tst"}
+_KINDS = ((".tsv", ".csv", ".tab"), (".txt",), JSON_SUFFIXES, (".parquet",))
+"""Of the tables in one folder, those of the earliest kind are read."""
+
+Part = tuple[Path, ...]
+"""A table, or the source's and the target's line-aligned files."""
+
+
+def sentence_files(source: Path, keys: SentenceKeys, account: Account) -> dict[str, list[Part]]:
+    """`source` is a folder, a file, or what the names of line-aligned files begin with."""
+    if source.is_dir():
+        folder = _Folder(source, keys, file_names(source, LEVELS))
+    elif not source.exists() and not source.parent.is_dir():
+        raise InputError(f"{source} does not exist. Check the path.")
+    else:
+        folder = _Folder(source.parent, keys, file_names(source.parent, 0))
+    named = {
+        split: list(dict.fromkeys(n for path in paths for n in folder.parts_at(path)))
+        for split, paths in named_paths(keys, folder.root).items()
+    }
+    if source.is_dir():
+        names = folder.candidates(named.get(TRAIN, ()))
+    else:
+        own = named.setdefault(TRAIN, folder.parts_at(source))
+        # Only a training split brings others along.
+        names = folder.candidates(own) if split_in(own[0]) == TRAIN else []
+    chosen = choose_splits(folder.root, names, named, account)
+    if not chosen:
+        other = next((f"{n}: {cause}. " for n in folder.names if (cause := other_format(n))), "")
+        raise InputError(
+            f"{source} holds no parallel text. {other}Give line-aligned files such as train."
+            f"{keys.source_lang} and train.{keys.target_lang}, or a table such as train.tsv."
+        )
+    return {split: list(map(folder.part, chosen[split])) for split in SPLITS if split in chosen}
+
+
+class _Folder:
+    """A part is named by its table, or by the stem of its files: their name less the language."""
+
+    def __init__(self, root: Path, keys: SentenceKeys, names: Sequence[str]) -> None:
+        self.root, self.names, self._keys, self._wanted = root, names, keys, languages(keys)
+        self._sides: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        self._tables: dict[str, list[Path]] = defaultdict(list)
+        for name in names:
+            if not _NOT_DATA.match(os.path.basename(name).lower()) and (root / name).is_file():
+                self._add(name)
+
+    def candidates(self, train: Sequence[str]) -> list[str]:
+        """The shallowest parts of one kind: that of `train`, or else the likeliest."""
+        whole = [stem for stem in self._sides if self._is_whole(stem)]
+        # A split that has lost one of its files counts too, so that this is reported.
+        lost = [
+            stem
+            for stem, sides in self._sides.items()
+            if sides.keys() & {*self._wanted, "source", "target"}
+            and split_in(stem) not in {None, *map(split_in, whole)}
+        ]
+        kinds = [[name for name in self._tables if name.endswith(kind)] for kind in _KINDS]
+        if train:
+            alike = next((kind for kind in kinds if train[0] in kind), whole + lost)
+            return [name for name in alike if name.count("/") == train[0].count("/")]
+        several = [side for sides in self._sides.values() if len(sides) > 1 for side in sides]
+        if several and not (whole or kinds[0]):
+            raise other_languages(self.root, several, self._keys)
+        if not any(map(split_in, kinds[1])):  # Beside other tables, such a text file is a note.
+            kinds.append(kinds.pop(1))
+        found = [whole + lost] if whole else []
+        for level in range(LEVELS + 1):
+            for kind in [*found, *kinds, lost]:
+                if names := [name for name in kind if name.count("/") == level]:
+                    return names
+        return []
+
+    def parts_at(self, path: Path) -> list[str]:
+        """The parts that the user means by a folder, a file or the start of some names."""
+        name = Path(os.path.relpath(path, self.root)).as_posix()
+        if path.is_dir():
+            inner = _Folder(self.root, self._keys, [f"{name}/{n}" for n in file_names(path, 0)])
+            self._sides |= inner._sides
+            self._tables |= inner._tables
+            return [n for n in inner._sides if inner._is_whole(n)] or list(inner._tables)
+        if name not in self.names and path.parent.is_dir():  # It lies elsewhere.
+            for other in file_names(path.parent, 0):
+                if (other := os.path.join(os.path.dirname(name), other)) not in self.names:
+                    self._add(other)
+        if not path.exists():
+            start = name.lower().rstrip(".")
+            stems = [start] * (start in self._sides) or [
+                stem for stem in self._sides if stem.startswith(f"{start}.")
+            ]
+            if len(stems) != 1:
+                problem = f"could be {' or '.join(stems)}" if stems else "does not exist"
+                raise InputError(f"{path} {problem}. Give the path of the training file.")
+            return stems
+        stem, side = self._stem_and_side(name)
+        sides = self._sides.get(stem, {})
+        if side and (
+            self._is_whole(stem) or suffix_of(name) != ".txt" or (stem and len(sides) > 1)
+        ):
+            if side not in (*self._wanted, "source", "target"):
+                raise other_languages(self.root / f"{stem}.*", sides, self._keys)
+            self._sides[stem][side] = [path]
+            return [stem]
+        self._tables[_plain(name)] = [path]
+        return [_plain(name)]
+
+    def part(self, name: str) -> Part:
+        if name in self._tables:
+            return (_one_file(self._tables[name]),)
+        sides = self._sides[name]
+        for pair in (self._wanted, ("source", "target")):
+            if len(sides.keys() & set(pair)) == 2:
+                return tuple(_one_file(sides[side]) for side in pair)
+            if len(sides) == 1 and len(missing := set(pair) - sides.keys()) == 1:
+                raise InputError(
+                    f"{next(iter(sides.values()))[0]} has no partner for {missing.pop()}. Add that "
+                    "file, or set --config.source_lang and --config.target_lang."
+                )
+        raise other_languages(self.root / f"{name}.*", sides, self._keys)
+
+    def _add(self, name: str) -> None:
+        stem, side = self._stem_and_side(name)
+        if side and self.root / name not in self._sides[stem][side]:
+            self._sides[stem][side].append(self.root / name)
+        if suffix_of(name) in TABLE_SUFFIXES and self.root / name not in self._tables[_plain(name)]:
+            self._tables[_plain(name)].append(self.root / name)
+
+    def _is_whole(self, stem: str) -> bool:
+        sides = self._sides.get(stem, {}).keys()
+        return len(sides & set(self._wanted)) == 2 or sides >= {"source", "target"}
+
+    def _stem_and_side(self, name: str) -> tuple[str, str | None]:
+        folder, slash, plain = _plain(name).removesuffix(".txt").rpartition("/")
+        if other_format(name) or suffix_of(name) in set(TABLE_SUFFIXES) - {".txt"}:
+            return plain, None
+        given = "|".join(map(re.escape, self._wanted))
+        if parts := re.fullmatch(rf"(?:(.*?)[._])??({given}|[^._]+)", plain):
+            stem, side = parts[1] or "", ROLES.get(parts[2]) or language(parts[2])
+            like_one = stem and re.fullmatch("[a-z]{2,3}", side) and side not in _NOT_LANGUAGES
+            known = side in (*self._wanted, "source", "target") or side in CODES
+            if known or (like_one and plain[len(stem)] == "." and not split_in(side)):
+                return folder + slash + stem, side
+        # OpenNMT has src-train.txt, and others have en.train or train-en.txt.
+        first, last = re.split("[-._]", plain, maxsplit=1), plain.rsplit("-", 1)[::-1]
+        for word, *rest in (first, last):
+            side = ROLES.get(word) or language(word)
+            lone = rest and not CODES.keys() & set(re.split("[-._]", rest[0]))
+            if lone and split_in(rest[0]) and side in (*self._wanted, "source", "target"):
+                return folder + slash + rest[0], side
+        return plain, None
+
+
+def _plain(name: str) -> str:
+    return name.lower().removesuffix(".gz")
+
+
+def _one_file(files: Sequence[Path]) -> Path:
+    """A file may lie beside the archive that it came from."""
+    if others := [file for file in files[1:] if file.name != f"{files[0].name}.gz"]:
+        raise InputError(f"{files[0]} and {others[0]} have the same role. Move one of them away.")
+    return files[0]

@@ -1,0 +1,270 @@
+"""Pairs of sentences, streamed from any source. docs/data.md states the rules."""
+
+import functools
+import hashlib
+import heapq
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from train._errors import InputError
+from train.data._account import FIRST_EXAMPLES, Account, Place
+from train.data._folders import composed
+from train.data._keys import SentenceKeys
+from train.data._languages import language, languages, other_languages
+from train.data._problems import BadRecord, Problems, RecordError, counted
+from train.data._request import request
+from train.data._sentence_columns import sentence_table
+from train.data._sentence_files import sentence_files
+from train.data._splits import TEST, TRAIN, VALIDATION, roles
+from train.data._text import numbered_lines, one_line, text_of
+from train.data._tfds import open_tfds
+
+Rows = Iterator[tuple[Place, Any, Any]]
+
+
+class SentencePair(NamedTuple):
+    source: str
+    target: str
+    split: str
+    """One of train, validation and test. A pair that is held out is in validation."""
+    file: str
+    place: Place
+
+
+class _Part(NamedTuple):
+    name: str
+    rows: Callable[[Account], Rows]
+
+
+class SentencePairs:
+    """Nothing is read until the pairs are first iterated, so a cache can answer by `stamp`.
+
+    Each iteration gives the same pairs, in the order of the splits and their files. Both sides
+    have text, on one line and with accents composed.
+    """
+
+    def __init__(
+        self,
+        parts: Mapping[str, Sequence[_Part]],
+        files: Iterable[Path],
+        keys: SentenceKeys,
+        account: Account,
+        skip_bad: bool,
+    ) -> None:
+        self._parts, self._keys, self._account, self._skip_bad = parts, keys, account, skip_bad
+        self._roles = roles(parts, keys)
+        settings = {field.name: getattr(keys, field.name) for field in fields(SentenceKeys)}
+        stamp = [list(map(_stamp, files)), settings, self._roles, skip_bad, account.remarks()]
+        self.stamp: Any = None if request().findings is not None else stamp
+        """JSON that changes when the pairs or notes may have. None if a cache must not answer."""
+
+    def __iter__(self) -> Iterator[SentencePair]:
+        threshold = self._threshold
+        for split, role in self._roles.items():
+            for pair in self._read(split, role, None):
+                held = role == TRAIN and threshold > 0 and _lot(pair.source) < threshold
+                yield pair._replace(split=VALIDATION) if held else pair
+
+    @property
+    def counts(self) -> Mapping[str, int]:
+        """How many pairs each split has, if it has any."""
+        self._threshold  # noqa: B018
+        return self._account.description.examples
+
+    @property
+    def has_validation_split(self) -> bool:
+        """Whether the source has its own, as opposed to pairs that are held out."""
+        return VALIDATION in self.counts and not self._account.description.held_out
+
+    def leave_out(self, pair: SentencePair, cause: str) -> None:
+        """Accounts for a pair that the model cannot use, such as one that is too long."""
+        self._account.description.examples[pair.split] -= 1
+        self._account.leave_out(pair.file, pair.place, cause)
+
+    def notes(self) -> list[str]:
+        """What was understood and what was left out. Ask after the last `leave_out`."""
+        self._threshold  # noqa: B018
+        return self._account.report()
+
+    @functools.cached_property
+    def _threshold(self) -> int:
+        """The first reading. Training pairs whose lot is below the result are held out."""
+        account, counts = self._account, dict.fromkeys((TRAIN, VALIDATION, TEST), 0)
+        first: list[str] = []
+
+        def lots() -> Iterator[int]:
+            for split, role in self._roles.items():
+                for pair in self._read(split, role, account):
+                    counts[role] += 1
+                    if len(first) < FIRST_EXAMPLES:
+                        first.append(f"{pair.source[:100]} -> {pair.target[:100]}")
+                    if role == TRAIN:
+                        yield _lot(pair.source)
+
+        lowest = heapq.nsmallest(self._keys.validation_pairs + 1, lots())
+        account.settle(account.notes, skip_bad=self._skip_bad)
+        threshold = 0
+        stands_in = self._keys.validate_on_test and counts[TEST]
+        if lowest and not counts[VALIDATION] and not stands_in:
+            threshold = lowest[min(len(lowest) - 1, counts[TRAIN] // 10)]
+            held = sum(lot < threshold for lot in lowest)
+            counts |= {TRAIN: counts[TRAIN] - held, VALIDATION: held}
+            account.description.held_out = held > 0
+        account.description.examples = {split: count for split, count in counts.items() if count}
+        account.description.first_examples = first
+        return threshold
+
+    def _read(self, split: str, role: str, account: Account | None) -> Iterator[SentencePair]:
+        """Without an `account`, what is wrong has been reported before."""
+        account = account or _Quiet()
+        for name, rows in self._parts[split]:
+            for place, *cells in rows(account):
+                try:
+                    source, target = (composed(one_line(text_of(c))).strip() for c in cells)
+                except RecordError as error:
+                    account.bad(name, place, str(error))
+                    continue
+                if source and target:
+                    yield SentencePair(source, target, role, name, place)
+                else:
+                    account.leave_out(name, place, "a side of the pair is blank")
+
+
+class _Quiet(Account):
+    def add(self, problem: object, *, always_named: bool = False) -> None:
+        pass
+
+    def leave_out(self, file: object, place: Place, cause: str) -> None:
+        pass
+
+
+def open_sentence_pairs(
+    source: str | Mapping[str, Sequence[tuple[str, str]]], keys: SentenceKeys, *, skip_bad: bool
+) -> SentencePairs:
+    """`source` may also be the pairs themselves, by the name of each split."""
+    account, parts, files = Account(), dict[str, list[_Part]](), list[Path]()
+    if not isinstance(source, str):
+        for split, pairs in source.items():
+            parts[split] = [_Part(split, functools.partial(_listed, pairs))]
+    elif source.startswith("tfds:"):
+        parts, files = _tfds_parts(source, keys, account)
+    else:
+        path = Path(os.path.expanduser(source))
+        for split, found in sentence_files(path, keys, account).items():
+            parts[split] = [_file_part(part, keys) for part in found]
+            files += (own := [file for part in found for file in part])
+            account.in_split(split, *own)
+        if path.is_dir():
+            account.leave_out_others(path, "it is in no split; name it in train_files to use it")
+    return SentencePairs(parts, files, keys, account, skip_bad)
+
+
+def read_sentences(path: Path, notes: list[str], *, skip_bad: bool) -> Iterator[str]:
+    """Each line of a prediction's input. A bad one is blank, and is refused or noted at the end."""
+    problems = Problems("bad line")
+    yield from (line or "" for line in _lines(path, problems))
+    problems.settle(notes, skip_bad=skip_bad)
+
+
+def read_sentence_pairs(
+    path: Path, notes: list[str], *, skip_bad: bool
+) -> Iterator[tuple[str, str]]:
+    """The same for the first two columns. Headers and quotation marks are text."""
+    problems = Problems("bad line")
+    for number, line in enumerate(_lines(path, problems), 1):
+        if line and line.strip() and "\t" not in line:
+            cause = "it has no tab; put one between the source and the target"
+            problems.add(BadRecord(str(path), number, cause))
+            line = None
+        source, target, *_ = *(line or "").split("\t"), ""
+        yield source.strip(), target.strip()
+    problems.settle(notes, skip_bad=skip_bad)
+
+
+def _lines(path: Path, problems: Problems) -> Iterator[str | None]:
+    for _, line in numbered_lines(path, problems, lf_only=True):
+        yield line and composed(one_line(line))
+
+
+def _listed(pairs: Sequence[tuple[str, str]], _: Account) -> Rows:
+    return ((number, *pair) for number, pair in enumerate(pairs, 1))
+
+
+def _file_part(files: Sequence[Path], keys: SentenceKeys) -> _Part:
+    @functools.cache
+    def opened() -> Any:
+        return sentence_table(files[0], keys)
+
+    def table_rows(account: Account) -> Rows:
+        table, (source, target) = opened()
+        if not account.description.columns:
+            account.description.columns = {
+                f"source ({keys.source_lang})": table.name(source),
+                f"target ({keys.target_lang})": table.name(target),
+            }
+        for place, cells in table.rows(account):
+            try:
+                yield place, table.cell(cells, source), table.cell(cells, target)
+            except RecordError as error:
+                account.bad(files[0], place, str(error))
+
+    def aligned_rows(account: Account) -> Rows:
+        sides = (enumerate(_lines(path, account), 1) for path in files)
+        sources = targets = 0
+        for (left, source), (right, target) in itertools.zip_longest(*sides, fillvalue=(0, None)):
+            sources, targets = left or sources, right or targets
+            if source is not None and target is not None:
+                yield left, source, target
+        if sources != targets:
+            raise InputError(
+                f"{files[0]} has {counted(sources, 'line')}, but {files[1]} has {targets:,}. Each "
+                "line must translate the same line of the other file: restore the missing lines, "
+                "or remove the extra ones, blank lines at the end included."
+            )
+
+    return _Part(str(files[0]), table_rows if len(files) == 1 else aligned_rows)
+
+
+def _tfds_parts(
+    source: str, keys: SentenceKeys, account: Account
+) -> tuple[dict[str, list[_Part]], list[Path]]:
+    data = open_tfds(source)
+    features = data.info.features.items()
+    texts = {language(key): key for key, feature in features if type(feature).__name__ == "Text"}
+    if len(texts) < 2:
+        raise InputError(f"{source} has no text feature for each language. Name a translation set.")
+    given = zip((keys.source_column, keys.target_column), languages(keys), strict=True)
+    first, second = (texts.get(language(str(column or usual))) for column, usual in given)
+    if not first or not second or first == second:
+        raise other_languages(source, texts.values(), keys)
+    account.description.columns = {"source": f"feature {first}", "target": f"feature {second}"}
+
+    def rows(part: str, _: Account) -> Rows:
+        for index in range(len(data[part])):
+            record = data[part][index]
+            yield f"record {index}", record[first], record[second]
+
+    parts = {
+        split: [_Part(f"{source} ({name})", functools.partial(rows, name)) for name in names]
+        for split, names in data.choose(source, keys, account).items()
+    }
+    return parts, sorted(Path(data.info.data_dir).iterdir())
+
+
+def _stamp(path: Path) -> tuple[str, int, int, int]:
+    """The change time shows an edit even where a copy has put the modification time back."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _lot(sentence: str) -> int:
+    """The same in every process, and whatever the sentence's case and spacing."""
+    text = "".join(sentence.casefold().split())
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
