@@ -6,7 +6,7 @@ from train._outputs import is_result
 from train.data._audio import find_audio, read_audio
 from train.data._captions import CaptionedImages, Captions, open_captions
 from train.data._fingerprint import Fingerprint
-from train.data._image_pairs import ImagePair, ImagePairs, open_image_pairs
+from train.data._image_pairs import ImagePair, ImagePairs, halves, open_image_pairs
 from train.data._images import (
     ImageSurvey,
     find_images,
@@ -58,6 +58,7 @@ __all__ = [
     "counted",
     "find_audio",
     "find_images",
+    "halves",
     "image_reader_bytes",
     "is_result",
     "json_lines",

@@ -22,6 +22,7 @@ from numpy.lib import format as npy
 
 from train._errors import InputError
 from train._sizes import format_size
+from train.data._folders import open_file
 from train.data._request import over_limit
 from train.data._rows import RowFile
 from train.data._text import check_expansion
@@ -75,19 +76,18 @@ class Array:
 
 def arrays_in(path: Path) -> list[Array]:
     """Reads the headers alone. The suffix tells NumPy and HDF5, and any other file is IDX."""
-    with _reading(path):
+    with _reading(path), open_file(path) as file:
         if path.suffix.lower() in HDF5_SUFFIXES:
-            with open_hdf5(path) as file:
-                found = [(name, file[name]) for name in file if hasattr(file[name], "dtype")]
+            with open_hdf5(path) as group:
+                found = [(name, group[name]) for name in group if hasattr(group[name], "dtype")]
                 return [Array(path, n, a.shape or (), a.dtype, _hdf5_rows) for n, a in found]
         if path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive:
                 return [_npz_header(path, archive, name) for name in archive.namelist()]
-        with path.open("rb") as file:
-            if path.suffix.lower() == ".npy":
-                shape, _, dtype = _npy_header(file)
-                return [Array(path, None, shape, dtype, _npy_rows)]
-            return [Array(path, None, *_idx_header(path, _unzipped(file)), _idx_rows)]
+        if path.suffix.lower() == ".npy":
+            shape, _, dtype = _npy_header(file)
+            return [Array(path, None, shape, dtype, _npy_rows)]
+        return [Array(path, None, *_idx_header(path, _unzipped(file)), _idx_rows)]
 
 
 @contextlib.contextmanager
@@ -95,6 +95,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     import h5py
 
     try:
+        open_file(path).close()
         with h5py.File(path, "r", locking=False) as file:
             yield file
     except OSError as error:

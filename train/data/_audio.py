@@ -10,7 +10,7 @@ import soundfile
 import soxr
 from jaxtyping import Float
 
-from train.data._folders import file_names
+from train.data._folders import file_names, open_file
 from train.data._problems import BadFileError
 
 _SUFFIXES = (
@@ -55,6 +55,8 @@ def read_audio(
     """
     name = name or ("An encoded sound" if isinstance(path, bytes) else str(path))
     try:
+        if not isinstance(path, bytes):
+            open_file(path).close()
         with _Stream(io.BytesIO(path) if isinstance(path, bytes) else os.fsencode(path)) as file:
             return _samples(file, sample_rate)
     except soundfile.LibsndfileError as error:
@@ -63,6 +65,8 @@ def read_audio(
         if suffix in _OTHER_SUFFIXES:
             cause = f"the {suffix[1:].upper()} format is not read; save it as WAV or FLAC"
         raise BadFileError(name, cause) from None
+    except OSError as error:
+        raise BadFileError(name, str(error.strerror)) from None
     except ValueError as error:
         raise BadFileError(name, str(error)) from None
 

@@ -54,7 +54,8 @@ def reader_of(path: Path, keys: CaptionKeys) -> Reader | None:
         "\t".join(re.split("[\r\n]", text.strip())[0].split("\t")[:2]).strip()
     ):
         return _read_tokens
-    if not re.match(r'\s*\{\s*"', text) or suffix_of(path) in JSON_SUFFIXES[1:]:
+    is_document = suffix_of(path) == ".json" or re.match(r'\s*\{\s*"', text)
+    if not is_document or suffix_of(path) in JSON_SUFFIXES[1:] or re.match(r"\s*\[\s*\{", text):
         return _table_reader(path, keys)
     with contextlib.suppress(InputError):  # It is either JSON Lines or one document.
         return _table_reader(path, keys)

@@ -85,17 +85,14 @@ class CaptionedImages:
 
     def captions(self, index: int) -> list[list[str]]:
         """At least one, tokenised and uncut, in the order of the file."""
-        return self._catalog.captions(self._rows[index])
+        return list(self._catalog.captions(self._rows[index]))
 
     def digest(self, index: int) -> str:
-        return str(Fingerprint(*self._parts(index)))
+        return str(Fingerprint(self.image_digest(index), *map(" ".join, self.captions(index))))
 
-    def fingerprint(self) -> str:
-        """Changes with the images and their order, but not with their captions."""
-        return str(Fingerprint(self._digests[list(self._rows)]))
-
-    def _parts(self, index: int) -> list[bytes | str]:
-        return [bytes(self._digests[self._rows[index]]), *map(" ".join, self.captions(index))]
+    def image_digest(self, index: int) -> str:
+        """Of the image's bytes, as they were when the data was opened."""
+        return str(self._digests[self._rows[index]].decode())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,12 +139,14 @@ def open_captions(
         rows[TRAIN] = [row for row in rows[TRAIN] if row not in held]
     fingerprint, counts, lengths = Fingerprint(), Counter[str](), Counter[int]()
     for row in rows[TRAIN]:
-        fingerprint.add(bytes(digests[row]), *map(" ".join, captions := catalog.captions(row)))
-        counts.update(word for caption in captions for word in caption)
-        lengths.update(map(len, captions))
+        fingerprint.add(bytes(digests[row]))
+        for caption in catalog.captions(row):
+            fingerprint.add(" ".join(caption))
+            counts.update(caption)
+            lengths[len(caption)] += 1
     account.description.examples = {split: len(own) for split, own in rows.items() if own}
     account.description.first_examples = [
-        f"{catalog.name(row)} -> {' '.join(catalog.captions(row)[0])[:200]}"
+        f"{catalog.name(row)} -> {' '.join(next(catalog.captions(row)))[:200]}"
         for row in next(filter(None, rows.values()))[:FIRST_EXAMPLES]
     ]
     return Captions(
@@ -306,7 +305,7 @@ def _read_tfds(source: str, keys: CaptionKeys, catalog: Catalog) -> None:
         )
     account.description.columns = {"image": f"feature {image}", "caption": f"feature {caption}"}
     chosen = records.choose(source, keys, account)
-    for split, part in ((split, part) for split in roles(chosen, keys) for part in chosen[split]):
+    for split, part in [(name, part) for name in roles(chosen, keys) for part in chosen[name]]:
         for index in range(len(records[part])):
             record, place = records[part][index], f"{part} record {index}"
             texts, number = record[caption], record.get("image/id")

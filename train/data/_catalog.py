@@ -2,13 +2,14 @@
 
 import posixpath
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from train.data._account import Account, Place
+from train.data._folders import composed
 from train.data._images import Media
 from train.data._problems import RecordError, brief
 from train.data._rows import Blobs
@@ -57,7 +58,7 @@ class Catalog:
         self, row: int, caption: str | list[str], file: Path | str, place: Place
     ) -> None:
         """`caption` is text, or its words."""
-        words = self.tokenize(caption) if isinstance(caption, str) else caption
+        words = self.tokenize(composed(caption)) if isinstance(caption, str) else caption
         if not words:
             self.account.leave_out(file, place, f"a caption of {self.name(row)} has no words")
             return
@@ -68,10 +69,10 @@ class Catalog:
     def name(self, row: int) -> str:
         return posixpath.basename(self.paths[row])
 
-    def captions(self, row: int) -> list[list[str]]:
+    def captions(self, row: int) -> Iterator[list[str]]:
         order, starts = self._by_image
-        numbers: Sequence[int] = order[starts[row] : starts[row + 1]].tolist()
-        return [self._texts[n].decode(errors="surrogatepass").split("\0") for n in numbers]
+        for number in map(int, order[starts[row] : starts[row + 1]]):
+            yield self._texts[number].decode(errors="surrogatepass").split("\0")
 
     @cached_property
     def _by_image(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,9 @@
 """The one walk over a user's folders, and the search for the files that a table names."""
 
+import errno
+import io
 import os
+import stat
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +22,7 @@ def walk(
 
     With `levels`, it goes only so deep, and ends after 1,000 folders wherever it starts.
     """
-    queue = [("", (os.path.realpath(top), os.path.realpath(skip or top)))]
+    queue = [("", {os.path.realpath(top), os.path.realpath(skip or top)})]
     for folder, outer in queue:
         try:
             with os.scandir(top / folder) as entries:
@@ -32,7 +35,7 @@ def walk(
         for name in (name for name, is_folder in found if is_folder):
             in_reach = levels is None or (folder.count("/") < levels and len(queue) < _MAX_FOLDERS)
             if in_reach and (real := os.path.realpath(top / folder / name)) not in outer:
-                queue.append((f"{folder}{name}/", (*outer, real)))
+                queue.append((f"{folder}{name}/", outer | {real}))
 
 
 def file_names(top: Path, levels: int | None = None) -> list[str]:
@@ -48,6 +51,13 @@ def existing(source: str | Path, advice: str) -> Path:
         problem = "cannot be read twice" if os.path.exists(path) else "does not exist"
         raise InputError(f"{path} {problem}. {advice}")
     return path
+
+
+def open_file(path: Path) -> io.BufferedReader:
+    """Raises `OSError` for a pipe or a device, where `open` would wait for ever."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return path.open("rb")
 
 
 def composed(text: str) -> str:
@@ -130,7 +140,7 @@ def _holders(
             place = os.path.realpath(folder / parent)
             for name in _entries(place):
                 stem = os.path.splitext(name)[0] if is_wanted(name) else name
-                positions = names.get(composed(name)) or names.get(composed(stem), ())
+                positions = names.get(composed(name)) or names.get(composed(stem), [])
                 if positions and os.path.isfile(file := os.path.join(place, name)):
                     for position in positions:
                         if (other := holders[folder].setdefault(position, file)) != file:

@@ -68,12 +68,23 @@ class ImagePairs:
         files, _, sizes = self._pairs[index]
         images = [load_image(file, image_reader_bytes(sizes)) for file in files]
         if self._halves and len(files) == 1:
-            half = max(1, images[0].shape[1] // 2)
-            images = [images[0][:, :half], images[0][:, -half:]]
+            images = list(halves(images[0]))
         return ImagePair(os.path.basename(files[0]), images[0], images[-1])
 
     def digest(self, index: int) -> str:
         return self._pairs[index].digest
+
+    @property
+    def aspects(self) -> tuple[float, ...]:
+        """The least and the greatest width over height of the side-by-side files, if any."""
+        found = {p.sizes[0][1] / p.sizes[0][0] for p in self._pairs if len(p.files) == 1}
+        return (min(found), max(found)) if found and self._halves else ()
+
+
+def halves(pixels: Pixels) -> tuple[Pixels, Pixels]:
+    """A and B of a side-by-side pair."""
+    half = max(1, pixels.shape[1] // 2)
+    return pixels[:, :half], pixels[:, -half:]
 
 
 def open_image_pairs(
@@ -142,7 +153,7 @@ class _Layout:
     account: Account
 
     def splits(self, names: list[str]) -> dict[str, list[Group]]:
-        """A split is a folder, a folder in each side's, or a folder for each side such as trainA."""
+        """A split is a folder, a folder in each side's, or one for each side such as trainA."""
         base = unwrap(names, lambda base, folder: "" in by_folder(names, f"{base}{folder}/"))
         groups = by_folder(names, base)
         found: dict[str, list[Group]] = defaultdict(list)

@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from train._errors import InputError
 from train.data._deep_images import Decoded, deep_png, read_deep_png, read_deep_tiff
 from train.data._fingerprint import file_digest
-from train.data._folders import file_names
+from train.data._folders import file_names, open_file
 from train.data._problems import BadFileError, Problems
 from train.data._request import over_limit
 
@@ -165,7 +165,7 @@ def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[P
             )
 
     try:
-        with io.BytesIO(stored) if isinstance(stored, bytes) else stored.open("rb") as file:
+        with io.BytesIO(stored) if isinstance(stored, bytes) else open_file(stored) as file:
             pixels, orientation, rescaled = _decode(file, check_size)
     except UnidentifiedImageError:
         suffix = os.path.splitext(name)[1].lower()

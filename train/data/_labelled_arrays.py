@@ -88,8 +88,9 @@ def labelled_arrays(source: Path, keys: LabelKeys, account: Account) -> Found | 
 
 def unlabelled_array(path: Path, keys: LabelKeys, wanted: Wanted, account: Account) -> Found:
     """The only array, or else the images that evaluation would score. It may be one image."""
-    images, *others = arrays_in(path) or [None]
-    if others or images is None:
+    if len(arrays := arrays_in(path)) == 1:
+        (images,) = arrays
+    else:
         parts = _parts(path, keys, Account())
         order = [*SPLITS[1:], TRAIN, None]
         images = parts[min(parts, key=lambda name: order.index(split_in(name)))].images

@@ -96,6 +96,7 @@ def read_entries(
     good, digests, fingerprint, numbers = [], bytearray(), Fingerprint(), dict[str, int]()
     sizes, test_sizes = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     colour, reader_bytes, pictures = False, 0, None
+    content: bytes | np.ndarray
     for entry in entries:
         try:
             if entry.label is None:

@@ -44,7 +44,9 @@ def sentence_table(path: Path, keys: SentenceKeys) -> SentenceTable:
         return headings <= set(map(heading, cells)) if headings else bool(_named(cells, keys))
 
     table = open_table(path, is_header, loose=False)
-    if not table.has_header and table.head and _reads_as_header(first := table.head[0]):
+    if table.has_header and _is_a_row(table):
+        table = open_table(path, lambda _: False, loose=False)
+    elif not table.has_header and table.head and _reads_as_header(first := table.head[0]):
         table = open_table(path, lambda cells: list(cells) == first, loose=False)
     source = table.find("source_column", keys.source_column)
     target = table.find("target_column", keys.target_column)
@@ -64,6 +66,13 @@ def sentence_table(path: Path, keys: SentenceKeys) -> SentenceTable:
         f"{path} has the columns {listing(table.columns) or 'of no JSON object'}, and not "
         f"{keys.source_lang} and {keys.target_lang}, or source and target. {_SAY}"
     )
+
+
+def _is_a_row(table: Table) -> bool:
+    """Whether the header is a row like the others, which all begin with their languages' codes."""
+    rows = [row for row in table.head if len(row) == len(table.columns)]
+    same = (sum(row[n] == name for row in rows) for n, name in enumerate(table.columns) if name)
+    return any(2 * count > len(rows) for count in same)
 
 
 def _named(cells: Sequence[str], keys: SentenceKeys) -> tuple[int, int] | None:

@@ -139,10 +139,11 @@ class _Folder:
 
     def _add(self, name: str) -> None:
         stem, side = self._stem_and_side(name)
-        if side and self.root / name not in self._sides[stem][side]:
-            self._sides[stem][side].append(self.root / name)
-        if suffix_of(name) in TABLE_SUFFIXES and self.root / name not in self._tables[_plain(name)]:
-            self._tables[_plain(name)].append(self.root / name)
+        path = Path(os.path.normpath(self.root / name))
+        if side and path not in self._sides[stem][side]:
+            self._sides[stem][side].append(path)
+        if suffix_of(name) in TABLE_SUFFIXES and path not in self._tables[_plain(name)]:
+            self._tables[_plain(name)].append(path)
 
     def _is_whole(self, stem: str) -> bool:
         sides = self._sides.get(stem, {}).keys()

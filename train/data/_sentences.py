@@ -5,13 +5,14 @@ import hashlib
 import heapq
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from train._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account, Place
+from train.data._fingerprint import Fingerprint
 from train.data._folders import composed
 from train.data._keys import SentenceKeys
 from train.data._languages import language, languages, other_languages
@@ -50,17 +51,32 @@ class SentencePairs:
     def __init__(
         self,
         parts: Mapping[str, Sequence[_Part]],
-        files: Iterable[Path],
+        root: str,
+        files: Sequence[Path],
         keys: SentenceKeys,
         account: Account,
         skip_bad: bool,
     ) -> None:
         self._parts, self._keys, self._account, self._skip_bad = parts, keys, account, skip_bad
-        self._roles = roles(parts, keys)
-        settings = {field.name: getattr(keys, field.name) for field in fields(SentenceKeys)}
-        stamp = [list(map(_stamp, files)), settings, self._roles, skip_bad, account.remarks()]
-        self.stamp: Any = None if request().findings is not None else stamp
-        """JSON that changes when the pairs or notes may have. None if a cache must not answer."""
+        self._roles, self._files, self._remarks = roles(parts, keys), files, account.remarks()
+        self.root = root
+        """What every path in `notes` begins with."""
+
+    def stamp(self) -> Any:
+        """JSON that follows the files' names and contents and the keys, but not `root`.
+
+        It is None when the command needs every record named, so that a cache must not answer.
+        """
+        if request().findings is not None:
+            return None
+        files = [(file.name, str(Fingerprint(file))) for file in self._files]
+        keys = {field.name: getattr(self._keys, field.name) for field in fields(SentenceKeys)}
+        remarks = [remark.replace(self.root, "") for remark in self._remarks]
+        places = {
+            split: [part.name.removeprefix(self.root) for part in parts]
+            for split, parts in self._parts.items()
+        }
+        return [files, places, keys, self._roles, self._skip_bad, remarks]
 
     def __iter__(self) -> Iterator[SentencePair]:
         threshold = self._threshold
@@ -147,20 +163,22 @@ def open_sentence_pairs(
 ) -> SentencePairs:
     """`source` may also be the pairs themselves, by the name of each split."""
     account, parts, files = Account(), dict[str, list[_Part]](), list[Path]()
+    root = source if isinstance(source, str) else "\0"
     if not isinstance(source, str):
         for split, pairs in source.items():
             parts[split] = [_Part(split, functools.partial(_listed, pairs))]
     elif source.startswith("tfds:"):
         parts, files = _tfds_parts(source, keys, account)
     else:
-        path = Path(os.path.expanduser(source))
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+        root = os.path.join(path if path.is_dir() else path.parent, "")
         for split, found in sentence_files(path, keys, account).items():
             parts[split] = [_file_part(part, keys) for part in found]
             files += (own := [file for part in found for file in part])
             account.in_split(split, *own)
         if path.is_dir():
             account.leave_out_others(path, "it is in no split; name it in train_files to use it")
-    return SentencePairs(parts, files, keys, account, skip_bad)
+    return SentencePairs(parts, root, files, keys, account, skip_bad)
 
 
 def read_sentences(path: Path, notes: list[str], *, skip_bad: bool) -> Iterator[str]:
@@ -252,16 +270,7 @@ def _tfds_parts(
         split: [_Part(f"{source} ({name})", functools.partial(rows, name)) for name in names]
         for split, names in data.choose(source, keys, account).items()
     }
-    return parts, sorted(Path(data.info.data_dir).iterdir())
-
-
-def _stamp(path: Path) -> tuple[str, int, int, int]:
-    """The change time shows an edit even where a copy has put the modification time back."""
-    try:
-        status = path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
-    return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return parts, sorted(filter(Path.is_file, Path(data.info.data_dir).iterdir()))
 
 
 def _lot(sentence: str) -> int:

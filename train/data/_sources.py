@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from train._errors import InputError
-from train.data._account import Account, Place
+from train.data._account import Place
 from train.data._folders import file_names
 from train.data._images import Embedded
 from train.data._keys import Column, SplitKeys

@@ -14,7 +14,7 @@ from typing import Any
 
 from train._errors import InputError
 from train.data._account import Account, Place
-from train.data._folders import composed
+from train.data._folders import composed, open_file
 from train.data._json import json_lines, json_records
 from train.data._keys import Column
 from train.data._problems import RecordError, brief, counted, listing
@@ -39,6 +39,7 @@ FILE_HEADINGS = (
 
 _HEAD_ROWS = 51
 _ABSENT = object()
+_JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:[^\t\r\n]*([\r\n]|$)')
 _OPEN_CELL = re.compile(r'"(?:[^"]|"")*+')
 _CELL = re.compile(r'\t("(?:[^"\n]|"")*+"(?=\t|$)|[^\t]*)')
 _QUOTED_CELL = re.compile(r'"((?:[^"]|"")*+)"')
@@ -115,7 +116,7 @@ def open_table(path: Path, is_header: Callable[[Sequence[str]], bool], *, loose:
     if suffix_of(path) == ".parquet":
         return _Parquet(path)
     text = opening(path)
-    if suffix_of(path) in JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text):
+    if suffix_of(path) in JSON_SUFFIXES or _JSON_OPENING.match(text):
         is_list = text.lstrip().startswith("[") and suffix_of(path) not in JSON_SUFFIXES[1:]
         return _Json(path, is_list)
     return _Delimited(path, is_header, loose, lf_only=not loose and "\n" in text)
@@ -183,6 +184,7 @@ class _Parquet(_Records):
         import pyarrow.parquet  # It takes time and memory, so only its users load it.
 
         try:
+            open_file(self.path).close()
             with pyarrow.parquet.ParquetFile(
                 self.path, buffer_size=2**16, pre_buffer=False
             ) as file:
@@ -204,8 +206,8 @@ class _Delimited(Table):
             delimiter: [_cells(line, delimiter) for line in lines]
             for delimiter in ("\t" if tabs and suffix_of(path) != ".csv" else "\t;,|")
         }
-        for self._delimiter, rows in heads.items():  # noqa: B020
-            for self._header_line, self.columns in enumerate(rows, 1):  # noqa: B020
+        for self._delimiter, rows in heads.items():
+            for self._header_line, self.columns in enumerate(rows, 1):
                 if len(self.columns) > 1 and is_header(self.columns):
                     return
         if not loose and suffix_of(path) != ".csv":  # The commas of plain text part no columns.

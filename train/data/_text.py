@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from train._errors import InputError
+from train.data._folders import open_file
 from train.data._problems import BadRecord, Problems, RecordError, brief
 
 MAX_LINE_CHARACTERS = 65_536
@@ -72,7 +73,7 @@ def open_text(path: Path, *, lf_only: bool = False) -> Iterator[TextIO]:
     if cause := other_format(path):
         raise InputError(f"{path}: {cause}.")
     try:
-        with path.open("rb") as file:
+        with open_file(path) as file:
             stream = _Unpacked(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = json.detect_encoding(stream.peek(4)[:4])
             with io.TextIOWrapper(stream, encoding, "surrogateescape", "\n" * lf_only) as text:

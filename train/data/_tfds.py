@@ -6,13 +6,14 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from train._errors import InputError
 from train.data._account import Account
+from train.data._folders import open_file
 from train.data._keys import SplitKeys
 from train.data._splits import choose_splits, named_parts
 
@@ -86,6 +87,7 @@ def open_tfds(source: str) -> TfdsSet:
 
     tfds.core.visibility.set_availables([tfds.core.visibility.DatasetType.TFDS_PUBLIC])
     try:
+        _check_classes(folder, tfds.features.FeatureConnector._registered_features)
         # Unlike `tfds.builder`, this runs none of the set's own code, which may use TensorFlow.
         builder = tfds.builder_from_directory(folder)
         if tfds.core.FileFormat.ARRAY_RECORD not in builder.info.available_file_formats():
@@ -114,6 +116,24 @@ def open_tfds(source: str) -> TfdsSet:
         for split, one in sources.items()
     }
     return TfdsSet(splits, builder.info, images, labels)
+
+
+def _check_classes(folder: Path, registered: Container[str]) -> None:
+    """TFDS would import whichever module a feature's class names, and data must not choose code."""
+
+    def check(fields: dict[str, Any]) -> dict[str, Any]:
+        for key in ("pythonClassName", "python_class_name", "type"):
+            if isinstance(name := fields.get(key), str) and "." in name and name not in registered:
+                raise InputError(
+                    f"{folder} has a feature of the class {name}, which is not TFDS's own and is "
+                    "never imported. Prepare the set with TFDS's features."
+                )
+        return fields
+
+    for path in (folder / "features.json", folder / _INFO):
+        if path.exists():
+            with open_file(path) as file:
+                json.load(file, object_hook=check)
 
 
 def _folder(name: str) -> Path:

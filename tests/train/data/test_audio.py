@@ -58,3 +58,26 @@ def test_bad_files_are_named(tmp_path, name, samples, kept_bytes, cause):
     path.write_bytes(path.read_bytes()[:kept_bytes])
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         read_audio(path, 8000)
+
+
+@pytest.mark.parametrize("suffix", ["ogg", "rf64", "w64", "aiff", "au", "mp3", "voc", "caf"])
+def test_a_whole_file_is_read_and_half_of_it_is_refused(tmp_path, suffix):
+    samples = np.random.default_rng(0).normal(0, 0.1, 80_000)
+    soundfile.write(tmp_path / f"x.{suffix}", samples, 16000)
+    (path,) = find_audio(tmp_path)
+    assert len(read_audio(path, 8000)) == 40_000
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match=r"truncated|malformed"):
+        read_audio(path, 8000)
+
+
+def test_a_flac_file_of_unknown_length_is_measured_as_it_is_read(tmp_path):
+    def streamed(seconds):
+        soundfile.write(path := tmp_path / "x.flac", tone(30, 1000, seconds), 1000)
+        flac = bytearray(path.read_bytes())
+        flac[21:26] = bytes([flac[21] & 0xF0, 0, 0, 0, 0])
+        return bytes(flac)
+
+    assert len(read_audio(streamed(1), 1000)) == 1000
+    with pytest.raises(InputError, match="limit of 60 seconds"):
+        read_audio(streamed(61), 1000)

@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.support import noise, save_image
 from train import InputError
@@ -83,3 +85,29 @@ def test_encoded_bytes_are_read_like_their_file(tmp_path):
     np.testing.assert_array_equal(read_image(save_image(tmp_path / "x.png", RGB).read_bytes()), RGB)
     with pytest.raises(InputError, match=r"^record 7: not an image"):
         read_image(b"404", "record 7")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    with Image.open(save_image(tmp_path / "y.png", RGB, exif=exif)) as image:
+        expected = ImageOps.exif_transpose(image)
+    found = read_image(save_image(tmp_path / f"x.{suffix}", RGB, exif=exif))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_photograph_with_an_odd_tag_is_turned_upright(tmp_path):
+    resolution_as_text = struct.pack("<HHI4s", 282, 2, 3, b"72")
+    tags = struct.pack("<IHHHIH2x", 8, 2, 274, 3, 1, 6) + resolution_as_text
+    path = save_image(tmp_path / "x.jpg", RGB, exif=b"Exif\0\0II*\0" + tags + bytes(4))
+    assert read_image(path).shape == (10, 6, 3)
+
+
+@pytest.mark.parametrize(("suffix", "cause"), [("tif", "it has 2 pages"), ("gif", "an animation")])
+def test_no_page_or_frame_goes_unread(tmp_path, suffix, cause):
+    others = [Image.fromarray(RGB[::-1])]
+    path = save_image(tmp_path / f"x.{suffix}", RGB, save_all=True, append_images=others)
+    with pytest.raises(InputError, match=cause):
+        read_image(path)

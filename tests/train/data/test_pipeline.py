@@ -1,6 +1,7 @@
 import dataclasses
 import itertools
 
+import grain
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -43,3 +44,14 @@ def test_sorted_pools_keep_their_examples_group_like_ones_and_resume(seen_batche
         np.testing.assert_array_equal(pool[pool[:, 0].argsort()].ravel(), np.sort(examples))
     assert len({tuple(pool[:, 0].argsort()) for pool in pools}) > 1
     np.testing.assert_array_equal(pooled(2, 3 * seen_batches), pooled(16)[seen_batches:][:2])
+
+
+def test_order_and_draws_are_those_of_grains_own_shuffle():
+    plain = grain.MapDataset.source(DATA.train).seed(5).shuffle().repeat().random_map(DATA.augment)
+    np.testing.assert_array_equal(stream(30, 1, seed=5), [plain[n] for n in range(30)])
+
+
+def test_no_example_is_missed_at_a_length_that_grain_shuffles_short():
+    count = 4**8 + 1
+    epoch = next(batches(Data(train=range(count), steps=1, collate=list), count, 0, count))
+    assert sorted(epoch) == list(range(count))

@@ -5,13 +5,14 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow_datasets as tfds
 
 from tests.support import ROOT, noise
-from tests.tfds_sets import encoded, prepare_set
+from tests.tfds_sets import define_set, encoded, prepare_set
 from train import InputError
-from train.data import open_tfds, read_image
+from train.data import _tfds, open_tfds, read_image
 
 RGB = noise(4, 6)
 CLEAR = np.zeros((2, 2, 4), np.uint8)
@@ -119,4 +120,25 @@ def test_a_damaged_or_tfrecord_folder_is_named(folder, tmp_path):
         open_tfds(f"tfds:{copy}")
     info.write_text("{")
     with pytest.raises(InputError, match="copy cannot be opened"):
+        open_tfds(f"tfds:{copy}")
+
+
+def test_a_set_of_many_shards_keeps_few_files_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(_tfds, "_OPEN_SHARDS", 4)
+    with tfds.core.registered.skip_registration():
+        define = define_set("wide", {"n": np.int64}, {"train": [{"n": n} for n in range(24)]})
+        builder = define(data_dir=tmp_path, file_format="array_record")
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(num_shards=24))
+    records, before = open_tfds(f"tfds:{builder.data_dir}")["train"], psutil.Process().num_fds()
+    for index in range(24):
+        assert records[index]["n"] == index
+        assert psutil.Process().num_fds() <= before + 4
+
+
+def test_a_set_cannot_name_a_module_to_import(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    text = (copy / "features.json").read_text()
+    own = "tensorflow_datasets.core.features.image_feature.Image"
+    (copy / "features.json").write_text(text.replace(own, "colorsys.Image"))
+    with pytest.raises(InputError, match=r"colorsys\.Image, which is not TFDS's own"):
         open_tfds(f"tfds:{copy}")

@@ -75,3 +75,17 @@ def test_all_16_bits_are_written(tmp_path):
         image.verify()
     with pytest.raises(ValueError, match=r"only as \.png"):
         write_image(tmp_path / "x.jpg", np.zeros((1, 1, 3)), bits=16)
+
+
+@pytest.mark.parametrize("white_is_zero", [False, True])
+@pytest.mark.parametrize("bits", [4, 8, 10, 12, 14, 16])
+def test_white_is_white_in_a_tiff_of_any_depth(bits, white_is_zero):
+    white = 2**bits - 1
+    levels = [0, white // 3, white, white]
+    stored = [white - level if white_is_zero else level for level in levels]
+    data = int("".join(f"{value:0{bits}b}" for value in stored), 2).to_bytes(bits // 2)
+    tags = {256: 4, 257: 1, 258: bits, 259: 1, 262: 1 - white_is_zero, 273: 122}
+    tags |= {277: 1, 278: 1, 279: len(data)}
+    entries = b"".join(struct.pack(">HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+    pixels = read_image(b"MM" + struct.pack(">HIH", 42, 8, len(tags)) + entries + bytes(4) + data)
+    np.testing.assert_allclose(resize_image(pixels, 1, 4)[0, :, 1], [0, 1 / 3, 1, 1], atol=1e-6)
