@@ -34,12 +34,14 @@ class Description:
 
     def lines(self) -> list[str]:
         """For the screen, with long lists cut."""
-        lines = []
+        lines, sources = [], dict(self.files)
+        if "validation" in self.examples and not self.held_out and "validation" not in sources:
+            sources["validation"] = sources.pop("test", [])  # By validate_on_test.
         for split in ("train", "validation", "test"):
-            files, count = listing(self.files.get(split, ()), 4), self.examples.get(split)
+            files, count = listing(sources.get(split, ()), 4), self.examples.get(split)
             if split == "validation" and self.held_out:
                 lines.append(f"Validation: {counted(count or 0, 'example')}, held out of training.")
-            elif files and count is None:
+            elif files and count is None and split == "test":
                 lines.append(f"{split.title()}: {files}, read only by eval --split={split}.")
             elif files:
                 lines.append(f"{split.title()}: {counted(count or 0, 'example')} from {files}.")
@@ -112,3 +114,13 @@ class Account(Problems):
         if isinstance(place, str):
             return BadRecord(str(file), None, f"{place}: {cause}")
         return BadRecord(str(file), place, cause)
+
+
+class Unheard(Account):
+    """For reading a file again, or only its head: the one full reading reports what is wrong."""
+
+    def add(self, problem: object, *, always_named: bool = False) -> None:
+        pass
+
+    def leave_out(self, file: object, place: Place, cause: str) -> None:
+        pass

@@ -79,7 +79,9 @@ def arrays_in(path: Path) -> list[Array]:
     with _reading(path), open_file(path) as file:
         if path.suffix.lower() in HDF5_SUFFIXES:
             with open_hdf5(path) as group:
-                found = [(name, group[name]) for name in group if hasattr(group[name], "dtype")]
+                names: list[str] = []
+                group.visit(names.append)
+                found = [(name, group[name]) for name in names if hasattr(group[name], "dtype")]
                 return [Array(path, n, a.shape or (), a.dtype, _hdf5_rows) for n, a in found]
         if path.suffix.lower() == ".npz":
             with zipfile.ZipFile(path) as archive:
@@ -105,6 +107,8 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 def check_hdf5(path: Path, array: Any) -> None:
     """HDF5 unpacks a whole chunk at once, and makes up the values of chunks that are absent."""
     where = f"{array.name.lstrip('/')} in {path}"
+    if array.external or array.is_virtual:
+        raise InputError(f"{where} lies in other files. Save it with its values.")
     largest = max(math.prod(array.shape[1:]), math.prod(array.chunks or ()))
     if cause := over_limit(2 * largest * array.dtype.itemsize):
         raise InputError(f"{where}, with the shape {array.shape}: {cause}.")

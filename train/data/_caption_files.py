@@ -18,7 +18,7 @@ from train.data._catalog import Catalog
 from train.data._folders import file_names
 from train.data._images import SUFFIXES
 from train.data._json import field, json_records
-from train.data._keys import CaptionKeys, Column
+from train.data._keys import CaptionKeys
 from train.data._problems import RecordError, brief
 from train.data._sources import file_column, file_in
 from train.data._splits import TRAIN, split_in, split_named
@@ -26,9 +26,10 @@ from train.data._tables import (
     FILE_HEADINGS,
     JSON_SUFFIXES,
     Table,
-    heading,
+    has_heading,
     open_table,
     unclosed_quote,
+    unnumbered,
 )
 from train.data._text import numbered_lines, opening, suffix_of, text_of
 
@@ -75,18 +76,13 @@ def reader_of(path: Path, keys: CaptionKeys) -> Reader | None:
 
 
 def _table_reader(path: Path, keys: CaptionKeys) -> Reader:
-    def has(cells: Sequence[str], given: Column, usual: Sequence[str]) -> bool:
-        if given is None or str(given).isdigit():
-            return any(_unnumbered(cell) in usual for cell in cells)
-        return heading(str(given)) in map(heading, cells)
-
     def is_header(cells: Sequence[str]) -> bool:
-        images = has(cells, keys.image_column, FILE_HEADINGS)
-        return images and has(cells, keys.caption_column, _CAPTION_HEADINGS)
+        images = has_heading(cells, keys.image_column, FILE_HEADINGS)
+        return images and has_heading(cells, keys.caption_column, _CAPTION_HEADINGS)
 
     table = open_table(path, is_header, loose=True)
     image = file_column(table, "image_column", keys.image_column)
-    plain = [_unnumbered(name) for name in table.columns]  # caption_1, caption_2
+    plain = [unnumbered(name) for name in table.columns]  # caption_1, caption_2
     usual = next((name for name in _CAPTION_HEADINGS if name in plain), None)
     captions = [column for column, name in enumerate(plain) if name == usual]
     if (given := table.find("caption_column", keys.caption_column)) is not None:
@@ -112,8 +108,11 @@ def _table_reader(path: Path, keys: CaptionKeys) -> Reader:
     )
 
 
-def _unnumbered(name: str) -> str:
-    return heading(name).rstrip("0123456789")
+def is_sure(path: Path, reader: Reader | None) -> bool:
+    """False for plain JSON records, since logs and predictions look like them too."""
+    if isinstance(reader, functools.partial) and suffix_of(path) in JSON_SUFFIXES:
+        return not {"file_path", "captions"}.isdisjoint(reader.args[0].columns)  # neuraltalk2's.
+    return True
 
 
 def _read_table(

@@ -16,7 +16,7 @@ import numpy as np
 from train._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._arrays import HDF5_SUFFIXES
-from train.data._caption_files import read_coco, reader_of
+from train.data._caption_files import Reader, is_sure, read_coco, reader_of
 from train.data._catalog import Catalog
 from train.data._cocotalk import read_cocotalk
 from train.data._fingerprint import Fingerprint
@@ -44,7 +44,7 @@ from train.data._splits import (
     split_folders,
     split_in,
 )
-from train.data._tables import JSON_SUFFIXES, TABLE_SUFFIXES
+from train.data._tables import TABLE_SUFFIXES
 from train.data._text import numbered_lines, other_format, suffix_of, text_of
 from train.data._tfds import open_tfds
 
@@ -200,15 +200,14 @@ def _read_files(source: Path, keys: CaptionKeys, catalog: Catalog) -> tuple[str,
         return suffix_of(name) in _SUFFIXES and not _NOT_CAPTIONS.search(posixpath.basename(name))
 
     @functools.cache
-    def reader(path: Path) -> Callable[[Path, Catalog, str], None] | None:
+    def reader(path: Path) -> Reader | None:
         return None if path.suffix.lower() in HDF5_SUFFIXES else reader_of(path, keys)
 
-    def is_sure(path: Path) -> bool:
-        """Plain JSON records count last, since logs and predictions look like them too."""
-        plain = isinstance(reader(path), functools.partial) and suffix_of(path) in JSON_SUFFIXES
-        return not plain or "raw" in path.stem
-
-    if not (files := table_files(source, keys, is_candidate, is_sure, refusals)):
+    if not (
+        files := table_files(
+            source, keys, is_candidate, lambda path: is_sure(path, reader(path)), refusals
+        )
+    ):
         _read_sidecars(source, keys, catalog)
         if not len(catalog):
             refusals += [f"{source / n}: {cause}." for n in names if (cause := other_format(n))]

@@ -18,14 +18,13 @@ class Decoded(NamedTuple):
     """Whether the values are other than the file's own numbers."""
 
 
-def read_deep_tiff(file: IO[bytes], check_size: Callable[[int, int], None]) -> Decoded | None:
+def read_deep_tiff(file: IO[bytes], check_size: Callable[[int, int, int], None]) -> Decoded | None:
     """Checks the header of any TIFF file. None means that Pillow reads it rightly."""
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        check_size(page.imagelength, page.imagewidth)
-        check_size(page.tilelength, page.tilewidth)
+        check_size(page.imagelength, page.imagewidth, page.tilelength * page.tilewidth)
         if page.imagedepth > 1 or any(not other.aspage().is_reduced for other in tiff.pages[1:]):
             pages = max(page.imagedepth, len(tiff.pages))
             raise ValueError(f"it has {pages} pages; save each page as an image of its own")

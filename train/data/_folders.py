@@ -2,10 +2,11 @@
 
 import errno
 import io
+import itertools
 import os
 import stat
 import unicodedata
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,12 +19,15 @@ _MAX_FOLDERS = 1000
 def walk(
     top: Path, levels: int | None = None, skip: Path | None = None
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each visible folder, as "" or "a/b/", with its visible files. The shallowest come first.
+    """Each visible folder, as "" or "a/b/", with its visible files. Links are followed once.
 
-    With `levels`, it goes only so deep, and ends after 1,000 folders wherever it starts.
+    With `levels`, the shallowest come first, and it ends after 1,000 wherever it starts.
     """
-    queue = [("", {os.path.realpath(top), os.path.realpath(skip or top)})]
-    for folder, outer in queue:
+    queue, visited = deque([""]), {os.path.realpath(skip or top)}
+    for _ in itertools.count() if levels is None else range(_MAX_FOLDERS):
+        if not queue:
+            return
+        visited.add(os.path.realpath(top / (folder := queue.popleft())))
         try:
             with os.scandir(top / folder) as entries:
                 found = sorted((e.name, e.is_dir()) for e in entries if _visible(e.name))
@@ -32,10 +36,13 @@ def walk(
                 raise InputError(f"{top / folder}: {error.strerror}. Check the path.") from None
             continue
         yield folder, [name for name, is_folder in found if not is_folder]
-        for name in (name for name, is_folder in found if is_folder):
-            in_reach = levels is None or (folder.count("/") < levels and len(queue) < _MAX_FOLDERS)
-            if in_reach and (real := os.path.realpath(top / folder / name)) not in outer:
-                queue.append((f"{folder}{name}/", outer | {real}))
+        if folder.count("/") != levels:
+            inner = (f"{folder}{name}/" for name, is_folder in found if is_folder)
+            fresh = [name for name in inner if os.path.realpath(top / name) not in visited]
+            if levels is None:
+                queue.extendleft(reversed(fresh))
+            else:
+                queue.extend(fresh)
 
 
 def file_names(top: Path, levels: int | None = None) -> list[str]:

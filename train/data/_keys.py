@@ -55,14 +55,14 @@ class LabelKeys(SplitKeys):
     label_folder: PositiveInt | None = None
     """Which folder of a file's path is its class, counting from 1 below the split."""
     label_pattern: Annotated[str, AfterValidator(_one_group)] | None = None
-    """A regular expression whose group finds the class in a file's name."""
+    """A regular expression whose group finds the class in a file's name, or path if it has a /."""
     label_column: Column = None
     file_column: Column = None
     image_folder: str | None = None
     value_range: _Range | None = None
     """The values of black and white in an array."""
     transpose: bool | None = None
-    """Whether arrays and TFDS images are stored with rows and columns swapped. None: EMNIST's."""
+    """Whether images are stored with rows and columns swapped. None: EMNIST's."""
 
     data_keys: ClassVar[tuple[str, ...]] = (
         *("label_folder", "label_pattern", "label_column", "file_column", "image_folder"),
@@ -93,7 +93,7 @@ class ImagePairKeys(SplitKeys):
     min_pair_aspect: Annotated[float, Field(ge=0, le=100)] = 1.9
     """An image is cut into two halves only if its width is at least this times its height."""
 
-    data_keys: ClassVar[tuple[str, ...]] = ("a_folder", "b_folder")
+    data_keys: ClassVar[tuple[str, ...]] = ("a_folder", "b_folder", "min_pair_aspect")
     earlier_defaults: ClassVar[_Earlier] = {1: {"validation_pairs": 0, "min_pair_aspect": 1.5}}
 
 

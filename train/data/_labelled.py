@@ -10,12 +10,13 @@ from train._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._arrays import ARCHIVE_SUFFIXES, ARRAY_SUFFIX
 from train.data._audio import is_sound
+from train.data._entries import Entry, media_names, read_entries
 from train.data._fingerprint import Fingerprint
 from train.data._folders import composed, existing, file_names
 from train.data._items import Found, Items, Labelled, Shape, Unlabelled, Wanted
 from train.data._keys import LabelKeys
 from train.data._labelled_arrays import labelled_arrays, unlabelled_array
-from train.data._labelled_files import Entry, labelled_files, media_names, read_entries
+from train.data._labelled_files import labelled_files
 from train.data._problems import listing
 from train.data._splits import SPLITS, TEST, TRAIN, VALIDATION, held_out_count
 

@@ -35,7 +35,7 @@ from train.data._splits import (
     template,
 )
 from train.data._tables import TABLE_SUFFIXES
-from train.data._text import suffix_of
+from train.data._text import other_format, suffix_of
 
 _IMAGES = ("x", "images", "image", "imgs", "data")
 _LABELS = ("y", "labels", "label", "targets", "target")
@@ -44,6 +44,8 @@ _NAMES = (
     "--config.file_column and --config.label_column."
 )
 _BYTES_PER_LABEL = 64
+_IDX_NAME = re.compile(r"idx\d|ubyte", re.IGNORECASE)
+_EMNIST = re.compile(r"\bemnist.*ubyte", re.IGNORECASE)
 
 Range = tuple[float, float]
 
@@ -119,15 +121,16 @@ def _parts(source: Path, keys: LabelKeys, account: Account) -> dict[str, _Part]:
         names = file_names(root, LEVELS)
         levels = [[n for n in names if n.count("/") == level] for level in range(LEVELS + 1)]
         archives = [name for name in levels[0] if name.lower().endswith(ARCHIVE_SUFFIXES)]
-        # Beside a folder of pictures, an archive is more likely a model or a cache.
-        archives *= not any(is_image(name) or is_sound(name) for name in names)
+        if any(is_image(name) or is_sound(name) for name in names):
+            # Beside pictures, NumPy's and HDF5 files more likely hold a model or a cache.
+            archives, levels = [], [list(filter(_IDX_NAME.search, level)) for level in levels]
     else:
         archives = [source.name] * (source.suffix.lower() in ARCHIVE_SUFFIXES)
         levels = [file_names(root, 0)] * bool(ARRAY_SUFFIX.search(source.name))
     for level in levels:
         # Unpacked files come first, because they are read in place.
         files = sorted(filter(ARRAY_SUFFIX.search, level), key=lambda n: n.lower().endswith(".gz"))
-        files = [name for name in files if suffix_of(name) not in TABLE_SUFFIXES]
+        files = [n for n in files if suffix_of(n) not in TABLE_SUFFIXES and not other_format(n)]
         given = [source.name] * (source.is_file() and source.name in files)
         stems = {name: ARRAY_SUFFIX.sub("", name) for name in [*given, *files]}
         found = _paired(stems, keys)
@@ -209,7 +212,7 @@ def _found(
 ) -> Found:
     fingerprint, numbers = Fingerprint(), dict[str, int]()
     files, readers, labels, decided = [], [], [], dict[np.dtype, Range]()
-    turned = "emnist" in arrays[0].path.name.lower() if keys.transpose is None else keys.transpose
+    turned = bool(_EMNIST.search(arrays[0].path.name)) if keys.transpose is None else keys.transpose
     if turned:
         account.notes.append("Each image is transposed, which turns those of EMNIST upright.")
     for array, target, split in zip(arrays, targets, splits, strict=True):

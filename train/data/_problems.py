@@ -9,6 +9,7 @@ from train._errors import InputError
 from train.data._request import Findings, reading, request
 
 _NAMED = 20
+_MOST_NAMED = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ class Problems:
     def add(self, problem: BadRecord | InputError | str, *, always_named: bool = False) -> None:
         """Text should read "FILE: cause" or "FILE, line N: cause"."""
         self.count += 1
-        if always_named or self.count <= _NAMED:
+        if len(self._named) < (_MOST_NAMED if always_named else _NAMED):
             self._named.append(f"  {problem}")
         if (findings := request().findings) is not None:
             record = problem.record if isinstance(problem, BadFileError) else problem

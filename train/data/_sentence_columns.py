@@ -122,30 +122,31 @@ def _by_content(table: Table, keys: SentenceKeys) -> tuple[int, int]:
             "--config.target_column."
         )
     first, second = text
-    words = re.findall("[a-z]+", path.name.lower())
-    in_name = next((p for p in itertools.pairwise(words) if all(map(_is_language, p))), ())
-    anki = re.fullmatch(r"([a-z]{3})\.txt(\.gz)?", path.name.lower())
-    order, sure = tuple(filter(None, codes)), True
-    if len(order) != 2 and anki and CODES.get(anki[1], "en") != "en":
-        order = ("en", language(anki[1]))  # Anki names the file after the second language.
-    elif len(order) != 2:
-        order, sure = tuple(map(language, in_name)) or wanted, False
+    name, known = path.name.lower(), {*CODES, *wanted} - {"id"}
+    anki = re.fullmatch(r"([a-z]{3})\.txt(\.gz)?", name)
+    pairs = itertools.pairwise(re.findall("[a-z]+", name))
+    in_name = next((tuple(map(language, pair)) for pair in pairs if known.issuperset(pair)), ())
+    credited = any(cell.startswith("CC-BY") for column in cells for cell in column[:1])
+    if len(order := tuple(filter(None, codes))) == 2:
+        sure = True
+    elif anki and anki[1] in known - {"eng"}:  # Anki names the file after the second language.
+        order, sure = ("en", language(anki[1])), True
+    else:  # All Anki's files begin with English, whatever they are called now.
+        order, sure = in_name or (wanted[::-1] if credited and wanted[1] == "en" else wanted), False
     if order == wanted:
         return first, second
+    one, other = (
+        f"{brief([*cells[a], ''][0])} (--config.source_column={a + 1} --config.target_column={b + 1})"
+        for a, b in (text, text[::-1])
+    )
     if order != wanted[::-1]:
-        raise other_languages(path, order, keys)
+        raise InputError(f"{other_languages(path, order, keys)} Or say that the source is {one}.")
     if sure:
         return second, first
     raise InputError(
-        f"The name of {path} puts {order[0]} first, but source_lang is {keys.source_lang}. Its "
-        f"source is either {brief(cells[first][0])} (--config.source_column={first + 1} "
-        f"--config.target_column={second + 1}) or {brief(cells[second][0])} "
-        f"(--config.source_column={second + 1} --config.target_column={first + 1})."
+        f"{path} seems to put {order[0]} first, but source_lang is {keys.source_lang}. Its source "
+        f"is either {one} or {other}."
     )
-
-
-def _is_language(word: str) -> bool:
-    return word in CODES and word != "id"
 
 
 def _language_code(column: Sequence[str]) -> str | None:

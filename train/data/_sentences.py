@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from train._errors import InputError
-from train.data._account import FIRST_EXAMPLES, Account, Place
+from train.data._account import FIRST_EXAMPLES, Account, Place, Unheard
 from train.data._fingerprint import Fingerprint
 from train.data._folders import composed
 from train.data._keys import SentenceKeys
@@ -81,7 +81,7 @@ class SentencePairs:
     def __iter__(self) -> Iterator[SentencePair]:
         threshold = self._threshold
         for split, role in self._roles.items():
-            for pair in self._read(split, role, None):
+            for pair in self._read(split, role, Unheard()):
                 held = role == TRAIN and threshold > 0 and _lot(pair.source) < threshold
                 yield pair._replace(split=VALIDATION) if held else pair
 
@@ -134,9 +134,7 @@ class SentencePairs:
         account.description.first_examples = first
         return threshold
 
-    def _read(self, split: str, role: str, account: Account | None) -> Iterator[SentencePair]:
-        """Without an `account`, what is wrong has been reported before."""
-        account = account or _Quiet()
+    def _read(self, split: str, role: str, account: Account) -> Iterator[SentencePair]:
         for name, rows in self._parts[split]:
             for place, *cells in rows(account):
                 try:
@@ -148,14 +146,6 @@ class SentencePairs:
                     yield SentencePair(source, target, role, name, place)
                 else:
                     account.leave_out(name, place, "a side of the pair is blank")
-
-
-class _Quiet(Account):
-    def add(self, problem: object, *, always_named: bool = False) -> None:
-        pass
-
-    def leave_out(self, file: object, place: Place, cause: str) -> None:
-        pass
 
 
 def open_sentence_pairs(

@@ -8,17 +8,17 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from train._errors import InputError
-from train.data._account import Account, Place
+from train.data._account import Account, Place, Unheard
 from train.data._folders import composed, open_file
 from train.data._json import json_lines, json_records
 from train.data._keys import Column
 from train.data._problems import RecordError, brief, counted, listing
-from train.data._request import Request, over_limit, reading
+from train.data._request import over_limit
 from train.data._text import (
     MAX_LINE_CHARACTERS,
     check_expansion,
@@ -52,6 +52,18 @@ def heading(name: str) -> str:
     return re.sub(r"[\W_]", "", composed(name)).lower()
 
 
+def has_heading(cells: Sequence[str], given: Column, usual: Container[str]) -> bool:
+    """Whether a line names the column that the user has `given`, or else a `usual` one."""
+    if given is None or str(given).isdigit():
+        return any(unnumbered(cell) in usual for cell in cells)
+    return heading(str(given)) in map(heading, cells)
+
+
+def unnumbered(name: str) -> str:
+    """The heading that caption_1 and caption_2 share."""
+    return heading(name).rstrip("0123456789")
+
+
 class Table(abc.ABC):
     path: Path
     columns: Sequence[str]
@@ -68,8 +80,7 @@ class Table(abc.ABC):
     @functools.cached_property
     def head(self) -> list[list[Any]]:
         """The first rows, by which to judge the columns."""
-        with reading(Request()):
-            return [cells for _, cells in itertools.islice(self.rows(Account()), _HEAD_ROWS)]
+        return [cells for _, cells in itertools.islice(self.rows(Unheard()), _HEAD_ROWS)]
 
     def cell(self, cells: Sequence[Any], column: int) -> Any:
         if not self.has(cells, column):
@@ -127,9 +138,8 @@ class _Records(Table):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with reading(Request()):
-            first = itertools.islice(self._objects(Account()), _HEAD_ROWS)
-            self.columns = list({key: None for _, record in first for key in record})
+        first = itertools.islice(self._objects(Unheard()), _HEAD_ROWS)
+        self.columns = list({key: None for _, record in first for key in record})
 
     @abc.abstractmethod
     def _records(self, account: Account) -> Iterator[tuple[Place, Any]]: ...

@@ -202,6 +202,7 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"train.en": "", "train.fr": FR}, "", "en has 0 lines, but .*fr has 3"),
         ({"en-fr.tmx": "<tmx/>"}, "en-fr.tmx", "in the TMX format"),
         ({"en-fr.tmx": "<tmx/>"}, "", "in the TMX format"),
+        ({"a.tsv": "1\t2\n3\t4\n"}, "", "0 of its columns hold sentences"),
         ({"deu.txt": TSV}, "", "has de, en, but source_lang"),
         ({"fr-en.tsv": TSV}, "", "either 'Hello, you.' .*source_column=1.* or 'Salut"),
         ({"a.tsv": TSV.replace("\n", "\tA third text\n")}, "", "3 of its columns.*source_column"),

@@ -1,0 +1,39 @@
+import dataclasses
+
+import pytest
+
+from train import Config, InputError
+from train._config import as_stored, keys_of, with_values
+from train.data import LabelKeys
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Classifier(LabelKeys, Config):
+    def task(self):
+        raise NotImplementedError
+
+
+def test_keys_are_read_from_a_command_line():
+    given = {"value_range": "-1,4095", "label_pattern": "^(.),", "label_column": "2"}
+    config = with_values(Classifier(), given)
+    assert (config.value_range, config.label_pattern) == ((-1, 4095), "^(.),")
+    assert {"train_files", "label_column"} <= set(keys_of(config, "data_keys"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("value_range", "9,1", "higher one for white"),
+        ("value_range", "0,nan", "higher one for white"),
+        ("label_pattern", "cat", "one group"),
+        ("label_pattern", "(", "no regular expression"),
+    ],
+)
+def test_bad_values_are_refused(key, value, cause):
+    with pytest.raises(InputError, match=cause):
+        with_values(Classifier(), {key: value})
+
+
+def test_runs_of_the_first_release_hold_nothing_out():
+    config = as_stored(Classifier(), {}, 1)
+    assert (config.validation_examples, config.validate_on_test) == (0, True)
