@@ -90,7 +90,9 @@ def _table_reader(path: Path, keys: CaptionKeys) -> Reader:
     if not table.has_header and table.head and (image is None or not captions):
         first = [cell for cell in table.head[0] if cell]
         named = [column for column, cell in enumerate(first) if _IMAGE_NAME.search(cell)]
-        if len(first) == 2 and len(named) == 1:
+        if not named and all(" " not in row[0] and " " in row[1] for row in table.head):
+            named = [0]  # Ids without a suffix.
+        if len(first) == 2 and len(named) == 1 and not first[1 - named[0]].isdigit():
             image, captions = named[0], [1 - named[0]]
     # Predictions give each image by its number, and so do not count.
     numbered = image is not None and keys.image_column is None and plain[image] == "imageid"
@@ -109,10 +111,13 @@ def _table_reader(path: Path, keys: CaptionKeys) -> Reader:
 
 
 def is_sure(path: Path, reader: Reader | None) -> bool:
-    """False for plain JSON records, since logs and predictions look like them too."""
-    if isinstance(reader, functools.partial) and suffix_of(path) in JSON_SUFFIXES:
-        return not {"file_path", "captions"}.isdisjoint(reader.args[0].columns)  # neuraltalk2's.
-    return True
+    """False for plain JSON records and bare ids, since logs and predictions look like them too."""
+    if not isinstance(reader, functools.partial):
+        return True
+    table, image, _ = reader.args
+    if suffix_of(path) in JSON_SUFFIXES:
+        return not {"file_path", "captions"}.isdisjoint(table.columns)  # neuraltalk2's.
+    return table.has_header or any(_IMAGE_NAME.search(row[image]) for row in table.head)
 
 
 def _read_table(

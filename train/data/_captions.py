@@ -29,7 +29,7 @@ from train.data._images import (
     is_image,
     load_image,
 )
-from train.data._keys import CaptionKeys
+from train.data._keys import CaptionKeys, refuse_unused
 from train.data._problems import BadFileError, RecordError, listing
 from train.data._sources import LEVELS, Group, by_folder, grouped_files, table_files, unwrap
 from train.data._splits import (
@@ -115,6 +115,8 @@ def open_captions(
         words = _read_files(path, keys, catalog)
     else:
         _read_tfds(source, keys, catalog)
+    if keys.image_folder and all(isinstance(media, Embedded) for media in catalog.media):
+        account.notes.append(f"{source} holds its own images, so image_folder is not used.")
     present = set(account.description.files)
     rows, digests, reader_bytes = _examine(catalog, roles(present, keys))
     if path and path.is_dir():
@@ -169,8 +171,11 @@ def _examine(
     """The sound rows of each split, a digest of each row's image, and what reading one takes."""
     rows: dict[str, list[int]] = {split: [] for split in SPLITS}
     digests, reader_bytes = np.zeros(len(catalog), "S16"), 0
+    trained = {m for m, split in zip(catalog.media, catalog.splits, strict=True) if split == TRAIN}
     for row, (media, split) in enumerate(zip(catalog.media, catalog.splits, strict=True)):
-        if media and split in read and catalog.counts[row]:
+        if media and split in read and split != TRAIN and media in trained:
+            catalog.account.leave_out(media, None, f"it trains, so the {split} split goes without")
+        elif media and split in read and catalog.counts[row]:
             try:
                 pixels, content = examine_image(media)
             except BadFileError as error:
@@ -214,6 +219,7 @@ def _read_files(source: Path, keys: CaptionKeys, catalog: Catalog) -> tuple[str,
             raise InputError(
                 "\n  ".join([f"{source} holds no caption file. {_SOURCES}", *refusals[:20]])
             )
+        refuse_unused(keys, ("image_column", "caption_column", "image_folder"), "it has no table")
         return None
     listed = [(split, path) for split, paths in files.items() for path in paths]
     if (
@@ -228,6 +234,8 @@ def _read_files(source: Path, keys: CaptionKeys, catalog: Catalog) -> tuple[str,
             account.in_split(TEST, path)
             continue
         start = len(catalog)
+        if not isinstance(reader(path), functools.partial):
+            refuse_unused(keys, ("image_column", "caption_column"), f"{path} is no table")
         if read := reader(path):
             read(path, catalog, split)
         elif len(listed) > 1:

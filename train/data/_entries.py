@@ -60,7 +60,7 @@ def read_entries(
     for entry in entries:
         try:
             if entry.label is None:
-                raise BadFileError(entry.media, f"no label; name it LABEL_anything, {SAY_WHERE}")
+                raise BadFileError(entry.media, f"no label in its name; rename it, {SAY_WHERE}")
             if audio:
                 values, content, needed_bytes = _examine_sound(entry.media, wanted)
                 pictures = pictures or RowFile.temporary(values.shape, np.float32)

@@ -29,6 +29,7 @@ from train.data._splits import (
     held_out_count,
     roles,
     split_folders,
+    split_in,
 )
 
 _SIDES = (("a", "b"), ("input", "target"), ("inputs", "targets"))
@@ -166,6 +167,10 @@ class _Layout:
         for split in split_folders(list(dict.fromkeys(stems.values()))):
             found[split] += [(f"{base}{f}/", groups[f]) for f in stems if stems[f] == split]
         chosen = choose_splits(self.root / base, found, {}, self.account)
+        # train_img beside train_label is one side, and must not be cut in half.
+        parts = [f for f, stem in stems.items() if split_in(f) == TRAIN and stem == f]
+        if self.sides and len(parts) > 1 and not chosen.get(TRAIN, ["?"])[0].isalpha():
+            raise InputError(f"{self.root / base} has the folders {listing(parts)}. {_LAYOUTS}")
         splits = {split: [g for name in own for g in found[name]] for split, own in chosen.items()}
         return splits or ({TRAIN: [(base, names)]} if names else {})
 
@@ -204,13 +209,17 @@ class _Layout:
         return folder
 
     def _side_of(self, base: str) -> str | None:
-        """The side that a split's folder belongs to, as trainA and A/train do."""
-        *_, outer, own = "", "", *base.lower().split("/")[:-1]
+        """The side that a folder belongs to, as trainA, A and A/train do."""
+        folder = self.root / base
         for side in (side for sides in self.sides for side in sides):
-            if own.endswith(side) and self._without_side(own) != own:
-                return side
-            if outer == side and split_folders([own]):
-                return side
+            if (
+                folder.name.lower().endswith(side)
+                and self._without_side(folder.name) != folder.name
+            ):
+                return side if base else None
+        for place in [folder, folder.parent][: base.count("/")]:
+            if place.name in self._both(os.listdir(place.parent)):
+                return composed(place.name).lower()
         return None
 
     def _match(self, *sides: Sequence[Group]) -> Iterator[Files]:

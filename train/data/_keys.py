@@ -1,11 +1,13 @@
 """The config keys that say outright how data is read. A family's config inherits one class."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from train._errors import InputError
 
 Column = str | int | None
 """A heading, or a position from 1. None leaves it to the reader."""
@@ -107,3 +109,9 @@ class SentenceKeys(SplitKeys):
     target_column: Column = None
 
     data_keys: ClassVar[tuple[str, ...]] = ("source_column", "target_column")
+
+
+def refuse_unused(keys: SplitKeys, names: Iterable[str], reason: str) -> None:
+    """For keys that the user has set, but that mean nothing for this kind of source."""
+    if given := [name for name in names if getattr(keys, name) is not None]:
+        raise InputError(f"{' and '.join(given)} would have no effect: {reason}. Leave that out.")

@@ -20,7 +20,7 @@ from train.data._fingerprint import Fingerprint
 from train.data._folders import file_names
 from train.data._images import image_reader_bytes, is_image
 from train.data._items import Found, Shape, Wanted
-from train.data._keys import Column, LabelKeys
+from train.data._keys import Column, LabelKeys, refuse_unused
 from train.data._problems import BadRecord, Problems, listing
 from train.data._request import over_limit
 from train.data._rows import RowFile
@@ -60,6 +60,7 @@ def labelled_arrays(source: Path, keys: LabelKeys, account: Account) -> Found | 
     parts = _parts(source, keys, account)
     if not parts:
         return None
+    refuse_unused(keys, ("label_pattern", "image_folder"), f"{source} holds arrays")
     named = named_parts(keys, source, parts)
     chosen = choose_splits(source, parts, named, account)
     for split, names in list(chosen.items()):

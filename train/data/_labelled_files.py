@@ -14,7 +14,7 @@ from train.data._images import (
     is_image,
 )
 from train.data._items import Found, Wanted
-from train.data._keys import LabelKeys
+from train.data._keys import LabelKeys, refuse_unused
 from train.data._labelled_tables import is_label_table, label_table, table_entries, tfds_entries
 from train.data._problems import listing
 from train.data._sources import (
@@ -44,6 +44,7 @@ _FSDD_TEST_TAKES = 5
 
 
 def labelled_files(source: Path | str, keys: LabelKeys, wanted: Wanted, account: Account) -> Found:
+    refuse_unused(keys, ["value_range"], f"{source} holds no arrays")
     if isinstance(source, str):
         entries, audio = list(tfds_entries(source, keys, account)), False
     else:
@@ -88,6 +89,7 @@ def _find(
             raise InputError(
                 f"{source} has no classes. Put its images in a folder per class, {SAY_WHERE}."
             )
+    refuse_unused(keys, ("file_column", "image_folder"), "without label_column no table is read")
     account.description.columns = {"label": "the name of each file's folder"}
     if keys.label_pattern or (audio and entries and entries[0].label == _prefix(entries[0].name)):
         account.description.columns = {"label": "each file's name"}
@@ -128,10 +130,14 @@ def _layout(
     # Among other folders, one named "train" that holds its files directly is a class.
     nested = any(_nested(groups[folder], f"{base}{folder}/") for folder in splits)
     if splits and (nested or splits == folders or keys.label_pattern):
+
+        def group(folder: str) -> Group:
+            """An archive often repeats its own name, as in training_set/training_set."""
+            twice = by_folder(groups[folder], f"{base}{folder}/").keys() == {folder}
+            return base + f"{folder}/" * (1 + twice), groups[folder]
+
         chosen = choose_splits(root / base, splits, {}, account)
-        return {
-            split: [(f"{base}{f}/", groups[f]) for f in found] for split, found in chosen.items()
-        }
+        return {split: list(map(group, found)) for split, found in chosen.items()}
     inner = {folder: by_folder(groups[folder], f"{base}{folder}/") for folder in folders}
     below = sorted({name for parts in inner.values() for name in parts})
     if below and split_folders(below) == below:  # As in cat/train and cat/test.
@@ -142,12 +148,9 @@ def _layout(
             ]
             for split, found in chosen.items()
         }
-    alike = len(below) > 1 and "" not in below and all(len(p) == len(below) for p in inner.values())
-    if (
-        alike
-        and len(folders) > 1
-        and not (keys.label_folder or keys.label_pattern or keys.train_files)
-    ):
+    shared = [name for name in below if all(name in parts for parts in inner.values())]
+    said = keys.label_folder or keys.label_pattern or keys.train_files
+    if len(folders) > 1 and len(shared) > 1 and "" not in below and not said:
         raise InputError(
             f"The classes of {root} are either {listing(folders)} (--config.label_folder=1) or "
             f"{listing(below)} (--config.label_folder=2). If the first are splits, name them with "
@@ -172,6 +175,8 @@ def _labels(
                 labels = {
                     n: (m[1] or None) if m else None for n, m in zip(names, matches, strict=True)
                 }
+                if split == TEST and not any(labels.values()):
+                    continue
             elif audio and 2 * loose > len(names):
                 labels = {n: _prefix(n) for n, p in zip(names, paths, strict=True) if len(p) == 1}
                 if split != TRAIN and known and not known & set(labels.values()):

@@ -13,7 +13,7 @@ from train.data._images import (
     Embedded,
     is_image,
 )
-from train.data._keys import Column, LabelKeys
+from train.data._keys import Column, LabelKeys, refuse_unused
 from train.data._problems import RecordError, listing
 from train.data._rows import Blobs
 from train.data._sources import (
@@ -41,7 +41,8 @@ _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target"
 
 
 def is_label_table(name: str) -> bool:
-    return suffix_of(name) in TABLE_SUFFIXES and suffix_of(name) != ".txt"
+    """Kaggle's sample of a submission has the columns of one."""
+    return suffix_of(name) in set(TABLE_SUFFIXES) - {".txt"} and "submission" not in name.lower()
 
 
 def label_table(path: Path, keys: LabelKeys) -> tuple[Table, int, int]:
@@ -65,6 +66,7 @@ def label_table(path: Path, keys: LabelKeys) -> tuple[Table, int, int]:
 def table_entries(
     files: dict[str, list[Path]], keys: LabelKeys, account: Account
 ) -> tuple[list[Entry], bool]:
+    refuse_unused(keys, ["label_pattern"], "the labels are in a table")
     tables, blobs, audio = [], Blobs(), False
     for split, path in ((split, path) for split, paths in files.items() for path in paths):
         if split == TEST and TEST not in roles({*account.description.files, TEST}, keys):
@@ -121,6 +123,7 @@ def _is_media(name: str) -> bool:
 
 
 def tfds_entries(source: str, keys: LabelKeys, account: Account) -> Iterator[Entry]:
+    refuse_unused(keys, ("label_pattern", "image_folder"), f"{source} has features")
     records = open_tfds(source)
 
     def feature(key: str, given: Column, among: Sequence[str], usual: str) -> str:

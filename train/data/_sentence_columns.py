@@ -59,6 +59,11 @@ def sentence_table(path: Path, keys: SentenceKeys) -> SentenceTable:
     if not table.has_header:
         return SentenceTable(table, _by_content(table, keys))
     if columns := _named(table.columns, keys):
+        for column in columns:  # "source" may also be where a row came from, and "target" a class.
+            cells = [str(row[column]) for row in table.head if table.has(row, column)]
+            if _meaning(table.columns[column]) in ROLES and not _holds_sentences(cells):
+                problem = f"{table.name(column)} holds no sentences, but such as {brief(cells[0])}"
+                raise InputError(f"{path}: {problem}. {_SAY}")
         return SentenceTable(table, columns)
     if len(found := {*CODES.values()}.intersection(map(_meaning, table.columns)) - {"id"}) > 1:
         raise other_languages(path, found, keys)
@@ -99,6 +104,11 @@ def _meaning(cell: str) -> str | None:
 
 
 def _reads_as_header(cells: Sequence[str]) -> bool:
+    named = [cell for cell in cells if cell]
+    if named == [str(n) for n in range(len(named))] or all(
+        re.fullmatch(r"\w+_\w+", n) for n in named
+    ):
+        return len(named) > 1  # As pandas numbers columns, and as programs name them.
     known = {*_HEADINGS, *CODES, *ROLES}
     words = [{word.rstrip("0123456789") for word in _words(cell)} for cell in cells if cell]
     stops = any(cell.endswith((".", "!", "?")) for cell in cells)
@@ -136,7 +146,8 @@ def _by_content(table: Table, keys: SentenceKeys) -> tuple[int, int]:
     if order == wanted:
         return first, second
     one, other = (
-        f"{brief([*cells[a], ''][0])} (--config.source_column={a + 1} --config.target_column={b + 1})"
+        f"{brief(''.join(cells[a][:1]))} (--config.source_column={a + 1} "
+        f"--config.target_column={b + 1})"
         for a, b in (text, text[::-1])
     )
     if order != wanted[::-1]:

@@ -12,7 +12,7 @@ from train.data._folders import file_names
 from train.data._keys import SentenceKeys
 from train.data._languages import CODES, ROLES, language, languages, other_languages
 from train.data._sources import LEVELS
-from train.data._splits import SPLITS, TRAIN, choose_splits, named_paths, split_in
+from train.data._splits import SPLITS, TEST, TRAIN, choose_splits, named_paths, split_in
 from train.data._tables import JSON_SUFFIXES, TABLE_SUFFIXES
 from train.data._text import other_format, suffix_of
 
@@ -67,12 +67,13 @@ class _Folder:
     def candidates(self, train: Sequence[str]) -> list[str]:
         """The shallowest parts of one kind: that of `train`, or else the likeliest."""
         whole = [stem for stem in self._sides if self._is_whole(stem)]
-        # A split that has lost one of its files counts too, so that this is reported.
+        # A split that has lost one of its files counts too, so that this is reported. A test
+        # split is often published without its target.
         lost = [
             stem
             for stem, sides in self._sides.items()
             if sides.keys() & {*self._wanted, "source", "target"}
-            and split_in(stem) not in {None, *map(split_in, whole)}
+            and split_in(stem) not in {None, TEST, *map(split_in, whole)}
         ]
         kinds = [[name for name in self._tables if name.endswith(kind)] for kind in _KINDS]
         if train:
@@ -159,7 +160,7 @@ class _Folder:
             like_one = stem and re.fullmatch("[a-z]{2,3}", side) and side not in _NOT_LANGUAGES
             known = side in (*self._wanted, "source", "target") or side in CODES
             if known or (like_one and plain[len(stem)] == "." and not split_in(side)):
-                return folder + slash + stem, side
+                return folder + slash + re.sub("-(src|ref)$", "", stem), side  # As WMT has.
         # OpenNMT has src-train.txt, and others have en.train or train-en.txt.
         first, last = re.split("[-._]", plain, maxsplit=1), plain.rsplit("-", 1)[::-1]
         for word, *rest in (first, last):

@@ -14,7 +14,7 @@ from train._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account, Place, Unheard
 from train.data._fingerprint import Fingerprint
 from train.data._folders import composed
-from train.data._keys import SentenceKeys
+from train.data._keys import SentenceKeys, refuse_unused
 from train.data._languages import language, languages, other_languages
 from train.data._problems import BadRecord, Problems, RecordError, counted
 from train.data._request import request
@@ -234,6 +234,8 @@ def _file_part(files: Sequence[Path], keys: SentenceKeys) -> _Part:
                 "or remove the extra ones, blank lines at the end included."
             )
 
+    if len(files) == 2:
+        refuse_unused(keys, ("source_column", "target_column"), f"{files[0]} has no columns")
     return _Part(str(files[0]), table_rows if len(files) == 1 else aligned_rows)
 
 

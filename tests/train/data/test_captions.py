@@ -336,6 +336,7 @@ def test_cocotalk_keeps_its_vocabulary(home, name):
     corpus = load(home / name, images="anywhere")
     assert corpus.words == ("sign", "a", "unused", "UNK")
     assert corpus.train.captions(0) == [["UNK", "UNK", "a", "sign"], ["a", "sign"], ["UNK"]]
+    assert "image_folder is not used" in corpus.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -408,6 +409,7 @@ CLEAN_ROWS = 'a.png,"A dog, running"\na.png,"""Stop"" it says"\nb.png,Café\n'
         f'sep=,\n"My images, with captions",\n\n,\nFile Name,Description\n\n{CLEAN_ROWS},\n \n',
         f"image,caption\n{CLEAN_ROWS}".replace("b.png", "image,caption\nb.png"),
         'a.png,"A dog, running"\na.png,Stop it says\nb.png,Café',
+        "a\t A dog running\na\t Stop it says\nb\t Café .",
         'image,caption\na.png,A dog, running\na.png,"Stop" it says\nb.png,"Café',
         'image, caption\n a.png , "A dog, running"\n./a.png, Stop, it, says\n"b.png", Café\n',
         'image;caption;;\na.png;A dog, running;;\na.png;"Stop; it says";;\nb.png;Café\n',
@@ -663,6 +665,13 @@ def test_held_out_images_depend_only_on_the_names(home):
     assert set(chosen) < set(held_out(names, 5))
     with pytest.raises(InputError, match="from 0 to 9"):
         held_out(names, 10)
+
+
+def test_an_image_that_trains_never_validates(home):
+    save_images(home)
+    write(home / "train.csv", table_of(["a.png", "b.png"]))
+    write(home / "val.csv", table_of(["b.png", "c.png"]))
+    assert list(dict(examples(load(home).validation))) == ["c.png"]
 
 
 def test_a_sets_own_split_comes_before_validation_images(home):

@@ -26,6 +26,7 @@ def find(folder, *, paired=True, skip_bad=False, **keys):
         (["A", "B"], []),
         (["set/train"], ["set/val"]),
         (["set/A", "set/B"], []),
+        (["input/train"], ["input/val"]),
         (["input", "Target"], []),
         (["train/A", "train/B"], ["val/a", "val/b"]),
         (["A/train", "B/train"], ["A/val", "B/val"]),
@@ -60,6 +61,7 @@ def test_orphans_are_listed_and_left_out(tmp_path):
     ("names", "cause"),
     [
         ([], "no readable images"),
+        (["train_img/x.png", "train_label/x.png"], "train_img, train_label.*a_folder"),
         (["A/x.png", "B/y.png"], "None of the 1 images"),
         (["A/x.png", "A/x.jpg", "B/x.png"], "share a name"),
         (["photos/x.png", "labels/x.png"], r"only in folders \(labels, photos\)"),
@@ -126,6 +128,17 @@ def test_sides_may_differ_in_scale_but_not_in_shape(tmp_path):
         save_image(tmp_path / f"maps/{name}.png", noise(*b))
     with pytest.raises(InputError, match=r"(?s)1 bad record.*turned.png: it is 64x48, but"):
         find(tmp_path, a_folder="photos", b_folder="maps")
+
+
+@pytest.mark.parametrize("pattern", ["*/y", "*/y/2.png"])
+def test_keys_name_the_files_of_a_split_on_both_sides(tmp_path, pattern):
+    for name in ("x/1.png", "y/2.png"):
+        save_image(tmp_path / "A" / name, A)
+        save_image(tmp_path / "B" / name, B)
+    found = find(tmp_path, validation_files=pattern)
+    for (pair,), name in ((found.train, "1.png"), (found.validation, "2.png")):
+        assert pair.name == name
+        np.testing.assert_array_equal([pair.a, pair.b], [A, B])
 
 
 def test_colourisation_reads_whole_images_from_any_depth(tmp_path):

@@ -1,7 +1,9 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
+from tests.train.data.sets import labelled
 from train import Config, InputError
 from train._config import as_stored, keys_of, with_values
 from train.data import LabelKeys
@@ -37,3 +39,9 @@ def test_bad_values_are_refused(key, value, cause):
 def test_runs_of_the_first_release_hold_nothing_out():
     config = as_stored(Classifier(), {}, 1)
     assert (config.validation_examples, config.validate_on_test) == (0, True)
+
+
+def test_a_key_that_the_source_cannot_use_is_refused(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.zeros((2, 2, 2)), y=[0, 1])
+    with pytest.raises(InputError, match="label_pattern would have no effect"):
+        labelled(tmp_path / "x.npz", label_pattern="(.)")

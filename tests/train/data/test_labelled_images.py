@@ -30,6 +30,7 @@ def fill(root, folders):
         ("seg_train/cat seg_train/dog seg_test/cat seg_pred", {}, "cat dog||cat"),
         ("pets_train/cat pets_train/dog pets_val/cat", {}, "cat dog|cat|"),
         ("cat/train dog/train cat/test", {}, "cat dog||cat"),
+        ("train_set/train_set/cat train_set/train_set/dog", {}, "cat dog||"),
         ("bus train", {}, "bus train||"),
         ("bus_stop/a train_station/b", {}, "bus_stop train_station||"),
         ("cat dog .", {}, "cat dog||"),
@@ -67,7 +68,7 @@ def test_one_class_is_enough_for_a_trained_model(tmp_path):
         (".", ".", "a folder per class"),
         (".", "x.png", "single file without labels"),
         ("train test", ".", "has no classes"),
-        ("a/cat a/dog b/cat b/dog", ".", "either a, b .*label_folder=1.* or cat, dog"),
+        ("a/cat a/dog b/cat b/dog b/owl", ".", "either a, b .*label_folder=1.* or cat, dog"),
         ("cat", ".", "only the class cat"),
     ],
 )

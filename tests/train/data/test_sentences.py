@@ -68,7 +68,13 @@ def test_aligned_layouts(load, train, validation, name):
 def test_sides_may_be_named_by_their_roles(load, names):
     files = {name.format("train"): text for name, text in zip(names, (EN, FR), strict=True)}
     files |= {name.format("val"): text for name, text in zip(names, "ab", strict=True)}
+    files[names[0].format("test")] = "There is no target."
     assert load(files) == {"train": PAIRS, "validation": [("a", "b")]}
+
+
+def test_wmt_names_a_source_and_its_reference(load):
+    files = {"newsdev2015-enfr-src.en": "a", "newsdev2015-enfr-ref.fr": "b"}
+    assert load(files | {"train.en": EN, "train.fr": FR})["validation"] == [("a", "b")]
 
 
 def test_keys_name_the_files_of_each_split(load):
@@ -203,6 +209,8 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"en-fr.tmx": "<tmx/>"}, "en-fr.tmx", "in the TMX format"),
         ({"en-fr.tmx": "<tmx/>"}, "", "in the TMX format"),
         ({"a.tsv": "1\t2\n3\t4\n"}, "", "0 of its columns hold sentences"),
+        ({"a.csv": ",0,1\n0,a b,c d\n"}, "", "has the columns , 0, 1"),
+        ({"a.csv": "source,target\n7,a b\n"}, "", "column source holds no sentences"),
         ({"deu.txt": TSV}, "", "has de, en, but source_lang"),
         ({"fr-en.tsv": TSV}, "", "either 'Hello, you.' .*source_column=1.* or 'Salut"),
         ({"a.tsv": TSV.replace("\n", "\tA third text\n")}, "", "3 of its columns.*source_column"),
@@ -276,9 +284,7 @@ def test_the_stamp_follows_files_and_keys_and_check_has_none(tmp_path):
 
 def test_a_tenfold_corpus_takes_the_same_memory(tmp_path):
     def peak_bytes(count):
-        path = write(
-            tmp_path / "a.tsv", "".join(f"a {n}\t{'b ' * (n % 9)}\n" for n in range(count))
-        )
+        path = write(tmp_path / "a.tsv", "".join(f"a {n}\t{'b ' * 1000}\n" for n in range(count)))
         tracemalloc.start()
         pairs = open_sentence_pairs(str(path), SentenceKeys(validation_pairs=9), skip_bad=False)
         assert sum(1 for _ in pairs) > 0.8 * count
@@ -286,7 +292,7 @@ def test_a_tenfold_corpus_takes_the_same_memory(tmp_path):
         tracemalloc.stop()
         return peak
 
-    assert -peak_bytes(600) + peak_bytes(6000) < 200_000  # The first block of text is 65,536.
+    assert -peak_bytes(300) + peak_bytes(3000) < 1_000_000  # The larger file has 6,000,000.
 
 
 def test_lines_for_prediction_keep_their_places(tmp_path):
