@@ -95,7 +95,8 @@ def choose_splits(
             f"one that is meant with --config.{split}_files."
         )
         if len(rivals) == 1:
-            rest = [name for name in found if _word(name) == "restval" != best]  # Karpathy's.
+            # Karpathy's restval trains together with train.
+            rest = [name for name in found if _word(name) == "restval" and name not in rivals]
             chosen[split] = [name for whole in (*rivals, *rest) for name in found[whole]]
         elif split == TEST:  # Training needs none.
             account.notes.append(problem)

@@ -216,9 +216,10 @@ class _Delimited(Table):
             delimiter: [_cells(line, delimiter) for line in lines]
             for delimiter in ("\t" if tabs and suffix_of(path) != ".csv" else "\t;,|")
         }
-        for self._delimiter, rows in heads.items():
-            for self._header_line, self.columns in enumerate(rows, 1):
-                if len(self.columns) > 1 and is_header(self.columns):
+        for delimiter, rows in heads.items():
+            for number, cells in enumerate(rows, 1):
+                if len(cells) > 1 and is_header(cells):
+                    self._delimiter, self._header_line, self.columns = delimiter, number, cells
                     return
         if not loose and suffix_of(path) != ".csv":  # The commas of plain text part no columns.
             heads = {"\t": heads["\t"]}
