@@ -130,6 +130,8 @@ class Data:
 
     train: Examples
     validation: Examples = ()
+    test: Examples = ()
+    """Scored only by `eval`, so that it decides nothing."""
     unsplit: Examples | None = None
     """Where `validation` was held out by the task, all examples in its form, for `eval --data`."""
     steps: int
