@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from train._errors import InputError
 from train._task import Evaluation
 
 
@@ -19,11 +18,7 @@ class Standing:
 
 
 def scores_of(evaluation: Evaluation) -> dict[str, float]:
-    scores = {name: float(value) for name, value in evaluation.metrics.items()}
-    for name in filter(None, (evaluation.best_metric, evaluation.second_metric)):
-        if name not in scores:
-            raise InputError(f"The task ranks its weights by {name!r}, but gives no such metric.")
-    return scores
+    return {name: float(value) for name, value in evaluation.metrics.items()}
 
 
 def beats(newer: Evaluation, older: Mapping[str, float]) -> bool:

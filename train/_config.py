@@ -35,7 +35,7 @@ class Config(abc.ABC):
 
     batch_size: _BatchSize = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    learning_rate: Annotated[float, Field(gt=0, le=1e6)] = 1e-3
+    learning_rate: Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False)] = 1e-3
     checkpoint_every: _Steps = 1000
     eval_every: _Steps = 1000
     keep_checkpoints: Annotated[int, Field(gt=0, lt=2**31)] = 2

@@ -21,6 +21,7 @@ from train._outputs import refuse_unwritable
 from train._planning import Planning
 from train._schedule_end import refuse_idle_steps
 from train._setup import Setup
+from train._size_keys import naming_sizes
 from train._start import Start, begin, resume
 from train._training import Training
 from train._workdir import Workdir
@@ -68,7 +69,8 @@ def fit(
         setup = Setup(folder, source, named, overrides or {}, init_from, held)
         config, examples, vocabulary = setup.bind(data, skip_bad=skip_bad)
         last_step, saved_step = steps or examples.steps, setup.saved_step
-        origin, code = setup.origin(config, data, examples), Code.of(source)
+        with naming_sizes(config):
+            origin, code = setup.origin(config, data, examples), Code.of(source)
         facts = (origin.config, origin.examples, last_step)
         processes.require_same("the config or the data", facts)
         processes.require_same("what they find in the workdir", saved_step)

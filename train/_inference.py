@@ -15,8 +15,9 @@ from train._errors import InputError
 from train._formats import Format
 from train._held_out import examples_to_score
 from train._origin import lasting_path
-from train._outputs import OutputFolder, OwnFolder
+from train._outputs import OutputFolder, OwnFolder, is_result
 from train._planning import Planning
+from train._size_keys import naming_sizes
 from train._task import Program, Run
 from train._trained import Trained
 from train.memory._device import Device
@@ -40,13 +41,16 @@ def evaluate(
     skip_bad: bool,
 ) -> dict[str, Any]:
     """Scores the run's own validation data, or `source`, and writes a gallery."""
-    model = _Model(trained, _config_for_eval(trained, source), limit, device)
-    data = open_data(model.task, source or trained.data, skip_bad=skip_bad)
-    scored = examples_to_score(data, trained, named=source is not None)
+    config = _config_for_eval(trained, source)
+    model = _Model(trained, config, limit, device)
+    with naming_sizes(config):
+        data = open_data(model.task, trained.data if source is None else source, skip_bad=skip_bad)
+        scored = examples_to_score(data, trained, named=source is not None)
+        programs = model.task.evaluation_programs()
     data, step = scored.data, trained.weights.step
     with gallery.staging() as folder:
         evaluation, report = model.run(
-            model.task.evaluation_programs(),
+            programs,
             data.reader_bytes,
             data.notes,
             lambda run: model.task.evaluate(data, run, folder),
@@ -75,7 +79,8 @@ def predict(
     model = _Model(trained, trained.config, limit, device)
     results = OutputFolder(output, _inputs(source, output))
     with _rereadable(source) as readable, results.staging() as folder:
-        job = model.task.prediction(readable, folder, skip_bad=skip_bad)
+        with naming_sizes(trained.config):
+            job = model.task.prediction(readable, folder, skip_bad=skip_bad)
         results.refuse_replacing(job.files)
         count, _ = model.run(job.programs, job.reader_bytes, job.notes, job.write)
     say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
@@ -116,14 +121,10 @@ def _config_for_eval(trained: Trained, source: str | None) -> Config:
 
 
 def _inputs(source: Path, output: Path) -> Iterator[Path]:
-    """Whatever a prediction may read. An output folder below the input holds no inputs."""
-    below = output.resolve() != source.resolve() and output.resolve().is_relative_to(
-        source.resolve()
-    )
+    """Whatever a prediction may read. Where it writes among its inputs, results are not inputs."""
+    among = output.resolve().is_relative_to(source.resolve())
     yield source
-    for path in source.rglob("*"):
-        if not (below and path.parent.resolve().is_relative_to(output.resolve())):
-            yield path
+    yield from (path for path in source.rglob("*") if not (among and is_result(path)))
 
 
 @contextlib.contextmanager

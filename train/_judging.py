@@ -50,7 +50,7 @@ def _newest_wins(trained: Trained, best: SavedStep, limit: str | None, devices: 
             return bool(verdict["newest_wins"])
     say(f"Scoring step {trained.weights.step} against step {best.step}. --newest skips this.")
     older, newer = _evaluations(trained, pair, limit, devices)
-    if newer.best_metric is None:
+    if newer.best_metric not in newer.metrics:
         raise InputError("The run's data has no validation split.")
     wins = beats(newer, scores_of(older))
     with contextlib.suppress(OSError):

@@ -251,7 +251,7 @@ class Loop:
             evaluation=evaluation,
             notes=self.data.notes,
         )
-        if not evaluation.best_metric:
+        if evaluation.best_metric not in metrics:
             return None
         best = self.workdir.standing(self.workdir.best.latest_step())
         if best is None or beats(evaluation, best.scores):

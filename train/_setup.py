@@ -14,6 +14,7 @@ from train._config import Config, config_values, continued, with_values
 from train._errors import InputError
 from train._fingerprint import TrainedOn, agree, fingerprint, validation_fingerprint
 from train._origin import Origin, lasting_path, way_to
+from train._size_keys import naming_sizes
 from train._start import donor_at, refuse_other_donor, refuse_other_start
 from train._task import Data
 from train._workdir import Workdir
@@ -51,7 +52,8 @@ class Setup:
         earlier = self.donor if self.saved_step is None else self._folder
         known = earlier.vocabulary() if earlier else {}
         opening = functools.partial(bind, self._config, data, known, skip_bad=skip_bad)
-        bound = processes.together(opening)
+        with naming_sizes(self._config):
+            bound = processes.together(opening)
         if bound.data.unfit_to_train and not self._merely_resumes(bound):
             raise InputError(bound.data.unfit_to_train)
         if not len(bound.data.train):
