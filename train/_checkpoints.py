@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,8 +50,7 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folders = StepFolders(folder)
         self._faults: dict[int, str | None] = {}
-        # Orbax logs advice about clusters as warnings; its failures arrive as exceptions.
-        logging.getLogger("absl").setLevel(logging.ERROR)
+        _quieten_orbax()
 
     def latest_step(self) -> int | None:
         return max(self._folders.steps(), default=None)
@@ -206,6 +207,23 @@ def non_finite(state: State) -> list[str]:
     arrays = by_path(state)
     first = next((i for i, array in enumerate(arrays.values(), start=1) if not finite(array)), 0)
     return [list(arrays)[first - 1]] if (first := max(from_all(first))) else []
+
+
+@functools.cache
+def _quieten_orbax() -> None:
+    """A failed save arrives as one exception, but each of its threads also prints a traceback.
+
+    Orbax and asyncio log some. The others come from TensorStore's writes that outlive their event loop.
+    """
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(lambda record: "/orbax/" not in record.getMessage())
+    report = sys.unraisablehook
+
+    def report_others(lost: "sys.UnraisableHookArgs") -> None:
+        if lost.object is not None or str(lost.exc_value) != "Event loop is closed":
+            report(lost)
+
+    sys.unraisablehook = report_others
 
 
 def _context(arrays: Any) -> ocp.Context:

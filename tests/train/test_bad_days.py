@@ -6,6 +6,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -90,6 +91,25 @@ def test_closing_the_terminal_saves(line):
         run.send_signal(signal.SIGHUP)
         assert run.wait(100) == 129
     assert Workdir("run").checkpoints.sound_step() == len(read_lines(log))
+
+
+def test_a_disk_that_fills_during_a_save_gives_one_message(line):
+    line.fit(2)
+    script = (
+        "import resource, signal, sys, train._checkpoints as module, train.cli\n"
+        "save = module.Checkpoints.save\n"
+        "def filling(*args):\n"
+        "    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        "    resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))\n"
+        "    return save(*args)\n"
+        "module.Checkpoints.save = filling\n"
+        "sys.exit(train.cli.main())"
+    )
+    words = [sys.executable, "-c", script, "--config=line.py", "--data=data", "--workdir=run"]
+    done = subprocess.run(words, capture_output=True, text=True, check=False)
+    (message,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert "With --workdir=run, the same command will then resume from step 2" in message
 
 
 def test_nohup_is_respected():
