@@ -14,20 +14,14 @@ from train._config import Config
 from train._errors import InputError
 from train._formats import Format
 from train._task import Data, Task
-from train.data._problems import every_problem
+from train.data._account import Description
+from train.data._problems import BadRecord
+from train.data._request import Findings, Request, reading
 
 _FINDINGS_FORMAT = Format()
 
 Shapes = dict[str, tuple[int, ...]]
 """By the place of each array in an example."""
-
-
-@dataclass(frozen=True)
-class BadRecord:
-    file: str | None
-    line: int | None
-    message: str
-    """Whole, with the file and the place in it."""
 
 
 @dataclass
@@ -36,6 +30,8 @@ class Checked:
 
     examples: int | None = None
     validation_examples: int | None = None
+    test_examples: int | None = None
+    description: Description | None = None
     shapes: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     """For each array of a training example, the `smallest` and the `largest` along every axis."""
     config_values: dict[str, Any] = field(default_factory=dict)
@@ -43,6 +39,8 @@ class Checked:
     fingerprint: str | None = None
     notes: list[str] = field(default_factory=list)
     bad_records: list[BadRecord] = field(default_factory=list)
+    left_out: list[BadRecord] = field(default_factory=list)
+    """Records with nothing to teach, such as a title or a blank sentence."""
     error: str | None = None
     """Why training would refuse the data, where the bad records do not say it."""
 
@@ -51,33 +49,43 @@ class Checked:
         return not self.bad_records and self.error is None
 
     def to_json(self) -> dict[str, Any]:
-        return _FINDINGS_FORMAT.stamped({"clean": self.clean, **asdict(self)})
+        lists = {
+            name: [asdict(record) | {"message": str(record)} for record in getattr(self, name)]
+            for name in ("bad_records", "left_out")
+        }
+        described = {"description": self.description and asdict(self.description)}
+        return _FINDINGS_FORMAT.stamped({"clean": self.clean, **vars(self), **lists, **described})
 
 
 def check(config: Config, source: str) -> Checked:
-    checked = Checked()
-    with every_problem() as problems:
+    checked, findings = Checked(), Findings()
+    with reading(Request(test=True, findings=findings)):
         bound, refusal = _open(config, source, skip_bad=False)
         if bound is None:
             bound, lasting = _open(config, source, skip_bad=True)
             # A task that skips records by its own means has said only in its refusal which.
-            checked.error = lasting or (None if problems else refusal)
-    checked.bad_records = sorted(map(_located, problems), key=lambda r: (r.file or "", r.line or 0))
+            checked.error = lasting or (None if findings.bad else refusal)
+    checked.bad_records = sorted(map(_located, findings.bad), key=_place)
+    checked.left_out = sorted(findings.left_out, key=_place)
     if bound is None:
         return checked
-    data = bound.data
+    data, checked.description = bound.data, findings.description
     checked.examples, checked.validation_examples = len(data.train), len(data.validation)
+    checked.test_examples = len(data.test)
     checked.config_values = dict(data.config_values)
     checked.reader_bytes, checked.fingerprint = data.reader_bytes, data.fingerprint
+    problems = set(map(str, findings.bad))
     checked.notes = [
         note for note in data.notes if not any(x.strip() in problems for x in note.splitlines())
     ]
     messages = _read_examples(task_of(bound.config, bound.vocabulary), data, checked)
     checked.bad_records += [BadRecord(None, None, message) for message in messages]
-    if not checked.examples + checked.validation_examples:
+    if not checked.examples + checked.validation_examples + checked.test_examples:
         checked.error = checked.error or f"{source} holds no examples. Check --data."
     elif not checked.examples:
         checked.notes.append("It has no training examples, so it serves only for eval.")
+    elif data.unfit_to_train:
+        checked.notes.append(f"Training would refuse it with these keys. {data.unfit_to_train}")
     return checked
 
 
@@ -91,7 +99,8 @@ def _open(config: Config, source: str, *, skip_bad: bool) -> tuple[Bound | None,
 def _read_examples(task: Task, data: Data, checked: Checked) -> Iterator[str]:
     """Fills in the shapes, and names each example that would stop a run."""
     rng, planned = np.random.default_rng(0), _planned_shapes(task, data)
-    for split, examples in (("training", data.train), ("validation", data.validation)):
+    splits = {"training": data.train, "validation": data.validation, "test": data.test}
+    for split, examples in splits.items():
         for index in range(len(examples)):
             try:
                 example = examples[index]
@@ -143,14 +152,25 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/") or "example"
 
 
-def _located(message: str) -> BadRecord:
-    """A name may hold commas and colons itself, so one that exists comes first."""
+def _place(record: BadRecord) -> tuple[str, int]:
+    return record.file or "", record.line or 0
+
+
+def _located(record: BadRecord) -> BadRecord:
+    """Finds the file and the line in a problem that a user's task gave as text.
+
+    A name may hold commas and colons itself, so one that exists comes first.
+    """
+    if record.file:
+        return record
+    message = record.cause
     ends = [mark.start() for mark in re.finditer("[,:] ", message)]
     slashes = [mark.end() for mark in re.finditer("/", message)]
     folder = max((end for end in slashes if os.path.isdir(message[:end])), default=0)
     end = next((end for end in ends if os.path.isfile(message[:end])), message.find(": ", folder))
     if end < 0:
-        return BadRecord(None, None, message)
+        return record
     file, _, rest = message[:end].partition(", line ")
-    line = re.match(r"\d+", rest or message[end:].removeprefix(", line "))
-    return BadRecord(file, int(line[0]) if line else None, message)
+    after = f", line {rest}{message[end:]}" if rest else message[end:]
+    found = re.fullmatch(r"(?:, line (\d+))?[,:] (.*)", after, re.DOTALL)
+    return BadRecord(file, int(found[1]) if found[1] else None, found[2]) if found else record

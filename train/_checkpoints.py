@@ -213,7 +213,7 @@ def non_finite(state: State) -> list[str]:
 def _quieten_orbax() -> None:
     """A failed save arrives as one exception, but each of its threads also prints a traceback.
 
-    Orbax and asyncio log some. The others come from TensorStore's writes that outlive their event loop.
+    Some are logged. The others come from TensorStore's writes that outlive their event loop.
     """
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").addFilter(lambda record: "/orbax/" not in record.getMessage())

@@ -25,6 +25,7 @@ from train._size_keys import naming_sizes
 from train._start import Start, begin, resume
 from train._training import Training
 from train._workdir import Workdir
+from train.data._request import Request, reading
 from train.memory._device import Device
 from train.reports._console import say
 from train.reports._terminal import print_report
@@ -67,17 +68,18 @@ def fit(
 
     with contextlib.ExitStack() as held:
         setup = Setup(folder, source, named, overrides or {}, init_from, held)
-        config, examples, vocabulary = setup.bind(data, skip_bad=skip_bad)
+        with reading(Request(limit_bytes)):
+            config, examples, vocabulary = setup.bind(data, skip_bad=skip_bad)
         last_step, saved_step = steps or examples.steps, setup.saved_step
         with naming_sizes(config):
             origin, code = setup.origin(config, data, examples), Code.of(source)
         facts = (origin.config, origin.examples, last_step)
         processes.require_same("the config or the data", facts)
         processes.require_same("what they find in the workdir", saved_step)
-        if not allow_changes:
-            processes.together(lambda: folder.refuse_changes(origin, config, code))
         for note in examples.notes:
             say(note)
+        if not allow_changes:
+            processes.together(lambda: folder.refuse_changes(origin, config, code))
 
         if (saved_step or 0) >= last_step and (summary := folder.summary()):
             say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")

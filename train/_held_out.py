@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from train._errors import InputError
 from train._fingerprint import agree, fingerprint
 from train._task import Data
 from train._trained import Trained
@@ -16,6 +17,8 @@ _MOST_IN_OTHER_DATA, _MOST_IN_OWN_SPLIT = 0.1, 0.5
 class Scored:
     data: Data
     """Its `validation` holds the examples."""
+    split: str | None
+    """None where all of a set without splits is scored."""
     training_examples: int
     held_out: bool
 
@@ -26,19 +29,28 @@ class Scored:
         return {f"train_{name}": value for name, value in plain.items()}
 
 
-def examples_to_score(data: Data, trained: Trained, *, named: bool) -> Scored:
-    """The validation split, or all of a set that has none. `named` data was given by `--data`."""
+def examples_to_score(data: Data, trained: Trained, split: str | None, *, named: bool) -> Scored:
+    """`named` data was given by `--data`. Without a `split`, the best held-out one."""
     own = not named or agree(trained.fingerprint, fingerprint(data))
-    if len(data.validation) and (own or data.unsplit is None):
-        examples, all_trained = data.validation, False
+    if split is None and len(data.validation) and (own or data.unsplit is None):
+        split = "validation"
+    elif split is None and len(data.test):
+        split = "test"
+    if split:
+        examples, all_trained = getattr(data, split), own and split == "train"
+        if not len(examples):
+            remedy = f"Choose another --split, or name its files with the key {split}_files."
+            raise InputError("\n".join([f"The data has no {split} split. {remedy}", *data.notes]))
     elif named or hasattr(data.train, "digest"):
         examples, all_trained = data.train if data.unsplit is None else data.unsplit, own
     else:  # The task's evaluation brings its own examples.
-        return Scored(data, 0, held_out=True)
+        return Scored(data, None, 0, held_out=True)
     count = len(examples) if all_trained else trained.weights.trained_on().count_in(examples)
     held_out = count <= len(examples) * (_MOST_IN_OWN_SPLIT if own else _MOST_IN_OTHER_DATA)
-    notes = list(data.notes)
+    notes = [*data.notes, f"Scoring {f'the {split} split' if split else 'every example'}."]
     if count:
         names = "" if held_out else ", so the scores are named train_*"
         notes.append(f"The model trained on {count} of these {len(examples)} examples{names}.")
-    return Scored(dataclasses.replace(data, validation=examples, notes=notes), count, held_out)
+    return Scored(
+        dataclasses.replace(data, validation=examples, notes=notes), split, count, held_out
+    )

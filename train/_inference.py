@@ -18,8 +18,9 @@ from train._origin import lasting_path
 from train._outputs import OutputFolder, OwnFolder, is_result
 from train._planning import Planning
 from train._size_keys import naming_sizes
-from train._task import Program, Run
+from train._task import Data, Program, Run
 from train._trained import Trained
+from train.data._request import Request, reading
 from train.memory._device import Device
 from train.reports._console import format_metrics, print_tables, say, status
 from train.reports._page import write_gallery_page
@@ -38,14 +39,15 @@ def evaluate(
     limit: str | None,
     device: Device,
     *,
+    split: str | None,
     skip_bad: bool,
 ) -> dict[str, Any]:
     """Scores the run's own validation data, or `source`, and writes a gallery."""
     config = _config_for_eval(trained, source)
     model = _Model(trained, config, limit, device)
     with naming_sizes(config):
-        data = open_data(model.task, trained.data if source is None else source, skip_bad=skip_bad)
-        scored = examples_to_score(data, trained, named=source is not None)
+        data = _data_for_eval(model, trained, source, split, skip_bad)
+        scored = examples_to_score(data, trained, split, named=source is not None)
         programs = model.task.evaluation_programs()
     data, step = scored.data, trained.weights.step
     with gallery.staging() as folder:
@@ -63,7 +65,7 @@ def evaluate(
     counts = {"examples": len(data.validation), "training_examples": scored.training_examples}
     memory = {"peak_bytes": report.peak_bytes, **observations(report)}
     return _SCORES_FORMAT.stamped(
-        {"step": step, **counts, **memory, **metrics, **evaluation.details}
+        {"step": step, "split": scored.split, **counts, **memory, **metrics, **evaluation.details}
     )
 
 
@@ -79,7 +81,7 @@ def predict(
     model = _Model(trained, trained.config, limit, device)
     results = OutputFolder(output, _inputs(source, output))
     with _rereadable(source) as readable, results.staging() as folder:
-        with naming_sizes(trained.config):
+        with naming_sizes(trained.config), reading(Request(model.limit_bytes)):
             job = model.task.prediction(readable, folder, skip_bad=skip_bad)
         results.refuse_replacing(job.files)
         count, _ = model.run(job.programs, job.reader_bytes, job.notes, job.write)
@@ -89,7 +91,7 @@ def predict(
 class _Model:
     def __init__(self, trained: Trained, config: Config, limit: str | None, device: Device) -> None:
         self._planning = Planning(config, limit, trained.weights.vocabulary(), device)
-        self.task = self._planning.computations.task
+        self.task, self.limit_bytes = self._planning.computations.task, self._planning.limit_bytes
         self._load = trained.loader(self.task, self._planning.computations.blueprint.shapes)
 
     def run(
@@ -118,6 +120,27 @@ def _config_for_eval(trained: Trained, source: str | None) -> Config:
         defaults = default_values(config)
         values |= {key: defaults[key] for key in keys_of(config, "data_keys")}
     return with_values(config, values | dict(trained.overrides))
+
+
+def _data_for_eval(
+    model: _Model, trained: Trained, source: str | None, split: str | None, skip_bad: bool
+) -> Data:
+    """The test split is read only where it may be scored, since it may well lack its targets."""
+
+    def opened(*, test: bool) -> Data:
+        with reading(Request(model.limit_bytes, test)):
+            where = trained.data if source is None else source
+            return open_data(model.task, where, skip_bad=skip_bad)
+
+    if split or source is None:
+        return opened(test=split == "test")
+    try:
+        return opened(test=True)
+    except InputError:
+        data = opened(test=False)
+        if len(data.validation) and (data.unsplit is None or lasting_path(source) == trained.data):
+            return data
+        raise
 
 
 def _inputs(source: Path, output: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from train._planning import Planning
 from train._task import Evaluation
 from train._trained import Trained, with_weights
 from train._weights import SavedStep, Weights
+from train.data._request import Request, reading
 from train.memory._device import Device
 from train.reports._console import say, status
 
@@ -65,7 +66,8 @@ def _evaluations(
     config, device = trained.stored_config, Device.default(devices, limit)
     planning = Planning(config, limit, trained.weights.vocabulary(), device)
     task, shapes = planning.computations.task, planning.computations.blueprint.shapes
-    data = open_data(task, trained.data, skip_bad=True)
+    with reading(Request(planning.limit_bytes)):
+        data = open_data(task, trained.data, skip_bad=True)
     _, executables = planning.inference(task.evaluation_programs(), data.reader_bytes)
 
     def evaluate(weights: Weights) -> Evaluation:

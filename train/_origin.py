@@ -55,7 +55,10 @@ class Origin:
             and not (same_data and key in ("--data", *keys_of(config, "data_keys")))
         ]
         if differ(self.fingerprint, now.fingerprint):
-            lines.append("the training examples are not those that it was trained on")
+            cause = "they have changed" + ", or an earlier release misread them" * (
+                self.config_version == 1
+            )
+            lines.append(f"the training examples are not those that it was trained on: {cause}")
         return lines
 
     def has_other_validation(self, now: "Origin") -> bool:

@@ -1,7 +1,7 @@
 """One weight that climbs by `learning_rate` a step, so that a test knows every score beforehand.
 
-The data is a folder with `train.txt` and perhaps `val.txt`, one number a line. The score is best
-when the weight equals the validation numbers.
+The data is a folder with `train.txt` and perhaps `val.txt` and `test.txt`, one number a line.
+The score is best when the weight equals the validation numbers.
 """
 
 import dataclasses
@@ -68,9 +68,15 @@ class LineTask(train.Task):
     def data(self, source, *, skip_bad):
         if not Path(source).is_dir():
             raise train.InputError(f"{source} does not exist.")
-        splits = {name: numbers(Path(source, f"{name}.txt")) for name in ("train", "val")}
+        splits = {name: numbers(Path(source, f"{name}.txt")) for name in ("train", "val", "test")}
         notes = [f"Read {Path(source).resolve()}."]
-        return train.Data(train=splits["train"], validation=splits["val"], steps=4, notes=notes)
+        return train.Data(
+            train=splits["train"],
+            validation=splits["val"],
+            test=splits["test"],
+            steps=4,
+            notes=notes,
+        )
 
     def evaluation_programs(self):
         def errors(model, batch, context):

@@ -129,6 +129,23 @@ def test_training_examples_are_never_called_held_out(line):
             assert scores.keys() & {"val_error", "train_error"} == {metric}
 
 
+def test_eval_scores_the_split_that_is_named(line, capsys):
+    line.fit(2)
+    assert line.command("eval", "--split=test") == 2
+    assert "has no test split" in capsys.readouterr().err
+    line.write("data/test.txt", 10, 12)
+    line.write("other/train.txt", 50)
+    line.write("other/test.txt", 7)
+    for flag, wanted in {
+        "--split=Val": {"split": "validation", "examples": 1, "val_error": 2},
+        "--split=test": {"split": "test", "examples": 2, "val_error": 9},
+        "--split=train": {"split": "train", "examples": 4, "train_error": 99.5},
+        "--data=data": {"split": "validation", "val_error": 2},
+        "--data=other": {"split": "test", "val_error": 5},
+    }.items():
+        assert wanted.items() <= line.scores(flag).items()
+
+
 def test_a_large_set_is_remembered_by_a_sample():
     known = TrainedOn.of(np.arange(10_000))
     assert len(known.digests) < 4000

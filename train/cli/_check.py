@@ -36,7 +36,7 @@ def run(flags: argparse.Namespace) -> None:
         say(line)
     for record in checked.bad_records:
         # Not through Rich, which takes minutes over a million lines.
-        print(record.message.encode(errors="backslashreplace").decode())
+        print(str(record).encode(errors="backslashreplace").decode())
     if checked.error:
         raise InputError(checked.error)
     if bad := len(checked.bad_records):
@@ -50,7 +50,9 @@ def _summary(checked: Checked) -> Iterator[str]:
     yield from checked.notes
     if checked.examples is None:
         return
-    yield f"Examples: {checked.examples:,} training, {checked.validation_examples:,} validation."
+    if checked.description is None:  # Its lines, which are among the notes, have the counts.
+        counts = f"{checked.examples:,} training, {checked.validation_examples:,} validation"
+        yield f"Examples: {counts}."
     for name, span in checked.shapes.items():
         shapes = dict.fromkeys("x".join(map(str, shape)) or "one number" for shape in span.values())
         yield f"Size of {name}: {' to '.join(shapes)}."

@@ -7,10 +7,18 @@ from train._errors import InputError
 from train._outputs import OutputFolder, OwnFolder, is_writable, json_file
 from train.cli._flags import add_shared, add_trained_run, path
 
+_SPELLINGS = dict.fromkeys(("val", "valid", "dev"), "validation")
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add_trained_run(parser)
-    add_shared(parser, "data", help="the data to score (default: the run's validation data)")
+    add_shared(parser, "data", help="the data to score (default: the run's own)")
+    parser.add_argument(
+        "--split",
+        type=lambda word: _SPELLINGS.get(word.lower(), word.lower()),
+        choices=("train", "validation", "test"),
+        help="the split to score (default: validation)",
+    )
     parser.add_argument("--json", type=path, metavar="FILE", help="also write the scores here")
     parser.add_argument(
         "--output", type=path, metavar="DIR", help="the gallery's folder (default: WORKDIR/eval)"
@@ -28,7 +36,9 @@ def run(flags: argparse.Namespace) -> None:
     gallery, limit = _gallery(flags), flags.memory_limit
     device = Device.default(flags.devices, limit)
     with opened(flags) as trained:
-        scores = evaluate(trained, flags.data, gallery, limit, device, skip_bad=flags.skip_bad)
+        scores = evaluate(
+            trained, flags.data, gallery, limit, device, split=flags.split, skip_bad=flags.skip_bad
+        )
     if file:
         file.write_json(scores)
 
