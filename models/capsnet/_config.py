@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from models._key_types import BatchSize, Channels, Steps, Weight, Width
 from train import Config, InputError, Task
+from train.data import LabelKeys
 
 
 def _sides(value: Any) -> Any:
@@ -24,7 +25,7 @@ _CapsuleWidth = Annotated[int, Field(gt=0, le=1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CapsNetConfig(Config):
+class CapsNetConfig(LabelKeys, Config):
     """docs/capsnet.md describes every key."""
 
     batch_size: BatchSize = 128

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.capsnet._config import CapsNetConfig
-from models.capsnet._data import Split
+from train.data import Items
 
 Example = dict[str, np.ndarray]
 
@@ -18,7 +18,7 @@ class Examples:
     """Each is a function of a random generator, because an overlay draws its partner."""
 
     config: CapsNetConfig
-    items: Split
+    items: Items
 
     def __len__(self) -> int:
         return len(self.items)

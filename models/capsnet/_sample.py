@@ -6,8 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from models.capsnet._config import CapsNetConfig
-from models.capsnet._data import Labelled, Split
-from train.data import Fingerprint
+from train.data import Fingerprint, Items, Labelled
 
 _TRAIN, _VALIDATION = 6000, 256
 
@@ -16,7 +15,7 @@ def synthetic(config: CapsNetConfig, shape: tuple[int, int, int]) -> Labelled:
     classes = config.num_classes
     draw = _digits if config.sample == "digits" else functools.partial(_tone, classes)
 
-    def split(first: int, count: int) -> Split:
+    def split(first: int, count: int) -> Items:
         def read(index: int) -> tuple[str, np.ndarray]:
             picture = draw(index % classes, np.random.default_rng(first + index))
             return f"synthetic {first + index}", picture[..., None].repeat(shape[2], axis=2)
@@ -24,12 +23,20 @@ def synthetic(config: CapsNetConfig, shape: tuple[int, int, int]) -> Labelled:
         def digest(index: int) -> str:
             return str(Fingerprint(f"synthetic {config.sample} {first + index} {index % classes}"))
 
-        return Split(read, (np.arange(count) % classes)[:, None], shape, digest)
+        return Items(read, (np.arange(count) % classes)[:, None], shape, digest)
 
-    note = "No --data was given: this is a brief run on a built-in synthetic sample."
-    names = tuple(map(str, range(classes)))
-    audio = config.sample == "tones"
-    return Labelled(split(0, _TRAIN), split(_TRAIN, _VALIDATION), names, shape, audio, 0, [note])
+    return Labelled(
+        train=split(0, _TRAIN),
+        validation=split(_TRAIN, _VALIDATION),
+        test=split(0, 0),
+        unsplit=None,
+        fingerprint="synthetic",
+        reader_bytes=0,
+        notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
+        classes=tuple(map(str, range(classes))),
+        shape=shape,
+        audio=config.sample == "tones",
+    )
 
 
 def _digits(label: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,6 @@ from flax import nnx
 from models._batching import groups
 from models.capsnet._config import CapsNetConfig
 from models.capsnet._confusion import BYTES_PER_LABEL
-from models.capsnet._data import Labelled, Wanted, open_labelled, open_unlabelled
 from models.capsnet._evaluation import (
     classify,
     evaluate,
@@ -24,9 +23,12 @@ from models.capsnet._examples import Examples, example_bytes
 from models.capsnet._network import CapsNet
 from models.capsnet._objective import batch_shapes, classifier, training_stage
 from models.capsnet._sample import synthetic
+from models.capsnet._spectrogram import log_mel, working_bytes
 from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
+from train.data import Labelled, Spectrogram, Wanted, open_labelled, open_unlabelled
 
 _PREDICTIONS = "predictions.jsonl"
+_BANDS_AND_FRAMES = (36, 60)
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,16 @@ class CapsNetTask(Task):
             "num_targets": max(self.config.num_targets, _targets(found)),
         }
         config = dataclasses.replace(self.config, **values)
-        counts = (
-            f"{len(found.train)} to train on and {len(found.validation)} to validate: "
-            f"{height}x{width}x{channels}, {len(found.classes)} classes."
-        )
-        labels = config.num_targets * len(found.validation or found.train)
+        labels = config.num_targets * max(map(len, (found.train, found.validation, found.test)))
         return Data(
             train=Examples(config, found.train),
             validation=Examples(config, found.validation),
+            test=Examples(config, found.test),
+            unsplit=None if found.unsplit is None else Examples(config, found.unsplit),
             steps=config.sample_steps if source is None else config.train_steps,
             augment=lambda example, rng: example(rng),
             reader_bytes=found.reader_bytes + example_bytes(config) + BYTES_PER_LABEL * labels,
-            notes=[*found.notes, counts],
+            notes=found.notes,
             config_values=values,
             vocabulary={"classes": list(found.classes), "audio": found.audio},
             fingerprint=found.fingerprint,
@@ -92,7 +92,7 @@ class CapsNetTask(Task):
         config, classes = self.config, self.classes
         if classes is None:
             raise InputError("The run has lost its vocabulary.json, which names the classes.")
-        found = open_unlabelled(source, self._wanted(), skip_bad=skip_bad)
+        found = open_unlabelled(source, config, self._wanted(), skip_bad=skip_bad)
         self._check_kind(source, found.audio)
         count, size = len(found.items), min(config.batch_size, len(found.items))
 
@@ -126,7 +126,9 @@ class CapsNetTask(Task):
         config = self.config
         height, width, _ = config.shape
         size = (height - border, width - border) if config.image_size else None
-        return Wanted(size, config.channels, self.classes, config.sample_rate)
+        rate, (bands, frames) = config.sample_rate, size or _BANDS_AND_FRAMES
+        sounds = Spectrogram(rate, lambda clip: log_mel(clip, rate, bands, frames), working_bytes)
+        return Wanted(size, config.channels, self.classes, sounds)
 
     def _open(self, source: str | None, skip_bad: bool) -> tuple[Labelled, int]:
         """The items, and how much larger than they the network's input is, for overlaying."""
@@ -137,16 +139,19 @@ class CapsNetTask(Task):
             raise InputError("overlay_shift leaves no room for the image. Lower it.")
         if source is None:
             return synthetic(config, (height - border, width - border, channels)), border
-        source = source if source.startswith("tfds:") else str(Path(source).expanduser())
-        found = open_labelled(source, self._wanted(), skip_bad=skip_bad)
+        found = open_labelled(source, config, self._wanted(), skip_bad=skip_bad)
         if _targets(found) >= config.num_targets:
             return found, 0
-        if any(len(np.unique(split.labels)) == 1 for split in (found.train, found.validation)):
-            raise InputError(
-                f"num_targets=2 overlays two classes, but a split of {source} has one."
-            )
+        splits = {"training": found.train, "validation": found.validation, "test": found.test}
+        for name, items in splits.items():
+            if len(np.unique(items.labels)) == 1:
+                held = name == "validation" and found.unsplit is not None
+                raise InputError(
+                    f"num_targets=2 overlays two classes, but the {name} split of {source} has "
+                    f"one. {'Raise validation_examples' if held else 'Add another'}."
+                )
         if config.image_size:
-            found = open_labelled(source, self._wanted(border), skip_bad=skip_bad)
+            found = open_labelled(source, config, self._wanted(border), skip_bad=skip_bad)
         return found, border
 
 
@@ -161,4 +166,4 @@ def _blank_shifts(config: CapsNetConfig) -> str | None:
 
 
 def _targets(found: Labelled) -> int:
-    return int((found.train if len(found.train) else found.validation).labels.shape[1])
+    return int(found.train.labels.shape[1])

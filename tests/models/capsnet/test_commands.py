@@ -41,7 +41,7 @@ def workdir(tmp_path_factory):
     features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=CLASSES)}
     splits = {
         name: [{"image": encoded(stripe(n % 3, n)), "label": n % 3} for n in seeds]
-        for name, seeds in {"train": range(30), "test": range(30, 40)}.items()
+        for name, seeds in {"train": range(30), "validation": range(30, 40)}.items()
     }
     prepare_set(root, "stripes", features, splits)
     words = ["--config=capsnet", "--data=tfds:stripes", f"--workdir={folder}", *flags(TINY)]

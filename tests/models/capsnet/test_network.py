@@ -3,7 +3,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-from models.capsnet._data import Split
 from models.capsnet._examples import Examples
 from tests.models.capsnet import oracle
 from tests.support import assert_same_step, random_variables, take_step
@@ -11,6 +10,7 @@ from train import InputError, Levers
 from train._blueprint import Blueprint
 from train._config_files import load_config
 from train._measure import random_batch
+from train.data import Items
 
 TINY = {
     "image_size": "11x14",
@@ -82,7 +82,7 @@ def dots(labels):
     """Each item is one bright pixel in the middle."""
     image = np.zeros((5, 5, 1), np.float32)
     image[2, 2] = 0.75
-    return Split(lambda index: ("dot", image), np.array(labels), image.shape, str)
+    return Items(lambda index: ("dot", image), np.array(labels), image.shape)
 
 
 def test_training_uses_all_25_shifts_and_evaluation_none():
@@ -95,7 +95,7 @@ def test_training_uses_all_25_shifts_and_evaluation_none():
 @pytest.mark.parametrize("reach", [1, 3, 9])
 def test_a_shift_is_a_window_on_the_padded_image(reach):
     image = np.arange(1, 25, dtype=np.float32).reshape(4, 6, 1)
-    items = Split(lambda index: ("ramp", image), np.array([[0]]), image.shape, str)
+    items = Items(lambda index: ("ramp", image), np.array([[0]]), image.shape)
     examples = Examples(load_config("capsnet", {"shift": reach}), items)
     whole = np.pad(image, [(reach, reach), (reach, reach), (0, 0)])
     for seed in range(60):

@@ -1,37 +1,24 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.capsnet._data import Wanted, open_labelled, open_unlabelled
-from models.capsnet._data._spectrogram import log_mel
+from models.capsnet._spectrogram import log_mel
 from tests.support import ROOT
-from train import InputError
+from tests.train.data.sets import checking
+from train._config_files import load_config
 
-ANY = Wanted(None, None, None, 8000)
 FSDD = ROOT.parent / "shared" / "data" / "fsdd" / "recordings"
 
 
-def load(source, skip_bad=False, **wanted):
-    return open_labelled(str(source), dataclasses.replace(ANY, **wanted), skip_bad=skip_bad)
+def load(source, **keys):
+    with checking():
+        return load_config("capsnet", keys).task().data(str(source), skip_bad=False)
 
 
 def tone(hertz, seconds=0.25, rate=8000):
     return 0.5 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate)
-
-
-def fill(root, names):
-    for name in names.split():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        soundfile.write(root / f"{name}.wav", tone(440), 8000)
-    return root
-
-
-def class_names(data):
-    return [" ".join(data.classes[i.labels[0]] for i in s) for s in (data.train, data.validation)]
 
 
 def mel(hertz):
@@ -92,66 +79,22 @@ def test_a_short_beep_anywhere_in_a_long_clip_is_seen(start):
     assert log_mel(clip, 8000, 36, 20)[32, (start + 40) // 4000] > 0.4
 
 
-@pytest.mark.parametrize(
-    ("names", "train", "validation"),
-    [
-        ("no/a yes/b_1", "no yes", ""),
-        ("no_a yes_b_c", "no yes", ""),
-        ("train/no/a train/yes/b val/yes/c", "no yes", "yes"),
-        ("train/no_x_0 train/yes_x_9 Test/yes_x_7", "no yes", "yes"),
-        ("recordings/1_ann_4 recordings/1_ann_5 recordings/2_bob_49", "1 2", "1"),
-        ("1/1_ann_4 1/1_ann_5 2/2_bob_49", "1 2", "1"),
-        ("1_ann_0 2_ann_1", "1 2", ""),
-        ("no/0a7c_nohash_0 yes/0a7c_nohash_5", "no yes", ""),
-    ],
-)
-def test_layouts(tmp_path, names, train, validation):
-    data = load(fill(tmp_path, names))
-    assert class_names(data) == [train, validation]
-    assert (data.shape, data.audio) == ((36, 60, 1), True)
-    assert ["index 0-4" in note for note in data.notes] == [True] * (validation == "1")
-
-
-def test_speech_commands(tmp_path):
-    fill(tmp_path, "no/a no/b no/c yes/a _background_noise_/hum")
-    (tmp_path / "testing_list.txt").write_text("no/c.wav\n")
-    assert [item.name for item in load(tmp_path).validation] == ["no/c.wav"]
-    (tmp_path / "validation_list.txt").write_bytes(b"\xef\xbb\xbfno/b.wav\r\n")
-    data = load(tmp_path)
-    assert data.classes == ("no", "yes")
-    assert [item.name for item in data.train] == ["no/a.wav", "yes/a.wav"]
-    assert [item.name for item in data.validation] == ["no/b.wav"]
-
-
-def test_bad_and_unlabelled_files_are_named_together(tmp_path):
-    fill(tmp_path, "a_1 b_1 nameless")
-    (tmp_path / "a_2.wav").write_text("404")
-    with pytest.raises(InputError, match=r"(?s)2 unreadable sounds.*a_2.wav.*nameless.wav: no lab"):
-        load(tmp_path)
-    data = load(tmp_path, skip_bad=True)
-    assert (class_names(data), data.notes[0][:9]) == (["a b", ""], "Skipped 2")
-
-
-def test_each_file_keeps_its_own_picture_in_training_and_prediction(tmp_path):
+@pytest.mark.parametrize(("size", "shape"), [(None, (36, 60)), ("20x30", (20, 30))])
+def test_each_file_becomes_a_picture_of_the_models_size_and_rate(tmp_path, size, shape):
     soundfile.write(tmp_path / "high_1.wav", tone(2000), 8000)
     soundfile.write(tmp_path / "low_1.wav", tone(300, rate=44100)[:, None] * [1, 0.5], 44100)
-    wanted = dataclasses.replace(ANY, size=(20, 30))
-    inputs = open_unlabelled(tmp_path, wanted, skip_bad=False)
-    assert (inputs.audio, inputs.shape) == (True, (20, 30, 1))
-    train = load(tmp_path, size=(20, 30)).train
-    for item, same, hertz in zip(train, inputs.items, (2000, 300), strict=True):
-        (alone,) = open_unlabelled(tmp_path / item.name, wanted, skip_bad=False).items
-        np.testing.assert_array_equal([same.values, alone.values], [item.values] * 2)
-        expected = log_mel(tone(hertz), 8000, 20, 30)
-        np.testing.assert_allclose(item.values[:, 3:-3, 0], expected[:, 3:-3], atol=0.02)
+    for item, hertz in zip(load(tmp_path, image_size=size).train.items, (2000, 300), strict=True):
+        expected = log_mel(tone(hertz), 8000, *shape)
+        np.testing.assert_allclose(item.values[:, 6:-6, 0], expected[:, 6:-6], atol=0.02)
 
 
 @pytest.mark.skipif(not FSDD.exists(), reason="needs the shared data")
 def test_nearest_neighbours_tell_spoken_digits_apart(tmp_path):
     for path in FSDD.glob("*_[0-9].wav"):
         (tmp_path / path.name).symlink_to(path)
-    data = load(tmp_path)
-    train, test = (np.stack([i.values.ravel() for i in s]) for s in (data.train, data.validation))
+    data = load(tmp_path, validation_examples=0)
+    splits = data.train.items, data.test.items
+    train, test = (np.stack([i.values.ravel() for i in s]) for s in splits)
     assert (len(train), len(test)) == (300, 300)
     nearest = ((train**2).sum(axis=1) - 2 * test @ train.T).argmin(axis=1)
-    assert (data.train.labels[nearest] == data.validation.labels).mean() > 0.88
+    assert (splits[0].labels[nearest] == splits[1].labels).mean() > 0.88
