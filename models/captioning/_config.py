@@ -8,13 +8,18 @@ from pydantic import Field
 
 from models._key_types import BatchSize, Channels, Fraction, Rate, Steps, StepsOrZero, Weight, Width
 from train import Config, InputError, Task
+from train.data import CaptionKeys
+
+MOST_WORDS = 1024
+_USUAL_WORDS = 16
+"""neuraltalk2's `max_length`, which serves where there is no data to take one from."""
 
 _StepOrNever = Annotated[int, Field(ge=-1, lt=2**31)]
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaptioningConfig(Config):
+class CaptioningConfig(CaptionKeys, Config):
     """docs/captioning.md describes every key."""
 
     batch_size: BatchSize = 16
@@ -49,9 +54,7 @@ class CaptioningConfig(Config):
     augment: bool = True
     vocab_size: Annotated[int, Field(gt=0, le=10**7)] = 9567
     word_count_threshold: _Count = 5
-    max_length: Annotated[int, Field(ge=1, le=1024)] = 16
-    image_folder: str | None = None
-    validation_images: _Count = 0
+    max_length: Annotated[int, Field(ge=1, le=MOST_WORDS)] | None = None
 
     eval_images: Annotated[int, Field(gt=0, lt=2**31)] | None = 3200
     decoding: Literal["beam", "greedy", "sample"] = "beam"
@@ -59,13 +62,15 @@ class CaptioningConfig(Config):
     temperature: Annotated[float, Field(gt=0, le=1e6)] = 1.0
     allow_unknown: bool = False
 
-    data_keys: ClassVar[Sequence[str]] = ("image_folder", "validation_images")
+    data_keys: ClassVar[Sequence[str]] = ("validation_images",)
     start_keys: ClassVar[Sequence[str]] = ("encoder_weights",)
     subset_keys: ClassVar[Sequence[str]] = ("eval_images",)
     loss_keys: ClassVar[Sequence[str]] = ("max_length", "captions_per_image")
     schedule_keys: ClassVar[Sequence[str]] = ("decay_start", "decay_steps")
     size_keys: ClassVar[Sequence[str]] = ("encoder", "image_size", "crop_fraction", "eval_images")
-    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {1: {"allow_unknown": True}}
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {
+        1: {"allow_unknown": True, "max_length": _USUAL_WORDS}
+    }
     other_names: ClassVar[Mapping[str, str]] = {
         "input_h5": "--data",
         "input_json": "--data",
@@ -92,6 +97,11 @@ class CaptioningConfig(Config):
     def __post_init__(self) -> None:
         if self.encoder == "vgg16" and self.image_size % 32:
             raise InputError(f"VGG-16 needs an image_size in steps of 32, not {self.image_size}.")
+
+    @property
+    def caption_words(self) -> int:
+        """How many words a caption is cut or padded to."""
+        return self.max_length or _USUAL_WORDS
 
     @property
     def load_size(self) -> int:

@@ -33,7 +33,7 @@ def evaluation_bytes(examples: Examples) -> int:
 
 def caption_bytes(config: CaptioningConfig) -> int:
     """What one image's caption takes as a list of words, as text and as an entry of the results."""
-    return 512 + 32 * config.max_length
+    return 512 + 32 * config.caption_words
 
 
 def evaluate(

@@ -7,14 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from models.captioning._config import CaptioningConfig
-from models.captioning._data import Corpus
-from train.data import Fingerprint, RowFile, resize_image
+from train.data import Captions, Fingerprint, RowFile, resize_image
 
 UNKNOWN = "UNK"
 
 
 class Split(Protocol):
-    """What `_data.Captioned` and the built-in sample have in common."""
+    """What `CaptionedImages` and the built-in sample have in common."""
 
     def __len__(self) -> int: ...
     def name(self, index: int) -> str: ...
@@ -33,10 +32,11 @@ class Words:
         self.unknown = self._ids.get(UNKNOWN)
 
     @staticmethod
-    def of(corpus: Corpus, threshold: int) -> "Words":
+    def of(found: Captions, threshold: int) -> "Words":
         """The source's own, or those seen more than `threshold` times, and UNK for any others."""
-        kept = [word for word, count in corpus.word_counts.items() if count > threshold]
-        return Words(corpus.words or [*kept, *[UNKNOWN] * (len(kept) < len(corpus.word_counts))])
+        kept = [word for word, count in found.word_counts.items() if count > threshold]
+        has_others = not kept or len(kept) < len(found.word_counts)
+        return Words(found.words or [*kept, *[UNKNOWN] * has_others])
 
     def encode(self, captions: Sequence[Sequence[str]], shape: tuple[int, int]) -> np.ndarray:
         """Cut or padded to `shape`. Where there is no UNK, an unknown word is left out."""
@@ -93,7 +93,7 @@ class Examples:
             places = rng.integers(len(captions), size=wanted)
         else:
             places = rng.integers(len(captions) - wanted + 1) + np.arange(wanted)
-        ids = self.words.encode([captions[i] for i in places], (wanted, config.max_length))
+        ids = self.words.encode([captions[i] for i in places], (wanted, config.caption_words))
         if self.features is not None:
             return {"captions": ids, "features": self.features[index]}
         image = crop(config, self.split.image(index), rng if config.augment else None)

@@ -1,7 +1,7 @@
 """BLEU, ROUGE-L and CIDEr-D, with the choices of the COCO caption evaluation.
 
 See Chen et al., "Microsoft COCO Captions: Data Collection and Evaluation Server", 2015.
-docs/caption-data.md states the definitions.
+docs/captioning.md states the definitions.
 """
 
 import math

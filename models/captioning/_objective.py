@@ -39,7 +39,7 @@ def stages(config: CaptioningConfig) -> list[Stage]:
 
 def batch_shapes(config: CaptioningConfig, *, features: bool = False) -> dict[str, Any]:
     size, side, shape = config.batch_size, config.image_size, jax.ShapeDtypeStruct
-    captions = shape((size, config.captions_per_image, config.max_length), np.int32)
+    captions = shape((size, config.captions_per_image, config.caption_words), np.int32)
     if features:
         return {"captions": captions, "features": shape((size, config.feature_size), np.float32)}
     return {"captions": captions, "image": shape((size, side, side, 3), np.uint8)}

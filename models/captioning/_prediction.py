@@ -10,7 +10,6 @@ from models.captioning._evaluation import caption_bytes, thumbnail
 from models.captioning._examples import Words, crop_bytes
 from models.captioning._programs import Programs
 from train import Prediction, Run, write_gallery
-from train.data import read_image
 
 _GALLERY_ROWS = 1000
 _PREDICTIONS = "predictions.jsonl"
@@ -26,14 +25,14 @@ def prediction(
         rows: list[dict[str, str | Path]] = []
         with (output / _PREDICTIONS).open("w") as file:
             for group in groups(survey.sizes, programs.size):
-                features = programs.encode(run, map(read_image, group))
+                features = programs.encode(run, map(survey.read, group))
                 found = programs.caption(run, features, [path.name for path in group], words)
                 for path, (caption, score) in zip(group, found, strict=True):
                     name, text = path.relative_to(folder).as_posix(), " ".join(caption)
                     line = {"file": name, "caption": text, "log_probability": round(score, 4)}
                     file.write(json.dumps(line) + "\n")
                     if len(rows) < len(pictures):
-                        image = thumbnail(read_image(path), output / pictures[len(rows)])
+                        image = thumbnail(survey.read(path), output / pictures[len(rows)])
                         rows.append({"image": image, "file": name, "caption": text})
         write_gallery(output, f"{len(rows)} of {len(survey.sizes)} images", rows)
         return len(survey.sizes)

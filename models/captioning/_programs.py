@@ -41,7 +41,7 @@ class Programs:
         config = self._config
         given = {
             "features": self._shape(np.float32, config.feature_size),
-            "captions": self._shape(np.int32, config.captions_per_image, config.max_length),
+            "captions": self._shape(np.int32, config.captions_per_image, config.caption_words),
         }
         return [*self.for_prediction(), Program("score", _score, given)]
 
@@ -65,7 +65,7 @@ class Programs:
         self, run: Run, features: np.ndarray, captions: Sequence[list[list[str]]], words: Words
     ) -> tuple[float, int]:
         """The summed loss of each image's first captions, and the number of their tokens."""
-        shape = (self._config.captions_per_image, self._config.max_length)
+        shape = (self._config.captions_per_image, self._config.caption_words)
         given = [
             {"features": row, "captions": words.encode(own, shape)}
             for row, own in zip(features, captions, strict=True)
@@ -96,7 +96,7 @@ def _caption(config: CaptioningConfig, model: Captioner, cues: Any, context: Con
             # A beam of one that is offered only the drawn word, or at the very end only END.
             now = jax.vmap(lambda key: jax.random.fold_in(key, position))(keys)
             drawn = jax.vmap(jax.random.categorical)(now, scores / config.temperature)
-            drawn = jnp.where(position < config.max_length, drawn, END)
+            drawn = jnp.where(position < config.caption_words, drawn, END)
             scores = jnp.where(ids == drawn[..., None], scores, -jnp.inf)
         return scores, memory
 
@@ -106,5 +106,5 @@ def _caption(config: CaptioningConfig, model: Captioner, cues: Any, context: Con
         start=END,
         end=END,
         beam_size=config.beam_size if config.decoding == "beam" else 1,
-        max_length=config.max_length,
+        max_length=config.caption_words,
     )

@@ -1,8 +1,7 @@
 """The captioner as the engine sees it."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -11,9 +10,14 @@ import numpy as np
 from flax import nnx
 
 from models.captioning import _objective
-from models.captioning._config import CaptioningConfig
-from models.captioning._coverage import poor_coverage, share
-from models.captioning._data import open_captions
+from models.captioning._config import MOST_WORDS, CaptioningConfig
+from models.captioning._coverage import (
+    count_words,
+    coverage_note,
+    length_notes,
+    poor_coverage,
+    too_long,
+)
 from models.captioning._evaluation import evaluate, evaluation_bytes
 from models.captioning._examples import Examples, Split, Words, crop_bytes
 from models.captioning._features import cached_features
@@ -22,7 +26,9 @@ from models.captioning._prediction import prediction
 from models.captioning._pretrained import STANDARD, find_weights, loaders
 from models.captioning._programs import Programs
 from models.captioning._sample import WORDS, SyntheticShapes
+from models.captioning._tokenize import tokenize
 from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
+from train.data import CaptionKeys, open_captions
 
 
 @dataclass(frozen=True)
@@ -59,30 +65,30 @@ class CaptioningTask(Task):
         if source is None:
             return self._sample()
         config = self.config
-        corpus = open_captions(
-            source,
-            images=config.image_folder,
-            validation_images=config.validation_images,
-            skip_bad=skip_bad,
-        )
-        own = Words.of(corpus, config.word_count_threshold)
-        words = self.words or own
-        covered = share(words, corpus.word_counts)
-        counts = (
-            f"{len(corpus.train)} images to train on and {len(corpus.validation)} to validate. "
-            f"{len(words.words)} words cover {covered:.1%} of the captions."
-        )
-        if covered < 0.8 and self.words is None:
-            counts += " Lower word_count_threshold to keep more."
-        elif covered < 1 and words.unknown is None:
-            counts += " The vocabulary has no UNK, so the loss leaves the other words out."
-        notes = [*corpus.notes, counts]
-        data = self._data(corpus.train, corpus.validation, words, config.train_steps, notes)
+        found = open_captions(source, config, tokenize, skip_bad=skip_bad)
+        own = Words.of(found, config.word_count_threshold)
+        words, given = self.words or own, config.max_length
+        counts = {
+            "training": found.word_counts,
+            "validation": count_words(found.validation),
+            "test": count_words(found.test),
+        }
+        notes = [
+            *found.notes,
+            coverage_note(words, counts, is_new=self.words is None),
+            *length_notes(given, found.lengths),
+        ]
+        longest = min(max(found.lengths, default=config.caption_words), MOST_WORDS)
+        splits = {"train": found.train, "validation": found.validation, "test": found.test}
+        if found.unsplit is not None:
+            splits["unsplit"] = found.unsplit
+        data = self._data(splits, words, given or longest, config.train_steps, notes)
+        unfit = poor_coverage(own, self.words, found.word_counts) or too_long(given, found.lengths)
         return dataclasses.replace(
             data,
-            reader_bytes=data.reader_bytes + corpus.reader_bytes,
-            fingerprint=corpus.fingerprint,
-            unfit_to_train=poor_coverage(own, self.words, corpus.word_counts),
+            reader_bytes=data.reader_bytes + found.reader_bytes,
+            fingerprint=found.fingerprint,
+            unfit_to_train=unfit,
         )
 
     def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
@@ -112,42 +118,42 @@ class CaptioningTask(Task):
             "No --data was given: this is a brief run on a built-in synthetic sample, and "
             "the encoder starts from random weights."
         )
-        train, validation, own = (
-            SyntheticShapes(range(96)),
-            SyntheticShapes(range(96, 112)),
-            Words(WORDS),
-        )
-        data = self._data(train, validation, self.words or own, self.config.sample_steps, [note])
+        config, own = self.config, Words(WORDS)
+        splits = {
+            "train": SyntheticShapes(range(96)),
+            "validation": SyntheticShapes(range(96, 112)),
+        }
+        words = self.words or own
+        data = self._data(splits, words, config.caption_words, config.sample_steps, [note])
         if self.words is None:
             unfit = self._unused_by_the_sample()
         else:
-            captions = (caption for n in range(len(train)) for caption in train.captions(n))
-            counts = Counter(word for caption in captions for word in caption)
-            unfit = poor_coverage(own, self.words, counts)
+            unfit = poor_coverage(own, self.words, count_words(splits["train"]))
         return dataclasses.replace(data, fingerprint="synthetic", unfit_to_train=unfit)
 
     def _unused_by_the_sample(self) -> str | None:
         config = self.config
-        given = {
-            "encoder_weights": (config.encoder_weights or "random").lower() != "random",
-            "image_folder": config.image_folder is not None,
-            "validation_images": config.validation_images > 0,
-        }
-        if not (keys := " and ".join(key for key, is_set in given.items() if is_set)):
+        given = [key.name for key in dataclasses.fields(CaptionKeys) if getattr(config, key.name)]
+        given += ["encoder_weights"] * ((config.encoder_weights or "random").lower() != "random")
+        if not (keys := " and ".join(key for key in given if key != "validate_on_test")):
             return None
         return f"A run on the built-in sample would ignore {keys}. Give --data, or unset {keys}."
 
     def _data(
-        self, train: Split, validation: Split, words: Words, steps: int, notes: list[str]
+        self, splits: Mapping[str, Split], words: Words, length: int, steps: int, notes: list[str]
     ) -> Data:
-        training, held_out = (Examples(self.config, split, words) for split in (train, validation))
+        """`splits` are named as the fields of `Data`. `eval` may score any of them."""
+        config = dataclasses.replace(self.config, max_length=length)
+        examples = {name: Examples(config, split, words) for name, split in splits.items()}
         return Data(
-            train=training,
-            validation=held_out,
+            train=examples["train"],
+            validation=examples["validation"],
+            test=examples.get("test", ()),
+            unsplit=examples.get("unsplit"),
             steps=steps,
             augment=lambda example, rng: example(rng),
-            reader_bytes=crop_bytes(self.config) + evaluation_bytes(held_out or training),
+            reader_bytes=crop_bytes(config) + max(map(evaluation_bytes, examples.values())),
             notes=notes,
-            config_values={"vocab_size": len(words.words)},
+            config_values={"vocab_size": len(words.words), "max_length": length},
             vocabulary={"words": words.words},
         )

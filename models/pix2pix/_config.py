@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from models._key_types import Channels, Fraction, Rate, Steps, Weight
 from train import Config, InputError, Task
+from train.data import ImagePairKeys
 
 
 def _numbers(value: Any) -> Any:
@@ -23,7 +24,7 @@ _Aspects = Annotated[tuple[_Aspect, ...], BeforeValidator(_numbers)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pix2PixConfig(Config):
+class Pix2PixConfig(ImagePairKeys, Config):
     """docs/pix2pix.md describes every key."""
 
     learning_rate: Rate = 2e-4
@@ -55,7 +56,7 @@ class Pix2PixConfig(Config):
     predict_input: Literal["auto", "single", "pair"] = "auto"
     pair_aspects: _Aspects | None = None
 
-    data_keys: ClassVar[Sequence[str]] = ("pair_aspects",)
+    data_keys: ClassVar[Sequence[str]] = ("pair_aspects", "validation_pairs")
     score_keys: ClassVar[Sequence[str]] = ("direction", "colorize", "score_size")
     loss_keys: ClassVar[Sequence[str]] = ("lambda_l1", "use_gan", "gan_mode")
     schedule_keys: ClassVar[Sequence[str]] = ("constant_epochs", "decay_epochs")

@@ -4,11 +4,10 @@ import numpy as np
 
 from models.pix2pix._colour import Picture, lab_to_rgb, rgb_to_lab
 from models.pix2pix._config import Pix2PixConfig
-from models.pix2pix._pairs import Pair
-from train.data import resize_image
+from train.data import ImagePair, resize_image
 
 
-def prepare(config: Pix2PixConfig, pair: Pair, side: int) -> dict[str, Picture]:
+def prepare(config: Pix2PixConfig, pair: ImagePair, side: int) -> dict[str, Picture]:
     """A pair's input and target at `side` pixels. Each half is resized on its own."""
     if config.colorize:
         lab = rgb_to_lab(resize_image(pair.b, side, side))
@@ -26,7 +25,7 @@ def working_bytes(config: Pix2PixConfig, side: int) -> int:
     return copies * 12 * side**2
 
 
-def jitter(config: Pix2PixConfig, pair: Pair, rng: np.random.Generator) -> dict[str, Picture]:
+def jitter(config: Pix2PixConfig, pair: ImagePair, rng: np.random.Generator) -> dict[str, Picture]:
     """Enlarges the pair, and gives both halves the same random crop and flip."""
     side, enlarged = config.image_size, config.enlarged_side
     top, left = rng.integers(enlarged - side + 1, size=2)

@@ -1,6 +1,7 @@
 """Translating a user's images, each alone. A result has the size of its input."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
@@ -9,11 +10,10 @@ import numpy as np
 from models._inputs import input_images
 from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._objective import generate
-from models.pix2pix._pairs import by_stem, halves
 from models.pix2pix._pictures import as_input, as_rgb, working_bytes
 from models.pix2pix._side_by_side import are_pairs
-from train import Prediction, Program, Run
-from train.data import read_image, resize_image, write_image
+from train import InputError, Prediction, Program, Run
+from train.data import halves, resize_image, write_image
 
 _SIZE_STEP = 64
 """Sides are padded to a multiple of at least this, so that similar images share a program."""
@@ -26,10 +26,7 @@ def generator_program(config: Pix2PixConfig, height: int, width: int, caller_byt
 
 def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
     folder, survey = input_images(source, output, skip_bad=skip_bad)
-    names = {
-        path: path.relative_to(folder).with_suffix(".png").as_posix()
-        for path in by_stem(folder, list(survey.sizes)).values()
-    }
+    names = _result_names(folder, survey.sizes)
     paired, notes = are_pairs(config, survey.sizes), list(survey.notes)
     half = int(config.direction == "BtoA")
     if paired:
@@ -48,7 +45,7 @@ def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: b
         return math.ceil(side / step) * step
 
     def translate(run: Run, path: Path) -> None:
-        pixels = input_of(read_image(path))
+        pixels = input_of(survey.read(path))
         height, width, _ = pixels.shape
         rows, columns = padded(height), padded(width)
         name = _name(rows, columns)
@@ -75,6 +72,15 @@ def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: b
     # Beside decoding, the input and the result exist at full size in several float32 forms.
     copies = 5 if config.colorize else 3
     return Prediction(programs, write, copies * survey.reader_bytes, notes, list(names.values()))
+
+
+def _result_names(folder: Path, paths: Iterable[Path]) -> dict[Path, str]:
+    names = {path: path.relative_to(folder).with_suffix(".png").as_posix() for path in paths}
+    owners: dict[str, Path] = {}
+    for path, name in names.items():
+        if (other := owners.setdefault(name.lower(), path)) != path:
+            raise InputError(f"{other} and {path} share a name. Rename or remove one of them.")
+    return names
 
 
 def _name(height: int, width: int) -> str:

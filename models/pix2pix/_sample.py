@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from models.pix2pix._pairs import Pair
-from train.data import Fingerprint
+from train.data import Fingerprint, ImagePair
 
 _SIDE = 256
 _LABELS = {
@@ -31,7 +30,7 @@ class SyntheticFacades:
     def digest(self, index: int) -> str:
         return str(Fingerprint("synthetic facade", str(self.seeds[index])))
 
-    def __getitem__(self, index: int) -> Pair:
+    def __getitem__(self, index: int) -> ImagePair:
         rng = np.random.default_rng(self.seeds[index])
         labels = Image.new("RGB", (_SIDE, _SIDE), _LABELS["sky"])
         house = Image.new("RGB", (_SIDE, _SIDE), (150, 195, 235))
@@ -55,4 +54,4 @@ class SyntheticFacades:
                 draw("sill", (left - 3, bottom, right + 3, bottom + 4), (120, 115, 110))
         grain = rng.normal(0, 4, (_SIDE, _SIDE, 1))
         photo = (np.asarray(house) + grain).clip(0, 255).astype(np.uint8)
-        return Pair(f"synthetic {self.seeds[index]}", np.asarray(labels), photo)
+        return ImagePair(f"synthetic {self.seeds[index]}", np.asarray(labels), photo)

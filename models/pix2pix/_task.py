@@ -15,12 +15,11 @@ from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._import import loaders
 from models.pix2pix._network import Pix2Pix
 from models.pix2pix._objective import training_stage
-from models.pix2pix._pairs import Pair, find_pairs
 from models.pix2pix._pictures import as_rgb, jitter, prepare, working_bytes
 from models.pix2pix._prediction import generator_program, prediction
 from models.pix2pix._sample import SyntheticFacades
 from train import Data, Evaluation, Prediction, Program, Run, Stage, Task
-from train.data import resize_image, write_image
+from train.data import ImagePair, open_image_pairs, resize_image, write_image
 
 _GALLERY_ROWS = 8
 
@@ -63,18 +62,17 @@ class Pix2PixTask(Task):
                 config_values={"pair_aspects": ()},
                 fingerprint="synthetic",
             )
-        found = find_pairs(Path(source).expanduser(), paired=not config.colorize, skip_bad=skip_bad)
-        counts = (
-            f"{source}: {len(found.train)} to train on, {len(found.validation)} in val or test."
-        )
+        found = open_image_pairs(source, config, paired=not config.colorize, skip_bad=skip_bad)
         return Data(
             train=found.train,
             validation=found.validation,
+            test=found.test,
+            unsplit=found.unsplit,
             steps=_scheduled_steps(config, len(found.train)),
             augment=augment,
             reader_bytes=found.reader_bytes + jitter_bytes,
-            notes=[counts, *found.notes],
-            config_values={"pair_aspects": found.aspects},
+            notes=found.notes,
+            config_values={"pair_aspects": (found.unsplit or found.train).aspects},
             fingerprint=found.fingerprint,
         )
 
@@ -113,7 +111,7 @@ def _scheduled_steps(config: Pix2PixConfig, pairs: int) -> int:
     return math.ceil((config.constant_epochs + config.decay_epochs) * pairs / config.batch_size)
 
 
-def _error(config: Pix2PixConfig, pair: Pair, output: np.ndarray) -> float:
+def _error(config: Pix2PixConfig, pair: ImagePair, output: np.ndarray) -> float:
     side = config.scored_side
     target = prepare(config, pair, side)["target"]
     return float(np.abs(resize_image(output, side, side) - target).mean())

@@ -23,7 +23,6 @@ TINY = {
     "embedding_size": 16,
     "hidden_size": 16,
     "dropout": 0,
-    "max_length": 4,
     "batch_size": 4,
     "captions_per_image": 2,
     "word_count_threshold": 1,

@@ -75,4 +75,4 @@ def test_a_damaged_file_is_written_again(home, damage):
 def test_an_interrupted_file_leaves_nothing(home):
     with pytest.raises(KeyboardInterrupt):
         features(home, fail_at=3)
-    assert os.listdir(home / "cache") == []
+    assert not list(home.glob("cache/*"))

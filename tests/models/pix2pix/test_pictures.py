@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from models.pix2pix import Pix2PixConfig
 from models.pix2pix._colour import lab_to_rgb, rgb_to_lab
-from models.pix2pix._pairs import Pair, find_pairs
 from models.pix2pix._pictures import as_rgb, jitter, prepare
 from tests.support import TINY_PIX2PIX, noise, save_image
+from train.data import ImagePair
 
 
 @pytest.mark.parametrize(("direction", "sign"), [("AtoB", 1), ("BtoA", -1)])
@@ -16,7 +16,7 @@ def test_halves_are_split_before_resizing(tmp_path, direction, sign, width):
     image = np.zeros((20, width, 3), np.uint8)
     image[:, :20] = 255
     save_image(tmp_path / "pair.png", image)
-    pair = find_pairs(tmp_path, paired=True, skip_bad=False).train[0]
+    pair = Pix2PixConfig().task().data(str(tmp_path), skip_bad=False).train[0]
     example = prepare(Pix2PixConfig(direction=direction), pair, 32)
     np.testing.assert_allclose(example["input"], sign, atol=1e-6)
     np.testing.assert_allclose(example["target"], -sign, atol=1e-6)
@@ -32,7 +32,7 @@ def test_jitter_takes_every_crop_and_flip_and_moves_both_halves_alike():
     ]
     rng, seen = np.random.default_rng(0), set()
     for _ in range(200):
-        example = jitter(config, Pair("", image, image), rng)
+        example = jitter(config, ImagePair("", image, image), rng)
         np.testing.assert_array_equal(example["input"], example["target"])
         seen.add(np.rint((example["input"] + 1) * 127.5).astype(np.uint8).tobytes())
     assert seen == {crop.tobytes() for crop in crops}
@@ -59,7 +59,7 @@ def test_lab_round_trips(rgb):
 
 def test_colourisation_splits_a_photo_into_lightness_and_colour():
     config, image = Pix2PixConfig(**TINY_PIX2PIX, colorize=True), noise(16, 16)
-    example = prepare(config, Pair("", image, image), 16)
+    example = prepare(config, ImagePair("", image, image), 16)
     assert (example["input"].shape, example["target"].shape) == ((16, 16, 1), (16, 16, 2))
     np.testing.assert_allclose(as_rgb(config, *example.values()), image / 255, atol=1e-3)
     assert np.ptp(as_rgb(config, example["input"]), axis=-1).max() < 1e-3

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.captioning._data import tokenize
+from models.captioning._tokenize import tokenize
 
 
 @pytest.mark.parametrize(
