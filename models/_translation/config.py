@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from train import Config, InputError
+from train.data import SentenceKeys
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 BatchSize = Annotated[int, Field(ge=1, le=2**20)]
@@ -24,19 +25,17 @@ _BUCKET_RATIO = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslationConfig(Config):
-    source_lang: str = "en"
-    target_lang: str = "fr"
+class TranslationConfig(SentenceKeys, Config):
     tokenizer: TokenizerKind = "words"
     lowercase: bool = False
     zero_digits: bool = False
     vocab_size: VocabularySize = 30_001
     source_vocab_size: _FoundSize | None = None
     target_vocab_size: _FoundSize | None = None
+    """Each replaces `vocab_size` for its side. A run records here what the data gave."""
     max_unknown_share: Annotated[float, Field(ge=0, le=1)] | None = None
     max_length: Length = 50
     length_buckets: Annotated[int, Field(ge=1, le=16)] = 4
-    validation_pairs: Annotated[int, Field(ge=0, le=10**9)] = 1000
 
     epochs: Annotated[float, Field(gt=0, le=10**8)] = 100
     decay_epochs: Annotated[float, Field(ge=0, le=10**8)] = 0
@@ -68,6 +67,14 @@ class TranslationConfig(Config):
     @property
     def vocab_sizes(self) -> tuple[int, int]:
         return self.source_vocab_size or self.vocab_size, self.target_vocab_size or self.vocab_size
+
+    @property
+    def vocab_keys(self) -> tuple[str, str]:
+        """The key that gives each of `vocab_sizes`."""
+        return (
+            "source_vocab_size" if self.source_vocab_size else "vocab_size",
+            "target_vocab_size" if self.target_vocab_size else "vocab_size",
+        )
 
     @property
     def buckets(self) -> list[int]:

@@ -18,29 +18,37 @@ _ANEW = "train in a new --workdir without --init_from"
 
 
 def unfit_to_train(
-    config: TranslationConfig, corpus: Corpus, learnt_with: int | None, *, inherited: bool
+    config: TranslationConfig, corpus: Corpus, learnt_with: Sequence[int] | None, *, inherited: bool
 ) -> str | None:
-    """The reason with its remedy, if there is one. `learnt_with` is a `vocab_size`."""
+    """The reason with its remedy, if there is one. `learnt_with` is `vocab_sizes`."""
     if inherited:
         return _ignored_keys(config, corpus, learnt_with) or _not_covered(config, corpus)
     return _clauses_as_words(config, corpus)
 
 
-def _ignored_keys(config: TranslationConfig, corpus: Corpus, learnt_with: int | None) -> str | None:
-    rules, size = corpus.source.rules, max(corpus.source.size, corpus.target.size)
+def _ignored_keys(
+    config: TranslationConfig, corpus: Corpus, learnt_with: Sequence[int] | None
+) -> str | None:
+    rules = corpus.source.rules
     used: dict[str, object] = {
         "tokenizer": rules.kind,
         "lowercase": rules.lowercase,
         "zero_digits": rules.zero_digits,
     }
-    if size > config.vocab_size or size == learnt_with:  # Otherwise the limit cuts nothing off.
-        used["vocab_size"] = learnt_with or size
-    if not (ignored := [key for key, value in used.items() if getattr(config, key) != value]):
+    asked = {key: getattr(config, key) for key in used}
+    sizes = corpus.source.size, corpus.target.size
+    limits = learnt_with or [max(sizes)] * 2
+    for n, (side, wanted) in enumerate(zip(_SIDES, config.vocab_sizes, strict=True)):
+        cut_short = learnt_with is not None and sizes[n] == limits[n]
+        if sizes[n] > wanted or cut_short:  # Otherwise neither limit cuts anything off.
+            key = config.vocab_keys[n] if limits[0] == limits[1] else f"{side}_vocab_size"
+            asked[key], used[key] = wanted, limits[n]
+    if not (ignored := [key for key in used if asked[key] != used[key]]):
         return None
-    asked = " and ".join(f"{key}={getattr(config, key)}".lower() for key in ignored)
+    keys = " and ".join(f"{key}={asked[key]}".lower() for key in ignored)
     flags = " ".join(f"--config.{key}={used[key]}".lower() for key in ignored)
     return (
-        f"The weights come with their tokenisers, so {asked} would be ignored. Pass {flags}, "
+        f"The weights come with their tokenisers, so {keys} would be ignored. Pass {flags}, "
         f"or {_ANEW}."
     )
 

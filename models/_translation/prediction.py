@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from models._translation.config import TranslationConfig
-from models._translation.data import Tokenizer, read_lines, read_pairs
+from models._translation.data import Tokenizer
 from models._translation.lines import Cuts, LineTranslator
 from models._translation.programs import Pair, Programs, fitting, longer_side, windows
 from train import InputError, Prediction, Program, Run
+from train.data import read_sentence_pairs, read_sentences
 
 _MAX_SCORED_TOKENS = 4096
 
@@ -22,11 +23,11 @@ def translation(
 ) -> Prediction:
     translator = LineTranslator(config, tokenizers)
     buckets, cuts, notes = set(), Cuts(), list[str]()
-    for line in read_lines(source, notes, skip_bad=skip_bad):
+    for line in read_sentences(source, notes, skip_bad=skip_bad):
         buckets |= {fitting(len(part.ids), config.buckets) for part in translator.parts(line, cuts)}
 
     def lines(run: Run) -> Iterator[str]:
-        return translator.translate(run, read_lines(source, skip_bad=skip_bad), Cuts())
+        return translator.translate(run, read_sentences(source, [], skip_bad=skip_bad), Cuts())
 
     programs = list(map(Programs(config).translator, sorted(buckets)))
     notes += cuts.notes(config.max_length)
@@ -44,8 +45,8 @@ def scoring(
     programs = Programs(config)
     sizes = sorted({*config.buckets, *(2**n for n in range(13) if 2**n > config.max_length)})
 
-    def pairs(notes: list[str] | None = None) -> Iterator[Pair]:
-        for a, b in read_pairs(source, notes, skip_bad=skip_bad):
+    def pairs(notes: list[str]) -> Iterator[Pair]:
+        for a, b in read_sentence_pairs(source, notes, skip_bad=skip_bad):
             yield tokenizers[0].encode(a), tokenizers[1].encode(b)
 
     needed, notes = set(), list[str]()
@@ -57,7 +58,7 @@ def scoring(
         needed |= {fitting(longer_side(pair), sizes)} if any(pair) else set()
 
     def lines(run: Run) -> Iterator[str]:
-        for window in windows(pairs(), longer_side):
+        for window in windows(pairs([]), longer_side):
             scores = iter(programs.score(run, list(filter(any, window)), sizes))
             yield from (f"{next(scores):.4f}" if any(pair) else "" for pair in window)
 

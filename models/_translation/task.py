@@ -13,14 +13,7 @@ import jax.numpy as jnp
 
 from models._translation.config import TranslationConfig
 from models._translation.coverage import unfit_to_train
-from models._translation.data import (
-    Settings,
-    Texts,
-    Tokenizer,
-    corpus_from_lines,
-    open_corpus,
-    tokenizer_from_json,
-)
+from models._translation.data import Pairs, Texts, Tokenizer, open_corpus, tokenizer_from_json
 from models._translation.evaluation import evaluate, evaluation_programs
 from models._translation.prediction import scoring, translation
 from models._translation.programs import Pair, fitting, longer_side, pair_batch, pair_shapes
@@ -52,8 +45,8 @@ _PAIR_BYTES = 500
 class TranslationTask(Task, Generic[C]):
     config: C
     tokenizers: tuple[Tokenizer, Tokenizer] | None = None
-    learnt_with: int | None = None
-    """The `vocab_size` under which the tokenisers were learnt, if the run recorded it."""
+    learnt_with: Sequence[int] | None = None
+    """The `vocab_sizes` under which the tokenisers were learnt, if the run recorded it."""
 
     sums_loss: ClassVar[bool] = False
     """Whether the loss is the batch's sum, and not the mean over its tokens."""
@@ -64,8 +57,10 @@ class TranslationTask(Task, Generic[C]):
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
         source, target = (tokenizer_from_json(vocabulary.get(side)) for side in _SIDES)
-        size = vocabulary.get("vocab_size")
-        learnt_with = size if isinstance(size, int) else None
+        learnt_with = None
+        match vocabulary.get("vocab_sizes"):
+            case [int(), int()] as sizes:
+                learnt_with = sizes
         return dataclasses.replace(self, tokenizers=(source, target), learnt_with=learnt_with)
 
     def batch_shapes(self) -> list[Any]:
@@ -91,23 +86,16 @@ class TranslationTask(Task, Generic[C]):
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         config = self.config
-        settings = Settings(
-            **{f.name: getattr(config, f.name) for f in dataclasses.fields(Settings)}
-        )
         if source is None:
-            lines = synthetic_pairs(0, 2000), synthetic_pairs(1, 32)
-            corpus = corpus_from_lines(*lines, settings, self.tokenizers)
+            sample = {"train": synthetic_pairs(0, 2000), "validation": synthetic_pairs(1, 32)}
+            corpus = open_corpus(sample, config, self.tokenizers, skip_bad=skip_bad)
             notes = ["No --data was given: this is a brief run on a built-in synthetic sample."]
         else:
-            corpus = open_corpus(source, settings, self.tokenizers, skip_bad=skip_bad)
-            notes = []
+            corpus, notes = open_corpus(source, config, self.tokenizers, skip_bad=skip_bad), []
         steps = math.ceil(config.epochs * len(corpus.train) / config.batch_size)
         if source is None:  # Past a decay, the rate is 0.
             steps = min(steps, config.sample_steps) if config.decay_epochs else config.sample_steps
-        counts = (
-            f"{len(corpus.train)} pairs to train on and {len(corpus.validation)} to validate, "
-            f"with vocabularies of {corpus.source.size} and {corpus.target.size}."
-        )
+        sizes = f"The vocabularies have {corpus.source.size:,} and {corpus.target.size:,} ids."
 
         def collate(pairs: Sequence[Pair]) -> Any:
             length = fitting(max(map(longer_side, pairs)), config.buckets)
@@ -121,18 +109,17 @@ class TranslationTask(Task, Generic[C]):
         return Data(
             train=corpus.train,
             validation=corpus.validation,
-            unsplit=None
-            if corpus.has_validation_split and len(corpus.validation)
-            else corpus.everything,
+            test=corpus.test,
+            unsplit=None if corpus.has_validation_split else corpus.everything,
             steps=steps,
             collate=collate,
             sort_key=longer_side,
             sorted_batches=_SORTED_BATCHES,
             reader_bytes=sorted_pairs * (_PAIR_BYTES + 2 * 4 * config.max_length),
-            notes=[*notes, *corpus.notes, counts],
+            notes=[*notes, *corpus.notes, sizes],
             config_values={f"{side}_vocab_size": t.size for side, t in tokenizers.items()},
             vocabulary=vocabulary
-            | {"vocab_size": self.learnt_with if inherited else config.vocab_size},
+            | {"vocab_sizes": self.learnt_with if inherited else list(config.vocab_sizes)},
             fingerprint=corpus.fingerprint,
             unfit_to_train=unfit_to_train(config, corpus, self.learnt_with, inherited=inherited),
         )
@@ -142,7 +129,7 @@ class TranslationTask(Task, Generic[C]):
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         held_out = len(data.validation) > 0
-        texts = cast(Texts, data.validation if held_out else data.unsplit)
+        texts = cast(Pairs | Texts, data.validation if held_out else data.unsplit).texts()
         return evaluate(self.config, self._tokenizers(), texts, run, folder, held_out=held_out)
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:

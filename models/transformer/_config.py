@@ -52,8 +52,8 @@ class TransformerConfig(TranslationConfig):
         "layer": "layers",
         "unit": "width",
         "head": "heads",
-        "source-vocab": "vocab_size",
-        "target-vocab": "vocab_size",
+        "source-vocab": "source_vocab_size",
+        "target-vocab": "target_vocab_size",
         "use-label-smoothing": "label_smoothing=0.1",
     }
 

@@ -103,12 +103,15 @@ class ImagePairKeys(SplitKeys):
 class SentenceKeys(SplitKeys):
     source_lang: str = "en"
     target_lang: str = "fr"
-    validation_pairs: NonNegativeInt = 1000
+    validation_pairs: Annotated[int, Field(ge=0, le=10**9)] = 1000
     """How many to hold out where there is no validation split, and never more than a tenth."""
     source_column: Column = None
     target_column: Column = None
+    columns_by_position: bool = False
+    """Whether a table that leaves its columns in doubt has the source first and the target next."""
 
-    data_keys: ClassVar[tuple[str, ...]] = ("source_column", "target_column")
+    data_keys: ClassVar[tuple[str, ...]] = ("source_column", "target_column", "columns_by_position")
+    earlier_defaults: ClassVar[_Earlier] = {1: {"columns_by_position": True}}
 
 
 def refuse_unused(keys: SplitKeys, names: Iterable[str], reason: str) -> None:

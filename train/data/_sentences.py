@@ -65,9 +65,10 @@ class SentencePairs:
     def stamp(self) -> Any:
         """JSON that follows the files' names and contents and the keys, but not `root`.
 
-        It is None when the command needs every record named, so that a cache must not answer.
+        It is None without files, and when the command needs every record named, so that a cache
+        must not answer.
         """
-        if request().findings is not None:
+        if request().findings is not None or not self._files:
             return None
         files = [(file.name, str(Fingerprint(file))) for file in self._files]
         keys = {field.name: getattr(self._keys, field.name) for field in fields(SentenceKeys)}
@@ -157,6 +158,7 @@ def open_sentence_pairs(
     if not isinstance(source, str):
         for split, pairs in source.items():
             parts[split] = [_Part(split, functools.partial(_listed, pairs))]
+            account.in_split(split, "the sample")
     elif source.startswith("tfds:"):
         parts, files = _tfds_parts(source, keys, account)
     else:

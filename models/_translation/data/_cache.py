@@ -14,7 +14,7 @@ from models._translation.data._store import Store, StoreWriter
 from train import InputError
 from train.data import cache_folder
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 """Raise it whenever the same files and settings would give another store."""
 _MAX_BYTES = 4 * 2**30
 _IN_USE_SECONDS = 3600

@@ -1,20 +1,19 @@
-"""Opens a source: surveys it, learns its tokenisers and stores its ids, each at most once."""
+"""Opens a source: learns its tokenisers and stores its ids, each at most once."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from models._translation.config import TranslationConfig
 from models._translation.data._cache import Fill, cached_store, temporary_store
 from models._translation.data._learning import learn_tokenizers
-from models._translation.data._readers import InMemory
-from models._translation.data._settings import Settings
-from models._translation.data._sources import Splits, find_splits
 from models._translation.data._store import Pairs, Store, StoreWriter, Texts
-from models._translation.data._survey import Survey
-from models._translation.data._tokenizers import Tokenizer, tokenizer_from_json
+from models._translation.data._tokenizers import Rules, Tokenizer, tokenizer_from_json
 from train import InputError
-from train.data import Fingerprint, counted
+from train.data import Fingerprint, SentencePairs, counted, open_sentence_pairs
+
+_ROOT = "\0"
+"""What stored notes have for the data's folder, so that a moved folder can use its store."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,9 @@ class Corpus:
     train: Pairs
     """Empty only where the tokenisers were given, as for scoring a folder of test files."""
     validation: Texts
+    test: Texts
     everything: Texts
-    """Every pair of both splits that has two sides, however long, in the order of the files."""
+    """Every training and validation pair, however long, in the order of the files."""
     has_validation_split: bool
     """Whether `validation` is the source's own, rather than held out."""
     source: Tokenizer
@@ -36,135 +36,89 @@ class Corpus:
 
 
 def open_corpus(
-    source: str,
-    settings: Settings,
-    tokenizers: tuple[Tokenizer, Tokenizer] | None,
+    source: str | Mapping[str, Sequence[tuple[str, str]]],
+    config: TranslationConfig,
+    given: tuple[Tokenizer, Tokenizer] | None,
     *,
     skip_bad: bool,
 ) -> Corpus:
-    """Without `tokenizers`, they are learnt from the training split."""
-    splits = find_splits(source, settings)
-    contents = _contents(splits)
+    """Unless they are `given`, the tokenisers are learnt from the training split."""
+    pairs = open_sentence_pairs(source, config, skip_bad=skip_bad)
+    name, stamp = source if isinstance(source, str) else "The sample", pairs.stamp()
+    rules = Rules(config.tokenizer, config.lowercase, config.zero_digits)
 
-    def store(vocabularies: Any, fill: Fill) -> Store:
+    def store_for(key: Any, fill: Fill) -> Store:
         def fill_from_same_files(writer: StoreWriter) -> Any:
             summary = fill(writer)
-            if _contents(splits) != contents:
-                raise InputError(f"{source} changed while it was being read. Start again.")
+            if pairs.stamp() != stamp:
+                raise InputError(f"{name} changed while it was being read. Start again.")
             return summary
 
-        key = [contents, asdict(settings), skip_bad, vocabularies]
-        return cached_store(key, fill_from_same_files)
+        return cached_store([stamp, key], fill_from_same_files) if stamp else temporary_store(fill)
 
-    return _open(source, splits, settings, tokenizers, store, skip_bad=skip_bad)
-
-
-def corpus_from_lines(
-    train: Sequence[tuple[str, str]],
-    validation: Sequence[tuple[str, str]],
-    settings: Settings,
-    tokenizers: tuple[Tokenizer, Tokenizer] | None,
-) -> Corpus:
-    """By the rules of `open_corpus`, leaving nothing in the cache."""
-    splits = Splits(InMemory(train), InMemory(validation))
-    return _open("The text", splits, settings, tokenizers, lambda _, fill: temporary_store(fill))
-
-
-def _open(
-    name: str,
-    splits: Splits,
-    settings: Settings,
-    given: tuple[Tokenizer, Tokenizer] | None,
-    store_for: Callable[[Any, Fill], Store],
-    *,
-    skip_bad: bool = False,
-) -> Corpus:
-    @functools.cache
-    def survey() -> Survey:
-        found = Survey(splits, settings.validation_pairs, skip_bad=skip_bad)
-        if not found.training_count and not (given and found.has_validation_split):
-            advice = "Give it a training split, with text on both sides."
-            raise InputError(" ".join([f"{name} has no training pairs.", *found.notes, advice]))
-        return found
+    def no_training_pairs() -> InputError:
+        advice = "Give it a training split, with text on both sides."
+        return InputError("\n".join([f"{name} has no training pairs. {advice}", *pairs.notes()]))
 
     def learn(_: StoreWriter) -> Any:
-        pairs = (pair for pair, training in survey().pairs() if training)
-        return [tokenizer.to_json() for tokenizer in learn_tokenizers(pairs, settings)]
+        if "train" not in pairs.counts:
+            raise no_training_pairs()
+        texts = ((pair.source, pair.target) for pair in pairs if pair.split == "train")
+        return [tokenizer.to_json() for tokenizer in learn_tokenizers(texts, rules, config)]
 
     def own_tokenizers() -> tuple[Tokenizer, Tokenizer]:
         # They are an entry of their own, so that passing them back finds the same ids.
-        source, target = map(tokenizer_from_json, store_for(None, learn).summary)
-        return source, target
+        stored = store_for([asdict(rules), config.vocab_sizes], learn).summary
+        return tokenizer_from_json(stored[0]), tokenizer_from_json(stored[1])
 
     def tokenize(writer: StoreWriter) -> Any:
-        summary = _tokenize(writer, survey(), source, target, settings.max_length)
-        return summary | {"notes": _replaced(summary["notes"], places)}
+        if not pairs.counts:
+            raise no_training_pairs()
+        return _tokenize(writer, pairs, tokenizers, config.max_length)
 
-    (source, target), places = given or own_tokenizers(), _places(name, splits)
-    store = store_for([source.to_json(), target.to_json()], tokenize)
-    train = store.table("train")
-    if not train and not given:
+    tokenizers = given or own_tokenizers()
+    store = store_for([[side.to_json() for side in tokenizers], config.max_length], tokenize)
+    if not store.table("train") and not given:
         raise InputError(
-            f"Every training pair of {name} has more than {counted(settings.max_length, 'token')} "
+            f"Every training pair of {name} has more than {counted(config.max_length, 'token')} "
             "on a side. Raise max_length, or put one sentence on each line."
         )
     return Corpus(
-        train=Pairs(store, train),
+        train=Pairs(store, store.table("train")),
         validation=Texts(store, store.table("validation")),
+        test=Texts(store, store.table("test")),
         everything=Texts(store, store.table("everything")),
-        source=source,
-        target=target,
+        source=tokenizers[0],
+        target=tokenizers[1],
         own_tokenizers=own_tokenizers,
-        notes=_replaced(store.summary["notes"], {mark: place for place, mark in places.items()}),
+        notes=[note.replace(_ROOT, pairs.root) for note in store.summary["notes"]],
         has_validation_split=store.summary["has_validation_split"],
         fingerprint=store.summary["fingerprint"],
     )
 
 
 def _tokenize(
-    writer: StoreWriter, survey: Survey, source: Tokenizer, target: Tokenizer, max_length: int
+    writer: StoreWriter,
+    pairs: SentencePairs,
+    tokenizers: tuple[Tokenizer, Tokenizer],
+    max_length: int,
 ) -> dict[str, Any]:
-    dropped, fingerprint = 0, Fingerprint()
-    for pair, training in survey.pairs():
-        if not training:
-            writer.add(("everything", "validation"), pair)
+    fingerprint = Fingerprint()
+    for pair in pairs:
+        texts = pair.source, pair.target
+        if pair.split != "train":
+            writer.add(("test",) if pair.split == "test" else ("everything", "validation"), texts)
             continue
-        ids = source.encode(pair[0]), target.encode(pair[1])
-        if all(0 < len(side) <= max_length for side in ids):
-            writer.add(("everything", "train"), pair, ids)
-            fingerprint.add(*pair)
+        ids = [tokenizer.encode(text) for tokenizer, text in zip(tokenizers, texts, strict=True)]
+        if unfit := [len(side) for side in ids if not 0 < len(side) <= max_length]:
+            writer.add(("everything",), texts)
+            cause = f"a side has {counted(max(unfit), 'token')}, and max_length is {max_length}"
+            pairs.leave_out(pair, cause)
         else:
-            writer.add(("everything",), pair)
-            dropped += 1
-    notes = list(survey.notes)
-    if dropped:
-        notes.append(
-            f"Dropped {counted(dropped, 'training pair')} with a side over max_length, "
-            f"{counted(max_length, 'token')}."
-        )
+            writer.add(("everything", "train"), texts, ids)
+            fingerprint.add(*texts)
     return {
-        "notes": notes,
-        "has_validation_split": survey.has_validation_split,
+        "notes": [note.replace(pairs.root, _ROOT) for note in pairs.notes()],
+        "has_validation_split": pairs.has_validation_split,
         "fingerprint": str(fingerprint),
     }
-
-
-def _contents(splits: Splits) -> list[list[tuple[str, str]]]:
-    """Each split's files by name and content. A name says how its file is read; its folder not."""
-    digest = functools.cache(lambda path: str(Fingerprint(path)))
-    files = [reader.files if reader else () for reader in splits]
-    return [[(path.name, digest(path)) for path in some if not path.is_dir()] for some in files]
-
-
-def _places(source: str, splits: Splits) -> dict[str, str]:
-    """What notes say about where the data lies, each with the mark that a store holds instead."""
-    if source.startswith("tfds:"):
-        return {source: "\0"}
-    files = (path for reader in splits if reader for path in reader.files)
-    return {str(path): f"\0{number}\0" for number, path in enumerate(files)}
-
-
-def _replaced(notes: Sequence[str], changes: Mapping[str, str]) -> list[str]:
-    for old in sorted(changes, key=len, reverse=True):
-        notes = [note.replace(old, changes[old]) for note in notes]
-    return list(notes)

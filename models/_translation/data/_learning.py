@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable
 
-from models._translation.data._settings import Settings
+from models._translation.config import TranslationConfig
 from models._translation.data._tokenizers import (
     BOS,
     EOS,
@@ -26,13 +26,16 @@ _SAMPLE_LINE_CHARACTERS = 1000  # SentencePiece passes over lines of more than 4
 
 
 def learn_tokenizers(
-    pairs: Iterable[tuple[str, str]], settings: Settings
+    pairs: Iterable[tuple[str, str]], rules: Rules, config: TranslationConfig
 ) -> tuple[Tokenizer, Tokenizer]:
-    if settings.vocab_size <= len(SPECIALS):
-        raise InputError(f"vocab_size must be above {len(SPECIALS)}, the number of special ids.")
-    rules = Rules(settings.tokenizer, settings.lowercase, settings.zero_digits)
-    learner = _Sample if rules.kind == "sentencepiece" else _Counts
-    source, target = (learner(rules, settings.vocab_size) for _ in range(2))
+    sides = list(zip(config.vocab_keys, config.vocab_sizes, strict=True))
+    for key, size in sides:
+        if size <= len(SPECIALS):
+            raise InputError(f"{key} must be above {len(SPECIALS)}, the number of special ids.")
+    source, target = (
+        _Sample(rules, size, key) if rules.kind == "sentencepiece" else _Counts(rules, size)
+        for key, size in sides
+    )
     for source_text, target_text in pairs:
         source.add(source_text)
         target.add(target_text)
@@ -60,8 +63,8 @@ class _Counts:
 class _Sample:
     """The distinct lines whose hash is under a ceiling, which falls until they fit."""
 
-    def __init__(self, rules: Rules, vocab_size: int) -> None:
-        self._rules, self._vocab_size = rules, vocab_size
+    def __init__(self, rules: Rules, vocab_size: int, key: str) -> None:
+        self._rules, self._vocab_size, self._key = rules, vocab_size, key
         self._limit = max(_MIN_SAMPLE_CHARACTERS, _SAMPLE_CHARACTERS_PER_PIECE * vocab_size)
         self._lines: dict[str, int] = {}
         self._characters, self._ceiling = 0, 2.0**32
@@ -83,7 +86,7 @@ class _Sample:
         if needed > self._vocab_size:
             raise InputError(
                 f"SentencePiece gives each character of the text an id, and {self._vocab_size} "
-                f"ids are too few. Raise vocab_size to at least {needed}."
+                f"ids are too few. Raise {self._key} to at least {needed}."
             )
         model = io.BytesIO()
         try:

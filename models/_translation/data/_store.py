@@ -114,6 +114,9 @@ class _Split:
         """Of the pair's text, so that it is the same in every split and under every tokeniser."""
         return str(Fingerprint(*self._store.fields(self._entries[index])[:2]))
 
+    def texts(self) -> "Texts":
+        return Texts(self._store, self._entries)
+
 
 class Pairs(_Split):
     """Source and target ids as read-only int32 arrays, without EOS and BOS."""

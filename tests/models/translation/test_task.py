@@ -178,11 +178,27 @@ def test_a_small_vocabulary_still_suits_the_data_that_it_came_from(opened):
         ("lowercase", True, "false"),
         ("zero_digits", True, "false"),
         ("vocab_size", 9, "40003"),
+        ("target_vocab_size", 9, "40003"),
     ],
 )
 def test_tokeniser_keys_that_would_be_ignored_are_named(opened, key, value, remedy):
     _, data = opened(ROOMS, vocabulary=opened(ROOMS)[1].vocabulary, **{key: value})
     assert f"Pass --config.{key}={remedy}," in data.unfit_to_train
+
+
+def test_each_side_may_have_a_vocabulary_size_of_its_own(opened):
+    task, data = opened(ROOMS, source_vocab_size=6)
+    assert task.config.vocab_sizes == (6, 16)
+    again = {"train": ROOMS, "vocabulary": data.vocabulary}
+    assert opened(**again, source_vocab_size=6)[1].unfit_to_train is None
+    assert "Pass --config.source_vocab_size=6," in opened(**again)[1].unfit_to_train
+
+
+def test_the_training_split_can_be_scored(opened, tmp_path):
+    task, data = opened(ROOMS[:4])
+    scored = dataclasses.replace(data, validation=data.train)
+    found = task.evaluate(scored, word_by_word(task), tmp_path / "out")
+    assert (found.details["examples"], found.metrics["chrf"]) == (4, 100)
 
 
 def test_text_without_spaces_is_not_learnt_as_words(opened):
@@ -200,8 +216,9 @@ def test_the_sample_run_ends_with_its_schedule(name):
 @pytest.mark.parametrize("name", CONFIGS[::2])
 def test_every_number_has_bounds(name):
     config = load_config(name)
+    data_keys = keys_of(config, "data_keys")
     for key in (field.name for field in dataclasses.fields(config)):
-        if not isinstance(getattr(config, key), str | bool):
+        if not (isinstance(getattr(config, key), str | bool) or key in data_keys):
             for value in (-1, 10**13, 1e300):
                 with pytest.raises(InputError, match=key):
                     load_config(config, {key: value})

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -9,14 +8,12 @@ from models._translation.data import (
     BOS,
     EOS,
     UNK,
-    Settings,
     _learning,
-    corpus_from_lines,
     tokenizer_from_json,
 )
+from models.rnnsearch import RNNsearchConfig
 from train import InputError
 
-SETTINGS = Settings("en", "fr", "words", 1000, 1000, False, False, 0)
 KINDS = ("words", "spaces", "sentencepiece")
 FRENCH = [
     "L'homme dit : « bonjour ! »",
@@ -27,7 +24,9 @@ FRENCH = [
 
 def learn(lines, **changes):
     pairs = [(line, line) for line in lines]
-    return corpus_from_lines(pairs, [], replace(SETTINGS, **changes), None).target
+    config = RNNsearchConfig(**{"vocab_size": 1000} | changes)
+    rules = _learning.Rules(config.tokenizer, config.lowercase, config.zero_digits)
+    return _learning.learn_tokenizers(pairs, rules, config)[1]
 
 
 def test_words_follow_the_special_ids_by_falling_frequency():
@@ -81,7 +80,7 @@ def test_learning_holds_a_bounded_part_of_the_corpus(monkeypatch):
     monkeypatch.setattr(_learning, "_MIN_COUNTED_WORDS", 0)
     monkeypatch.setattr(_learning, "_MIN_SAMPLE_CHARACTERS", 0)
     rules = _learning.Rules("words", False, False)
-    counts, sample = _learning._Counts(rules, 5), _learning._Sample(rules, 5)
+    counts, sample = _learning._Counts(rules, 5), _learning._Sample(rules, 5, "vocab_size")
     for number in range(1000):
         counts.add(f"the the cat w{number}")
         sample.add(f"line {number:05}")
