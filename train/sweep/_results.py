@@ -17,6 +17,7 @@ _HIGHER_IS_BETTER = re.compile(
     r"|rouge|score|ssim|top)([\W_\d]|$)",
     re.IGNORECASE,
 )
+_OTHER_SPLIT = re.compile(r"(train|training|test)[\W_]")
 _PLANNED = ("parameters", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes")
 _FACTS = ("steps", "seconds", *_PLANNED, "observed_peak_bytes")
 
@@ -55,14 +56,17 @@ class Results:
 def rank(
     trials: Sequence[Trial], metric: str | None, direction: str | None, meaning: Meaning
 ) -> Results:
-    """Without a `metric`, the first that the task's evaluation gives, or else the loss."""
+    """Without a `metric`, the first that the evaluation gives on validation data, or the loss."""
     numbers = {trial: _numbers(trial) for trial in trials}
+    reasons = {}
     if metric is None:
-        last = (row for t in trials if numbers[t] for row in logged(t, "evaluations.jsonl"))
-        metric = next((name for row in last for name in row if name != "step"), "loss")
+        reasons = {t: reason for t in trials if numbers[t] and (reason := _not_validated(t))}
+        names = [name for t in trials if numbers[t] for name in _first_row(t, "evaluations.jsonl")]
+        metric = min(names, key=lambda name: bool(_OTHER_SPLIT.match(name)), default="loss")
     direction = direction or ("max" if _HIGHER_IS_BETTER.search(metric) else "min")
     scores = {t: score for t in trials if (score := numbers[t].get(metric)) is not None}
-    reasons = objections(list(scores), metric, _source(metric, list(scores)), meaning)
+    rivals = [trial for trial in scores if trial not in reasons]
+    reasons |= objections(rivals, metric, _source(metric, rivals), meaning)
     scores = {trial: score for trial, score in scores.items() if trial not in reasons}
     order = sorted(scores, key=scores.__getitem__, reverse=direction == "max")
     rows = []
@@ -86,12 +90,17 @@ def logged(trial: Trial, name: str) -> Iterator[dict[str, float]]:
                         yield row
 
 
-def refuse_unknown_metric(trials: Sequence[Trial], metric: str | None) -> bool:
-    """Raises InputError once the logs show that no trial will have it. True if one has it."""
-    if metric is None or not _is_metric(metric) or metric == "skipped_steps":
+def check_metric(trials: Sequence[Trial], metric: str | None) -> bool:
+    """Raises InputError once it is clear that the trials cannot be ranked. True if they can."""
+    if metric is not None and (not _is_metric(metric) or metric == "skipped_steps"):
         return True
-    names: set[str] = set()
     evaluated = [trial for trial in trials if _first_row(trial, "evaluations.jsonl")]
+    if metric is None:
+        for trial in trials:
+            if reason := _not_validated(trial):
+                raise InputError(f"{trial} cannot be ranked. {reason}")
+        return bool(evaluated)
+    names: set[str] = set()
     for trial in evaluated:
         names.update(_first_row(trial, "evaluations.jsonl"), _first_row(trial, "metrics.jsonl"))
         names.update(_numbers(trial))
@@ -105,6 +114,29 @@ def refuse_unknown_metric(trials: Sequence[Trial], metric: str | None) -> bool:
             "Repeat the command with another --metric, or with none; what was trained is kept."
         )
     return False
+
+
+def _not_validated(trial: Trial) -> str | None:
+    """Why its scores choose nothing unless the user names one."""
+    scored_on = trial.survey.scored_on if trial.survey else "validation"
+    outright = "To rank by such a score all the same, name it with --metric."
+    if scored_on == "test":
+        return (
+            "Its validate_on_test makes it score the test split, which must decide nothing. Start "
+            f"a sweep with --config.validate_on_test=false, to hold out training data. {outright}"
+        )
+    if scored_on == "train":
+        keys = trial.survey.recipe.config if trial.survey else {}
+        counts = (key for key in keys if key.startswith("validation_") and keys[key] == 0)
+        remedy = next((f"set --config.{key} above 0" for key in counts), "add training examples")
+        return (
+            "It has no validation examples, and a training score rewards memorising. Give the "
+            f"data a validation split, or {remedy} so that some are held out. {outright}"
+        )
+    names = _first_row(trial, "evaluations.jsonl")
+    if names and all(map(_OTHER_SPLIT.match, names)):
+        return f"Its task scores no validation data, but only {', '.join(names)}. {outright}"
+    return None
 
 
 def _kind(trial: Trial) -> str:

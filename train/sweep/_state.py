@@ -12,6 +12,7 @@ from train._formats import Format, damaged
 from train._origin import Origin
 
 T = TypeVar("T")
+Split = Literal["validation", "train", "test"]
 
 _Log = Annotated[str, Field(pattern=r"^jobs/\w+/[\w-]+/\w+\.out$")]
 
@@ -43,6 +44,8 @@ class Survey:
     """Where the trial stops without `--steps`."""
     vocabulary: str
     """A digest."""
+    scored_on: Split = "validation"
+    """The split that its evaluations score."""
 
 
 @dataclass(frozen=True)

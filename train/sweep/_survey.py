@@ -9,11 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from train._binding import Bound
 from train._config_files import load_config
+from train._origin import Origin
 from train._setup import Setup
 from train._start import donor_at
 from train._workdir import Workdir
-from train.sweep._state import Recipe, Survey
+from train.data._keys import SplitKeys
+from train.sweep._state import Recipe, Split, Survey
 
 
 def survey(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,13 +25,25 @@ def survey(arguments: Mapping[str, Any]) -> dict[str, Any]:
     source, init_from = arguments["data"], arguments["init_from"]
     # A run with a checkpoint has its own vocabulary, and would refuse other weights at once.
     donor = init_from if folder.checkpoints.latest_step() is None else None
-    with contextlib.ExitStack() as held:
-        setup = Setup(folder, None, load_config(arguments["config"]), overrides, donor, held)
-        config, data, vocabulary = setup.bind(source, skip_bad=arguments["skip_bad"])
-        origin = setup.origin(config, source, data)
+
+    def opened(values: Mapping[str, Any]) -> tuple[Bound, Origin]:
+        with contextlib.ExitStack() as held:
+            setup = Setup(folder, None, load_config(arguments["config"]), values, donor, held)
+            bound = setup.bind(source, skip_bad=arguments["skip_bad"])
+            return bound, setup.origin(bound.config, source, bound.data)
+
+    (config, data, vocabulary), origin = opened(overrides)
+    scored_on: Split = "validation"
+    if data.unsplit is not None:
+        scored_on = "validation" if len(data.validation) else "train"
+    elif source and isinstance(config, SplitKeys) and config.validate_on_test:
+        # The key has an effect only where the data has no validation split of its own.
+        _, without = opened({**overrides, "validate_on_test": False})
+        if without.validation_fingerprint != origin.validation_fingerprint:
+            scored_on = "test"
     recipe = dataclasses.replace(Recipe.of(origin), init_from=init_from and _digest(init_from))
     words = hashlib.sha256(json.dumps(dict(vocabulary), sort_keys=True).encode()).hexdigest()[:16]
-    return dataclasses.asdict(Survey(overrides, recipe, data.steps, words))
+    return dataclasses.asdict(Survey(overrides, recipe, data.steps, words, scored_on))
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from train.sweep._experiment import Experiment
 from train.sweep._folder import enrol, locked, read_register, write_register
 from train.sweep._launcher import Launcher
 from train.sweep._outputs import publish, refuse_replacing
-from train.sweep._results import Results, rank, refuse_unknown_metric
+from train.sweep._results import Results, check_metric, rank
 from train.sweep._resume import keep_or_retry, refuse_differences, survey_started
 from train.sweep._schedule import Schedule
 from train.sweep._settings import check_keys, comparable_values, config_of, settings_of
@@ -105,7 +105,7 @@ def sweep(
             if plan_only or done < len(trials):
                 print_memory(results_now())
             if not plan_only:
-                refuse_unknown_metric(trials, metric)
+                check_metric(trials, metric)
                 schedule.train(_watch(trials, metric, refresh))
         except BaseException as error:
             refresh()
@@ -118,6 +118,8 @@ def sweep(
         print_ranking(results)
     say(f"{tally(results)} Table and plots: {root / 'index.html'}")
     _raise_shared_input_error(trials)
+    if metric is None and not plan_only:
+        check_metric(trials, metric)  # Short trials end before the first look at their logs.
     if results.metrics and results.metric not in results.metrics:
         hint = suggest(results.metric, results.metrics)
         raise InputError(
@@ -148,7 +150,7 @@ def _watch(
         nonlocal shown, due, has_metric
         if time.monotonic() < due:
             return
-        has_metric = has_metric or refuse_unknown_metric(trials, metric)
+        has_metric = has_metric or check_metric(trials, metric)
         if (now := [trial.state.status for trial in trials]) != shown:
             refresh()
         shown, due = now, time.monotonic() + _WATCH_SECONDS

@@ -30,7 +30,9 @@ def finished(root, number, values, **metrics):
 @pytest.mark.parametrize(
     ("name", "metric", "direction", "order"),
     [
-        ("train_accuracy", None, None, [2, 1, 3]),
+        ("train_accuracy", "train_accuracy", None, [2, 1, 3]),
+        ("train_accuracy", None, None, []),
+        ("test_bleu", None, None, []),
         ("bleu4", None, None, [2, 1, 3]),
         ("val_l1", None, None, [3, 1, 2]),
         ("val_l1", None, "max", [2, 1, 3]),
@@ -43,6 +45,13 @@ def test_ranking(tmp_path, name, metric, direction, order):
     assert [
         int(row.trial.name) for row in rank(trials, metric, direction, Meaning()).ranked
     ] == order
+
+
+def test_the_default_metric_is_the_first_on_validation_data_or_else_the_loss(tmp_path):
+    scored = finished(tmp_path, 1, {}, train_error=1, test_error=1, error=1)
+    for trial, metric in ((scored, "error"), (finished(tmp_path, 2, {}), "loss")):
+        results = rank([trial], None, None, Meaning())
+        assert (results.metric, len(results.ranked)) == (metric, 1)
 
 
 @pytest.mark.parametrize(

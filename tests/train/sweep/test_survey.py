@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from train.sweep._survey import survey
@@ -20,3 +21,22 @@ def test_the_usual_swept_keys_leave_the_validation_examples_alone(config, tmp_pa
     )
     assert first["validation_fingerprint"] == second["validation_fingerprint"] is not None
     assert second["config"]["seed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("count", "split", "overrides", "scored_on"),
+    [
+        (20, "test", {}, "validation"),
+        (8, "test", {}, "train"),
+        (20, "test", {"validation_examples": 0}, "train"),
+        (20, "test", {"validate_on_test": True}, "test"),
+        (20, "val", {"validate_on_test": True}, "validation"),
+    ],
+)
+def test_a_survey_says_which_split_is_scored(tmp_path, count, split, overrides, scored_on):
+    x, y = np.random.default_rng(0).random((count + 2, 20, 20)), np.arange(count + 2) % 2
+    arrays = {"x_train": x[2:], "y_train": y[2:], f"x_{split}": x[:2], f"y_{split}": y[:2]}
+    np.savez(data := tmp_path / "set.npz", **arrays)
+    flags = {"config": "capsnet_small", "workdir": tmp_path / "run", "init_from": None}
+    found = survey({**flags, "data": str(data), "skip_bad": False, "overrides": overrides})
+    assert found["scored_on"] == scored_on

@@ -199,6 +199,14 @@ def test_an_unknown_metric_is_refused_at_the_first_evaluation(bench, capsys, mon
     assert bench.column("status")["002"] == "planned"
 
 
+def test_a_training_score_ranks_only_when_it_is_named(bench, capsys):
+    assert bench.run("--grid=held_out=0") == 2
+    assert "It has no validation examples" in capsys.readouterr().err
+    assert bench.story() == []
+    assert bench.run("--grid=held_out=0", "--metric=loss") == 0
+    assert bench.ranked() == ["001"]
+
+
 def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
     words = [f"--config={TOY}", "--config.layers=1", "--steps=2", f"--workdir={tmp_path}"]
     assert main(["sweep", *words, "--grid", "memory_limit=1GiB,512KiB"]) == 0

@@ -59,6 +59,7 @@ def survey(arguments):
     note("survey", arguments["workdir"])
     overrides = arguments["overrides"]
     found = {"overrides": overrides, "steps": 10, "vocabulary": str(overrides["size"])}
+    found["scored_on"] = "validation" if overrides["held_out"] else "train"
     return found | {"recipe": recipe(**arguments)}
 
 
