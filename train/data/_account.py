@@ -1,5 +1,6 @@
 """The account of one data set: what was understood, and what became of every file and record."""
 
+import functools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ class Account(Problems):
         self.description, self.notes, self.left_out = Description(), list[str](), 0
         self._first_left_out: list[BadRecord] = []
         self._known: set[int] = set()
+        self._real_folder = functools.lru_cache(os.path.realpath)
 
     def bad(self, file: object, place: Place, cause: str) -> None:
         self.add(self._record(file, place, cause))
@@ -81,7 +83,7 @@ class Account(Problems):
 
     def know(self, *files: object) -> None:
         """Marks files as accounted for, so that `leave_out_others` passes over them."""
-        self._known.update(hash(os.path.abspath(str(file))) for file in files)
+        self._known.update(self._identity(str(file)) for file in files)
 
     def in_split(self, split: str, *places: object) -> None:
         """Names the files or folders that a split comes from."""
@@ -92,7 +94,7 @@ class Account(Problems):
     def leave_out_others(self, root: Path, cause: str, names: Iterable[str] | None = None) -> None:
         """Names each file below the folder `root`, or among its `names`, that no reader took."""
         for name in file_names(root) if names is None else names:
-            if hash(os.path.abspath(path := os.path.join(root, name))) not in self._known:
+            if self._identity(path := os.path.join(root, name)) not in self._known:
                 self.leave_out(path, None, cause)
 
     def remarks(self) -> list[str]:
@@ -107,6 +109,11 @@ class Account(Problems):
         if (findings := request().findings) is not None:
             findings.description = self.description
         return [*self.description.lines(), *self.remarks()]
+
+    def _identity(self, file: str) -> int:
+        """The same through any link to its folder, and smaller than the path."""
+        folder, name = os.path.split(file)
+        return hash((self._real_folder(folder.replace("\0", "")), name))
 
     def _record(self, file: object, place: Place, cause: str) -> BadRecord:
         if place is None:

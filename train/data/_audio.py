@@ -17,11 +17,12 @@ _SUFFIXES = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc", ".au"),
     *(".snd", ".caf", ".w64", ".rf64", ".sph", ".nist", ".voc", ".sf", ".ircam", ".paf", ".pvf"),
     *(".htk", ".svx", ".8svx", ".avr", ".sds", ".sd2", ".wve", ".xi", ".mpc2k", ".mat4", ".mat5"),
-    ".wavex",
+    *(".wavex", ".mp1", ".mp2"),
 )
 _OTHER_SUFFIXES = (".m4a", ".aac", ".wma", ".amr", ".webm")
 """Sounds that are not read. They are named as bad records, and never passed over."""
 _MAX_SECONDS = 60
+_MAX_RATE = 2_000_000
 _BLOCK_FRAMES = 2**16
 _UNKNOWN_LENGTH = 0x7F000000
 """Programs that write to a pipe declare at least this many bytes or frames."""
@@ -72,9 +73,12 @@ def read_audio(
 
 
 def _samples(file: soundfile.SoundFile, sample_rate: int) -> np.ndarray:
+    if file.samplerate > _MAX_RATE:
+        raise ValueError(f"its rate of {file.samplerate:,} Hz is over the limit of {_MAX_RATE:,}")
     declared = file.frames if file.frames < _UNKNOWN_LENGTH else 0
     resampler, parts, frames = soxr.ResampleStream(file.samplerate, sample_rate, 1), [], 0
-    size = _BLOCK_FRAMES // max(1, file.channels // 8)
+    # Resampling makes a block of a very low rate far longer, so the limit bounds it too.
+    size = min(_MAX_SECONDS * file.samplerate, _BLOCK_FRAMES // max(1, file.channels // 8))
     while max(declared, frames) <= _MAX_SECONDS * file.samplerate:
         if not len(block := file.read(size, "float32", always_2d=True)):
             break

@@ -8,6 +8,8 @@ import numpy as np
 _WHITE = 65535
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
 _PREMULTIPLIED = 1
+_TILE_PIXELS = 2**22
+"""A tile is decoded whole. An image of any size may have tiles of up to 2,048 pixels a side."""
 
 
 class Decoded(NamedTuple):
@@ -18,13 +20,15 @@ class Decoded(NamedTuple):
     """Whether the values are other than the file's own numbers."""
 
 
-def read_deep_tiff(file: IO[bytes], check_size: Callable[[int, int, int], None]) -> Decoded | None:
+def read_deep_tiff(file: IO[bytes], check_size: Callable[[int, int], None]) -> Decoded | None:
     """Checks the header of any TIFF file. None means that Pillow reads it rightly."""
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
-        check_size(page.imagelength, page.imagewidth, page.tilelength * page.tilewidth)
+        check_size(page.imagelength, page.imagewidth)
+        if page.tilelength * page.tilewidth > 2 * page.imagelength * page.imagewidth + _TILE_PIXELS:
+            raise ValueError("its tiles are far larger than the image; save it again")
         if page.imagedepth > 1 or any(not other.aspage().is_reduced for other in tiff.pages[1:]):
             pages = max(page.imagedepth, len(tiff.pages))
             raise ValueError(f"it has {pages} pages; save each page as an image of its own")

@@ -151,11 +151,11 @@ def write_image(path: Path, picture: Picture, *, bits: Literal[8, 16] = 8) -> No
 
 
 def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[Pixels, bool]:
-    def check_size(height: int, width: int, tile_pixels: int) -> None:
+    def check_size(height: int, width: int) -> None:
         needed_bytes = image_reader_bytes([(height, width)])
         if height * width > _MAX_PIXELS:
             raise Image.DecompressionBombError
-        if cause := over_limit(max(needed_bytes, _BYTES_PER_PIXEL * tile_pixels)):
+        if cause := over_limit(needed_bytes):
             raise ValueError(f"{width}x{height} pixels: {cause}")
         if planned_bytes is not None and needed_bytes > planned_bytes:
             raise ValueError(
@@ -182,13 +182,13 @@ def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[P
     return pixels, rescaled
 
 
-def _decode(file: IO[bytes], check_size: Callable[[int, int, int], None]) -> Decoded:
+def _decode(file: IO[bytes], check_size: Callable[[int, int], None]) -> Decoded:
     is_tiff = file.read(4) in _TIFF
     file.seek(0)
     if is_tiff and (deep := read_deep_tiff(file, check_size)):
         return deep
     with Image.open(file, formats=_FORMATS) as image:
-        check_size(image.height, image.width, 0)
+        check_size(image.height, image.width)
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
             raise ValueError("it is an animation; save each frame as an image of its own")
         if image.format == "PNG" and image.mode[0] != "I" and ";16" in str(image.tile[0].args):

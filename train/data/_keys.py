@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from train._errors import InputError
 
 Column = str | int | None
 """A heading, or a position from 1. None leaves it to the reader."""
 
+_Count = Annotated[int, Field(ge=0, le=10**9)]
 _Earlier = Mapping[int, Mapping[str, Any]]
 
 
@@ -52,9 +53,9 @@ class SplitKeys:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelKeys(SplitKeys):
-    validation_examples: NonNegativeInt | None = None
+    validation_examples: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 5,000."""
-    label_folder: PositiveInt | None = None
+    label_folder: Annotated[int, Field(ge=1, le=100)] | None = None
     """Which folder of a file's path is its class, counting from 1 below the split."""
     label_pattern: Annotated[str, AfterValidator(_one_group)] | None = None
     """A regular expression whose group finds the class in a file's name, or path if it has a /."""
@@ -75,7 +76,7 @@ class LabelKeys(SplitKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionKeys(SplitKeys):
-    validation_images: NonNegativeInt | None = None
+    validation_images: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 1,000."""
     image_column: Column = None
     caption_column: Column = None
@@ -87,7 +88,7 @@ class CaptionKeys(SplitKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePairKeys(SplitKeys):
-    validation_pairs: NonNegativeInt | None = None
+    validation_pairs: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 100."""
     a_folder: str | None = None
     """The name of the folders that hold side A."""
@@ -103,7 +104,7 @@ class ImagePairKeys(SplitKeys):
 class SentenceKeys(SplitKeys):
     source_lang: str = "en"
     target_lang: str = "fr"
-    validation_pairs: Annotated[int, Field(ge=0, le=10**9)] = 1000
+    validation_pairs: _Count = 1000
     """How many to hold out where there is no validation split, and never more than a tenth."""
     source_column: Column = None
     target_column: Column = None

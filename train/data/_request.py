@@ -35,6 +35,8 @@ class Request:
     test: bool = False
     """Whether the test split is read. Training only lists its files."""
     findings: Findings | None = None
+    download: bool = True
+    """Whether a TFDS set that is not yet prepared may be fetched."""
 
 
 _current = ContextVar("request", default=Request())  # noqa: B039

@@ -15,7 +15,15 @@ from train.data._images import Embedded
 from train.data._keys import Column, SplitKeys
 from train.data._problems import RecordError, brief, listing
 from train.data._rows import Blobs
-from train.data._splits import SPLITS, TRAIN, named_paths, split_folders, split_in, template
+from train.data._splits import (
+    SPLITS,
+    TRAIN,
+    kept_apart,
+    named_paths,
+    split_folders,
+    split_in,
+    template,
+)
 from train.data._tables import FILE_HEADINGS, Table, embedded_file
 
 LEVELS = 2
@@ -90,7 +98,8 @@ def table_files(
         for split, paths in named_paths(keys, root).items()
     }
     if not source.is_dir():
-        return {TRAIN: [source]} | named
+        given = kept_apart({TRAIN: [Path(os.path.normpath(source))]} | named)
+        return {split: files for split, files in given.items() if files}
     taken = {path for paths in named.values() for path in paths}
     groups: dict[str, list[str]] = defaultdict(list)
     for name in file_names(root, LEVELS):
@@ -105,7 +114,7 @@ def table_files(
     alone = not named and len(set(map(split_in, group))) == 1
     for name in group:
         found[TRAIN if alone else split_in(name) or TRAIN].append(root / name)
-    return {split: files for split in SPLITS if (files := (found | named).get(split))}
+    return {split: files for split, files in kept_apart(found | named).items() if files}
 
 
 def _tables_in(path: Path, is_candidate: Callable[[str], bool]) -> list[Path]:

@@ -28,6 +28,7 @@ _FILLER = re.compile(r"dataset|data|sets?|images?|imgs?|split|seg|[\W\d_]")
 _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]{8,})?")
 
 Examples = TypeVar("Examples")
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,7 @@ def choose_splits(
     source: object, names: Iterable[str], named: Mapping[str, Sequence[str]], account: Account
 ) -> dict[str, list[str]]:
     """The `names` of each split. Those that keys have `named` stand, and the rest go by name."""
-    chosen = {split: list(found) for split, found in named.items()}
+    chosen = kept_apart(named)
     taken = {name for found in named.values() for name in found}
     sets: dict[str | None, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in names:
@@ -102,7 +103,13 @@ def choose_splits(
             account.notes.append(problem)
         else:
             raise InputError(problem)
-    return {split: chosen[split] for split in SPLITS if split in chosen}
+    return {split: chosen[split] for split in SPLITS if chosen.get(split)}
+
+
+def kept_apart(parts: Mapping[str, Sequence[Part]]) -> dict[str, list[Part]]:
+    """A folder may be named for one split and a file in it for another. The later split has it."""
+    owners = {part: split for split in SPLITS for part in parts.get(split, ())}
+    return {s: [p for p in dict.fromkeys(parts[s]) if owners[p] == s] for s in SPLITS if s in parts}
 
 
 def named_paths(keys: SplitKeys, root: Path) -> dict[str, list[Path]]:
@@ -113,7 +120,7 @@ def named_paths(keys: SplitKeys, root: Path) -> dict[str, list[Path]]:
         if not (found := glob.glob(whole) or glob.glob(f"{whole}.*")):
             raise InputError(f"{split}_files has {pattern}, but {root} has no such file or folder.")
         named[split] += [Path(os.path.normpath(path)) for path in sorted(found)]
-    return _apart(named)
+    return _named_once(named)
 
 
 def named_parts(keys: SplitKeys, source: object, names: Collection[str]) -> dict[str, list[str]]:
@@ -123,7 +130,7 @@ def named_parts(keys: SplitKeys, source: object, names: Collection[str]) -> dict
         if not (found := fnmatch.filter(names, pattern)):
             raise InputError(f"{split}_files has {pattern}, but {source} has {listing(names)}.")
         named[split] += found
-    return _apart(named)
+    return _named_once(named)
 
 
 def roles(present: Collection[str], keys: SplitKeys) -> dict[str, str]:
@@ -165,10 +172,10 @@ def _patterns(keys: SplitKeys) -> list[tuple[str, str]]:
     return [(s, one.strip()) for s, text in given for one in (text or "").split(",") if one.strip()]
 
 
-def _apart(named: Mapping[str, list[Examples]]) -> dict[str, list[Examples]]:
-    owners: dict[Examples, str] = {}
+def _named_once(named: Mapping[str, list[Part]]) -> dict[str, list[Part]]:
+    owners: dict[Part, str] = {}
     for split, parts in named.items():
         for part in parts:
             if (owner := owners.setdefault(part, split)) != split:
                 raise InputError(f"Both {owner}_files and {split}_files name {part}. Change one.")
-    return {split: list(dict.fromkeys(parts)) for split, parts in named.items()}
+    return kept_apart(named)

@@ -38,6 +38,8 @@ FILE_HEADINGS = (
 """Of several in one table, the earliest here names the file."""
 
 _HEAD_ROWS = 51
+_ROW_BYTES = 32
+"""What a row of Parquet counts as, however well it is packed."""
 _ABSENT = object()
 _JSON_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:[^\t\r\n]*([\r\n]|$)')
 _OPEN_CELL = re.compile(r'"(?:[^"]|"")*+')
@@ -145,8 +147,13 @@ class _Records(Table):
     def _records(self, account: Account) -> Iterator[tuple[Place, Any]]: ...
 
     def rows(self, account: Account, last_text: int | None = None) -> Iterator[Row]:
+        known, telling = set(self.columns), {"split", *map(unnumbered, self.columns)}
         for place, record in self._objects(account):
-            yield place, [record.get(column, _ABSENT) for column in self.columns]
+            if late := [key for key in record.keys() - known if unnumbered(key) in telling]:
+                cause = f"the first records lack its field {min(late)}; add it to the first one"
+                account.bad(self.path, place, cause)
+            else:
+                yield place, [record.get(column, _ABSENT) for column in self.columns]
 
     def _objects(self, account: Account) -> Iterator[tuple[Place, dict[str, Any]]]:
         for place, record in self._records(account):
@@ -179,15 +186,16 @@ class _Parquet(_Records):
     def _records(self, account: Account) -> Iterator[tuple[Place, Any]]:
         with self._open() as file:
             groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
-            unpacked_bytes = sum(max(group.total_byte_size, group.num_rows) for group in groups)
-            check_expansion(self.path, self.path.stat().st_size, unpacked_bytes)
+            declared_bytes = sum(g.total_byte_size + _ROW_BYTES * g.num_rows for g in groups)
+            check_expansion(self.path, packed_bytes := self.path.stat().st_size, declared_bytes)
             row_bytes = max((g.total_byte_size // max(1, g.num_rows) for g in groups), default=0)
             if cause := over_limit(4 * row_bytes):
                 raise InputError(f"{self.path}, each row: {cause}.")
-            size = min(1024, max(1, 2**20 // max(1, row_bytes)))
-            batches = file.iter_batches(size, use_threads=False)
-            for number, record in enumerate(r for batch in batches for r in batch.to_pylist()):
-                yield f"row {number + 1}", record
+            # The header counts a repeated value once, so batches are small, and are counted too.
+            size, numbers, read_bytes = min(32, 1 + 2**20 // (1 + row_bytes)), itertools.count(1), 0
+            for batch in file.iter_batches(size, use_threads=False):
+                check_expansion(self.path, packed_bytes, read_bytes := read_bytes + batch.nbytes)
+                yield from ((f"row {next(numbers)}", record) for record in batch.to_pylist())
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
@@ -233,18 +241,25 @@ class _Delimited(Table):
         width, mark = _width(self.columns), self._delimiter
         header = [name.lower() for name in self.columns[:width]] if self.has_header else [None]
         runs_on = last_text == len(self.columns) - 1 and mark in ",;"
+        # Where the last column is often blank, a blank cell after it has been pushed out of it.
+        pushes = self.has_header and any(
+            len(raw) == len(self.columns) and any(raw) and not raw[width - 1]
+            for _, raw in itertools.islice(self._split(Unheard()), _HEAD_ROWS)
+        )
         for number, raw in self._split(account):
             cells = [cell.strip() for cell in raw]
             if not any(cells):
                 continue
+            pushed = pushes and not runs_on and len(raw) > len(self.columns) and cells[width - 1]
             if cells[0].lower() == header[0] and [c.lower() for c in cells[:width]] == header:
                 account.leave_out(self.path, number, "it repeats the header")
             elif runs_on and any(cells[width:]):
                 yield number, [*cells[: width - 1], mark.join(raw[width - 1 :]).strip()]
-            elif any(cells[width:]) or len(cells) < (1 if self.has_header else width):
+            elif any(cells[width:]) or pushed or (len(cells) < width and not self.has_header):
+                found = counted(len(cells) if pushed else _width(cells), "cell")
                 cause = (
-                    f"it has {counted(max(_width(cells), 1), 'cell')}, not {width}; part the "
-                    f"columns with {mark!r}, and put quotes around text that holds one"
+                    f"it has {found}, not {width}; part the columns with {mark!r}, and put quotes "
+                    "around text that holds one"
                 )
                 account.bad(self.path, number, cause)
             else:
@@ -268,7 +283,8 @@ class _Delimited(Table):
         def feed() -> Iterator[str]:
             for number, line in lines:
                 taken.append((number, line))
-                yield f"{line}\n"
+                bare = line.rstrip(" ")  # The strict parser allows no space after a last quote.
+                yield (bare if bare.endswith('"') else line) + "\n"
 
         reader = csv.reader(feed(), delimiter=mark, skipinitialspace=not self._loose, strict=True)
         while True:

@@ -1,9 +1,11 @@
 """The one text reader. docs/data.md states its rules."""
 
 import contextlib
+import functools
 import gzip
 import io
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -56,12 +58,17 @@ def check_expansion(
         )
 
 
-class _Unpacked(gzip.GzipFile):
-    def read1(self, size: int = -1) -> bytes:
-        """What `io.TextIOWrapper` calls for more bytes."""
-        block = super().read1(size)
-        check_expansion(self.name, self.fileobj.tell(), self.tell())  # type: ignore[union-attr]
-        return block
+def unzipped(file: io.BufferedReader) -> Any:
+    """Browsers unpack a download and keep its suffix, so the content decides."""
+    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+
+
+@functools.lru_cache
+def _check_gzip(path: Path, *version: int) -> None:
+    """Unpacking takes little time beside parsing, so the whole file is checked first, once."""
+    with open_file(path) as file, gzip.GzipFile(fileobj=file) as stream:
+        while stream.read(2**16):
+            check_expansion(path, file.tell(), stream.tell())
 
 
 @contextlib.contextmanager
@@ -74,7 +81,9 @@ def open_text(path: Path, *, lf_only: bool = False) -> Iterator[TextIO]:
         raise InputError(f"{path}: {cause}.")
     try:
         with open_file(path) as file:
-            stream = _Unpacked(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            if (stream := unzipped(file)) is not file:
+                stat = os.fstat(file.fileno())
+                _check_gzip(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
             encoding = json.detect_encoding(stream.peek(4)[:4])
             with io.TextIOWrapper(stream, encoding, "surrogateescape", "\n" * lf_only) as text:
                 yield text

@@ -15,6 +15,7 @@ from train._errors import InputError
 from train.data._account import Account
 from train.data._folders import open_file
 from train.data._keys import SplitKeys
+from train.data._request import request
 from train.data._splits import choose_splits, named_parts
 
 _NAME = re.compile(r"(?P<name>\w+)(/(?P<config>[\w+.-]+))?(:(?P<version>[\d*]+\.[\d*]+\.[\d*]+))?")
@@ -165,6 +166,11 @@ def _default_config(home: Path) -> str:
 
 def _prepare(name: str, root: Path) -> Path:
     """In a process of its own, so that TensorFlow's memory is never the training's."""
+    if not request().download:
+        raise InputError(
+            f"tfds:{name} is not prepared in {root}, and this command downloads nothing. Set "
+            f"TFDS_DATA_DIR, or prepare the set with check --data=tfds:{name}."
+        )
     script = Path(__file__).with_name("_tfds_prepare.py")
     child = subprocess.run(
         [sys.executable, "-P", script, name, root], stdout=subprocess.PIPE, check=False

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from tests.support import noise, save_image
 from train.data import LabelKeys, Spectrogram, Wanted, open_labelled
 from train.data._request import Findings, Request, reading, request
 
@@ -37,3 +38,8 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def pictures(folder, names, shape=(4, 8)):
+    for seed, name in enumerate(names.split()):
+        save_image(folder / name, noise(*shape, seed))

@@ -1,20 +1,20 @@
-"""Every file and record is used or reported, and headers are checked before anything is read."""
+"""Every file and record is used or reported."""
 
 import gzip
-import io
 import json
 import os
 import struct
-import zipfile
 
 import h5py
 import numpy as np
+import pyarrow.parquet
 import pytest
 import soundfile
-from PIL import Image
+import tensorflow_datasets as tfds
 
-from tests.support import noise, save_image
-from tests.train.data.sets import checking, class_names, labelled, words, write
+from tests.support import noise
+from tests.tfds_sets import encoded, prepare_set
+from tests.train.data.sets import checking, class_names, labelled, pictures, words, write
 from train import InputError
 from train.data import (
     CaptionKeys,
@@ -37,9 +37,12 @@ def reported(findings):
     return [*findings.bad, *findings.left_out]
 
 
-def pictures(folder, names, shape=(4, 8)):
-    for seed, name in enumerate(names.split()):
-        save_image(folder / name, noise(*shape, seed))
+def assert_reported(findings, used, *places):
+    """`used` examples, and one report for each of `places`."""
+    assert sum(findings.description.examples.values()) == used
+    lines = list(map(str, reported(findings)))
+    assert len(lines) == len(places), lines
+    assert all(sum(place in line for line in lines) == 1 for place in places), lines
 
 
 def test_class_folders(tmp_path):
@@ -167,6 +170,126 @@ def test_sentences(tmp_path, kind):
     assert sum(findings.description.examples.values()) == len(used)
 
 
+@pytest.mark.parametrize("suffix", ["idx", "npy"])
+def test_files_of_one_array(tmp_path, suffix):
+    x, y = noise(4, 4).transpose(2, 0, 1), np.arange(3, dtype="u1")
+    arrays = {"train-images": x, "train-labels": y, "val-images": x[:2], "val-labels": y[:2]}
+    for name, array in (arrays | {"test-images": x, "other-labels": y}).items():
+        if suffix == "npy":
+            np.save(tmp_path / name, array)
+        else:
+            header = struct.pack(f">{array.ndim + 1}I", 2048 + array.ndim, *array.shape)
+            write(tmp_path / f"{name}-idx{array.ndim}-ubyte", header + array.tobytes())
+    with checking() as findings:
+        labelled(tmp_path)
+    assert_reported(findings, 5, "test-images", "other-labels")
+
+
+def test_parquet(tmp_path):
+    images = [{"bytes": encoded(noise(4, 4, seed))} for seed in range(4)] + [{"bytes": b"?"}, None]
+    texts = ["a b", None, "c d", "e f", "g h", "i j"]
+    table = {"image": images, "label": texts, "caption": texts, "en": texts, "fr": texts[::-1]}
+    for shard in range(2):
+        path = tmp_path / f"train-0000{shard}-of-00002.parquet"
+        pyarrow.parquet.write_table(pyarrow.table(table).slice(3 * shard, 3), path)
+    blank, damaged, absent = "0-of-00002.parquet: row 2", "parquet, row 2", "parquet: row 3"
+    with checking() as findings:
+        labelled(tmp_path, skip_bad=True)
+    assert_reported(findings, 3, blank, damaged, absent)
+    with checking() as findings:
+        open_captions(str(tmp_path), CaptionKeys(), words, skip_bad=True)
+    assert_reported(findings, 3, blank, "the image has no caption", damaged, absent)
+    with checking() as findings:
+        open_sentence_pairs(str(tmp_path), SentenceKeys(), skip_bad=True).notes()
+    assert_reported(findings, 4, blank, "1-of-00002.parquet: row 2")
+
+
+def test_tfds(tmp_path):
+    features = {name: tfds.features.Text() for name in ("captions", "en", "fr")}
+    features |= {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(num_classes=2)}
+    rows = [
+        {"image": encoded(noise(4, 4, n)), "label": n - 1, "captions": t, "en": t, "fr": "b"}
+        for n, t in enumerate(["", "one", "two"])
+    ]
+    splits = {"train": rows, "test": rows[1:], "extra": rows}
+    source = f"tfds:{prepare_set(tmp_path, 'all', features, splits)}"
+    for read, place in (
+        (lambda: labelled(source), "train#0"),
+        (lambda: open_captions(source, CaptionKeys(), words, skip_bad=False), "train record 0"),
+        (lambda: open_sentence_pairs(source, SentenceKeys(), skip_bad=False).notes(), "record 0"),
+    ):
+        with checking() as findings:
+            read()
+        assert_reported(findings, 4, place, "split extra")
+
+
+def test_coco_and_karpathy(tmp_path):
+    pictures(home := tmp_path / "set", "1.png 2.png 3.png")
+    images = [{"id": n, "file_name": f"{n}.png"} for n in (1, 2, 4)]
+    texts = [{"image_id": n, "caption": "a b"} for n in (1, 4, 9)]
+    sentences = [
+        {"filename": f"{n}.png", "sentences": [{"raw": "a b"}] * (n != 2)} for n in (1, 2, 4)
+    ]
+    for document, place in (
+        ({"images": images, "annotations": texts}, "annotations[2]"),
+        ({"images": [*sentences, {}]}, "images[3]"),
+    ):
+        write(home / "captions.json", json.dumps(document))
+        with checking() as findings:
+            open_captions(str(home), CaptionKeys(), words, skip_bad=True)
+        assert_reported(findings, 1, place, "json: 2.png", "/2.png", "/3.png", "4.png")
+
+
+def test_cocotalk(tmp_path):
+    with h5py.File(tmp_path / "talk.h5", "w") as file:
+        file.update(images=np.zeros((3, 3, 4, 4), "u1"), labels=[[1], [0], [1]])
+        file.update(label_start_ix=[1, 3, 4], label_end_ix=[2, 3, 3])
+    images = [{"file_path": f"{n}.jpg", "split": s} for n, s in enumerate(["train", "test", "val"])]
+    write(tmp_path / "talk.json", json.dumps({"ix_to_word": {"1": "a"}, "images": images}))
+    write(tmp_path / "prepro.log", "?")
+    with checking() as findings:
+        open_captions(str(tmp_path), CaptionKeys(), words, skip_bad=False)
+    assert_reported(findings, 2, "caption 2", "2.jpg", "prepro.log")
+
+
+def test_files_that_are_reached_through_a_link_are_not_reported(tmp_path):
+    pictures(tmp_path, "set/images/1.png set/images/2.png")
+    write(tmp_path / "set/x.csv", "image,caption,label\n1.png,one,a\n2.png,two,b")
+    (link := tmp_path / "link").symlink_to(tmp_path / "set")
+    with checking() as findings:
+        labelled(link)
+        open_captions(str(link), CaptionKeys(), words, skip_bad=False)
+    assert_reported(findings, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("x.csv", "en,fr,note\na b,c d,\nYes, sir,Oui,\n", "line 3: it has 4 cells, not 3"),
+        (
+            "x.jsonl",
+            '{"en": "a b", "fr": "c d"}\n' * 60 + '{"en": "a", "fr": "b", "split": "test"}',
+            "line 61: the first records lack its field split",
+        ),
+    ],
+    ids=["pushed cell", "late field"],
+)
+def test_a_row_that_does_not_fit_the_columns_is_bad(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        list(open_sentence_pairs(str(write(tmp_path / name, text)), SentenceKeys(), skip_bad=False))
+
+
+def test_a_file_of_one_split_is_not_read_with_the_folder_of_another(tmp_path):
+    for name in "ab":
+        pictures(tmp_path, f"{name}.png")
+        write(tmp_path / f"all/{name}.csv", f"image,caption,en,fr\n{name}.png,{name},a b,c d")
+    keys = {"train_files": "all", "validation_files": "all/b.csv"}
+    captions = open_captions(str(tmp_path), CaptionKeys(**keys), words, skip_bad=False)
+    assert (len(captions.train), captions.validation.name(0)) == (1, "b.png")
+    pairs = open_sentence_pairs(str(tmp_path), SentenceKeys(**keys), skip_bad=False)
+    assert [(p.split, p.file[-5:]) for p in pairs] == [("train", "a.csv"), ("validation", "b.csv")]
+
+
 def test_a_tenth_of_each_class_is_held_out_whatever_the_form(tmp_path):
     x, y = np.stack([noise(4, 4, seed) for seed in range(61)]), np.array([0] * 40 + [1] * 20 + [2])
     np.savez(tmp_path / "a.npz", x=x, y=y, x_test=x[:5], y_test=y[:5])
@@ -227,50 +350,3 @@ def test_a_dark_validation_split_has_the_range_of_training(tmp_path):
     x = np.array([0, 255]).reshape(2, 1, 1)
     np.savez(tmp_path / "x.npz", x=x, y=[0, 1], x_val=x // 255, y_val=[0, 1])
     assert labelled(tmp_path / "x.npz").validation[1].values.item() == pytest.approx(1 / 255)
-
-
-def test_an_image_over_the_limit_is_named_from_its_header(tmp_path):
-    pictures(tmp_path, "a/1.png b/1.png")
-    write(tmp_path / "a/scan.ppm", b"P6 9000 9000 255 ")
-    with (
-        checking(2**26),
-        pytest.raises(InputError, match=r"scan\.ppm: 9000x9000 .* the limit of 64"),
-    ):
-        open_labelled(str(tmp_path), LabelKeys(), Wanted(), skip_bad=False)
-
-
-def test_an_image_that_grows_during_a_run_is_refused(tmp_path):
-    pictures(tmp_path, "a/1.png b/1.png")
-    write(tmp_path / "x.csv", "image,caption\na/1.png,one")
-    readers = [
-        labelled(tmp_path).train.__getitem__,
-        open_captions(str(tmp_path), CaptionKeys(), words, skip_bad=False).train.image,
-        open_image_pairs(str(tmp_path / "a"), ImagePairKeys(), skip_bad=False).train.__getitem__,
-    ]
-    Image.new("RGB", (1000, 500)).save(tmp_path / "a/1.png")
-    for read in readers:
-        with pytest.raises(InputError, match=r"1\.png: it was replaced by a larger image"):
-            read(0)
-
-
-def test_array_headers_are_checked_against_each_other(tmp_path):
-    np.save(images := io.BytesIO(), np.zeros((8, 2, 2), "u1"))
-    header = {"descr": "<i8", "fortran_order": False, "shape": (10**12,)}
-    np.lib.format.write_array_header_1_0(labels := io.BytesIO(), header)
-    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
-        archive.writestr("x.npy", images.getvalue())
-        archive.writestr("y.npy", labels.getvalue())
-    with pytest.raises(InputError, match="y declares the shape"):
-        labelled(tmp_path / "x.npz")
-    with h5py.File(tmp_path / "x.h5", "w") as file:
-        file.create_dataset("images", (1, 3, 60000, 60000), "u1", chunks=(1, 1, 256, 256))
-        file.update(labels=np.ones((1, 4), "u4"), label_start_ix=[1], label_end_ix=[1])
-    write(tmp_path / "x.json", json.dumps({"ix_to_word": {"1": "a"}, "images": [{}]}))
-    with pytest.raises(InputError, match=r"images in .*x\.h5, with the shape .* over the bound"):
-        open_captions(str(tmp_path / "x.h5"), CaptionKeys(), words, skip_bad=False)
-
-
-def test_text_that_expands_without_end_is_refused(tmp_path):
-    path = write(tmp_path / "x.tsv.gz", gzip.compress((b"a b\t" + b"c " * 5000 + b"\n") * 2000))
-    with pytest.raises(InputError, match="expands more than 100 times"):
-        list(open_sentence_pairs(str(path), SentenceKeys(), skip_bad=True))

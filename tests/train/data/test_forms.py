@@ -54,7 +54,7 @@ def forms(draw):
 
 
 def saved(folder, headings, rows, form):
-    """The file, and whether a reader has all that it needs to read it."""
+    """The file, and the causes for which it may be refused."""
     kind, header, encoding = form["kind"], form["header"], form["encoding"]
     table = [[unicodedata.normalize(form["normal"], c) for c in row] for row in (headings, *rows)]
     if form["swap"] and header:  # Without a header, the order is all that tells the columns apart.
@@ -71,7 +71,7 @@ def saved(folder, headings, rows, form):
         import pyarrow.parquet
 
         pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), folder / "set.parquet")
-        return folder / "set.parquet", True
+        return folder / "set.parquet", []
     if kind == "json":
         text = json.dumps(records, ensure_ascii=False, indent=1)
     elif kind == "jsonl":
@@ -89,10 +89,11 @@ def saved(folder, headings, rows, form):
     name = "set." + {"\t": "tsv", "json": "json", "jsonl": "jsonl"}.get(kind, "csv")
     pack = gzip.compress if form["zipped"] else bytes
     path = write(folder / (name + ".gz" * form["zipped"]), pack(text.encode(encoding)))
-    return path, encoding != "cp1252" and bool(header or len(kind) > 1)
+    causes = ["not UTF-8"] * (encoding == "cp1252")
+    return path, causes + ["_column", "cell"] * (not header and len(kind) == 1)
 
 
-def assert_same_or_refused(read, expected, path, is_clear):
+def assert_same_or_refused(read, expected, path, causes):
     try:
         found = read(str(path))
     except InputError as error:
@@ -100,9 +101,8 @@ def assert_same_or_refused(read, expected, path, is_clear):
     else:
         assert found == expected
         return
-    assert not is_clear, message
     assert path.name in message
-    assert any(cause in message for cause in ("UTF-8", "_column", "cell")), message
+    assert any(cause in message for cause in causes), message
 
 
 @pytest.fixture(scope="module")

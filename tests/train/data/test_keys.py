@@ -27,6 +27,7 @@ def test_keys_are_read_from_a_command_line():
     [
         ("value_range", "9,1", "higher one for white"),
         ("value_range", "0,nan", "higher one for white"),
+        ("validation_examples", 10**30, "less than or equal"),
         ("label_pattern", "cat", "one group"),
         ("label_pattern", "(", "no regular expression"),
     ],

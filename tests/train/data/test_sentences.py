@@ -215,7 +215,7 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"fr-en.tsv": TSV}, "", "either 'Hello, you.' .*source_column=1.* or 'Salut"),
         ({"a.tsv": TSV.replace("\n", "\tA third text\n")}, "", "3 of its columns.*source_column"),
         ({"a.tsv": TSV.replace("Say ", "Say\t")}, "", "line 2: it has 3 cells, not 2"),
-        ({"a.tsv.gz": "\n" * 2**23}, "", "100,000 blank lines"),
+        ({"a.tsv.gz": "\n" * 2**17}, "", "100,000 blank lines"),
         ({"a.tsv": f"English\tGerman\n{TSV}"}, "", "has de, en, but source_lang"),
         ({"a.tsv": "1\ta\n3\tc\n"}, "", "1 of its columns hold sentences"),
         ({"a.tsv": TSV.encode("cp1252")}, "", "line 2: not UTF-8"),

@@ -13,6 +13,7 @@ from tests.support import ROOT, noise
 from tests.tfds_sets import define_set, encoded, prepare_set
 from train import InputError
 from train.data import _tfds, open_tfds, read_image
+from train.data._request import Request, reading
 
 RGB = noise(4, 6)
 CLEAR = np.zeros((2, 2, 4), np.uint8)
@@ -142,3 +143,10 @@ def test_a_set_cannot_name_a_module_to_import(folder, tmp_path):
     (copy / "features.json").write_text(text.replace(own, "colorsys.Image"))
     with pytest.raises(InputError, match=r"colorsys\.Image, which is not TFDS's own"):
         open_tfds(f"tfds:{copy}")
+
+
+def test_a_command_may_forbid_downloads():
+    with reading(Request(download=False)):
+        assert len(open_tfds("tfds:pets")["train"]) == 2
+        with pytest.raises(InputError, match=r"tfds:absent is not prepared .* downloads nothing"):
+            open_tfds("tfds:absent")
