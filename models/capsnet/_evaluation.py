@@ -80,11 +80,8 @@ def evaluate(
     if config.use_decoder:
         title = f"Each dimension of a capsule, moved from {_SWEEP[0]:+.2f} to {_SWEEP[-1]:+.2f}"
         tables[title] = pictures.sweep([capsules for _, capsules in chosen[:2]])
-    return Evaluation(
-        {"accuracy" if held_out else "train_accuracy": correct / count},
-        tables=tables,
-        details=confusion.details(),
-    )
+    name = "accuracy" if held_out and not examples.learnt else "train_accuracy"
+    return Evaluation({name: correct / count}, tables=tables, details=confusion.details())
 
 
 def _results(

@@ -19,6 +19,8 @@ class Examples:
 
     config: CapsNetConfig
     items: Items
+    learnt: bool = False
+    """Whether they count as training examples even when `eval` is given them as other data."""
 
     def __len__(self) -> int:
         return len(self.items)

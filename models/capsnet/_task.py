@@ -1,6 +1,7 @@
 """CapsNet as the engine sees it."""
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,11 +64,12 @@ class CapsNetTask(Task):
         }
         config = dataclasses.replace(self.config, **values)
         labels = config.num_targets * max(map(len, (found.train, found.validation, found.test)))
+        examples = functools.partial(Examples, config, learnt=found.splits_as_classes)
         return Data(
-            train=Examples(config, found.train),
-            validation=Examples(config, found.validation),
-            test=Examples(config, found.test),
-            unsplit=None if found.unsplit is None else Examples(config, found.unsplit),
+            train=examples(found.train),
+            validation=examples(found.validation),
+            test=examples(found.test),
+            unsplit=None if found.unsplit is None else examples(found.unsplit),
             steps=config.sample_steps if source is None else config.train_steps,
             augment=lambda example, rng: example(rng),
             reader_bytes=found.reader_bytes + example_bytes(config) + BYTES_PER_LABEL * labels,
@@ -75,7 +77,7 @@ class CapsNetTask(Task):
             config_values=values,
             vocabulary={"classes": list(found.classes), "audio": found.audio},
             fingerprint=found.fingerprint,
-            unfit_to_train=_blank_shifts(config) if _targets(found) == config.num_targets else None,
+            unfit_to_train=_unfit(config, found),
         )
 
     def evaluation_programs(self) -> list[Program]:
@@ -155,9 +157,15 @@ class CapsNetTask(Task):
         return found, border
 
 
-def _blank_shifts(config: CapsNetConfig) -> str | None:
+def _unfit(config: CapsNetConfig, found: Labelled) -> str | None:
+    # The runs that made this mistake have label_folder=1, and may go on. New ones may not.
+    if found.splits_as_classes and config.label_folder is None:
+        return (
+            f"These weights have learnt the folders {', '.join(found.classes)}, which are splits "
+            "and not classes. Leave --init_from out."
+        )
     height, width, _ = config.shape
-    if config.shift < min(height, width):
+    if config.shift < min(height, width) or _targets(found) < config.num_targets:
         return None
     return (
         f"shift={config.shift} can move an image of {height}x{width} wholly out of view. "

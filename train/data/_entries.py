@@ -11,21 +11,11 @@ from train._errors import InputError
 from train.data._account import Account
 from train.data._audio import is_sound, read_audio
 from train.data._fingerprint import Fingerprint, file_digest
-from train.data._images import (
-    Media,
-    examine_image,
-    image_reader_bytes,
-    is_image,
-    load_image,
-)
+from train.data._images import Media, examine_image, image_reader_bytes, is_image, load_image
 from train.data._items import Found, Wanted
 from train.data._problems import BadFileError
 from train.data._rows import RowFile
-from train.data._splits import (
-    SPLITS,
-    TEST,
-    TRAIN,
-)
+from train.data._splits import SPLITS, TEST, TRAIN
 
 SAY_WHERE = "or say where the labels are with --config.label_pattern or --config.label_column"
 
@@ -50,7 +40,7 @@ def media_names(root: Path, names: Sequence[str], account: Account) -> tuple[lis
 
 
 def read_entries(
-    entries: Sequence[Entry], wanted: Wanted, account: Account, *, audio: bool, turned: bool = False
+    entries: Sequence[Entry], wanted: Wanted, account: Account, *, audio: bool
 ) -> Found:
     """Decodes each once. Images are decoded again on demand, and sounds' pictures are kept."""
     good, digests, fingerprint, numbers = [], bytearray(), Fingerprint(), dict[str, int]()
@@ -87,15 +77,11 @@ def read_entries(
             f"high and {width} wide, which {sizes[height, width]} of {sizes.total()} have."
         )
     channels = 3 if colour else 1
-    if turned := turned and not audio:
-        account.notes.append("Each image is transposed, which turns those of EMNIST upright.")
-        fingerprint.add("transposed")
 
     def read(index: int) -> tuple[str, np.ndarray]:
         if pictures:
             return good[index].name, pictures[index].copy()
-        pixels = load_image(good[index].media, reader_bytes)[..., :channels]
-        return good[index].name, pixels.swapaxes(0, 1) if turned else pixels
+        return good[index].name, load_image(good[index].media, reader_bytes)[..., :channels]
 
     labels = [numbers.setdefault(str(entry.label), len(numbers)) for entry in good]
     return Found(
@@ -104,7 +90,7 @@ def read_entries(
         np.array(labels, np.int32).reshape(-1, 1),
         list(numbers),
         np.array([SPLITS.index(entry.split) for entry in good], np.uint8),
-        (width, height, channels) if turned else (height, width, channels),
+        (height, width, channels),
         reader_bytes,
         fingerprint,
         audio,

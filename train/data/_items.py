@@ -54,7 +54,7 @@ class Items:
     read: Reader
     labels: Int[np.ndarray, "items targets"]
     shape: Shape
-    stored_digest: Callable[[int], str] | None = None
+    digest: Callable[[int], str]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,17 +67,14 @@ class Items:
     def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))
 
-    def digest(self, index: int) -> str:
-        if self.stored_digest:
-            return self.stored_digest(index)
-        return str(Fingerprint(self.read(index)[1], self.labels[index]))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Splits[Items]):
     classes: tuple[str, ...]
     shape: Shape
     audio: bool
+    splits_as_classes: bool = False
+    """Whether the model's classes are the split folders, which were therefore read as classes."""
 
 
 class Unlabelled(NamedTuple):
@@ -103,6 +100,7 @@ class Found(NamedTuple):
     reader_bytes: int
     fingerprint: Fingerprint
     audio: bool = False
+    splits_as_classes: bool = False
 
 
 def _convert(values: np.ndarray, shape: Shape) -> np.ndarray:

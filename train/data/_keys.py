@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -62,8 +62,8 @@ class LabelKeys(SplitKeys):
     label_column: Column = None
     file_column: Column = None
     image_folder: str | None = None
-    value_range: _Range | None = None
-    """The values of black and white in an array."""
+    value_range: _Range | Literal["depth"] | None = None
+    """The values of black and white in an array. `depth` takes a dim uint16 array for 16 bits."""
     transpose: bool | None = None
     """Whether images are stored with rows and columns swapped. None: EMNIST's."""
 
@@ -71,7 +71,9 @@ class LabelKeys(SplitKeys):
         *("label_folder", "label_pattern", "label_column", "file_column", "image_folder"),
         *("value_range", "transpose"),
     )
-    earlier_defaults: ClassVar[_Earlier] = {1: {"validation_examples": 0, "label_folder": 1}}
+    earlier_defaults: ClassVar[_Earlier] = {
+        1: {"validation_examples": 0, "label_folder": 1, "value_range": "depth"}
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from train._errors import InputError
+from train._outputs import is_result
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._arrays import ARCHIVE_SUFFIXES, ARRAY_SUFFIX
 from train.data._audio import is_sound
@@ -21,6 +22,7 @@ from train.data._problems import listing
 from train.data._splits import SPLITS, TEST, TRAIN, VALIDATION, held_out_count
 
 _MOST_HELD_OUT = 5000
+_EMNIST = re.compile(r"\bemnist.*ubyte|^tfds:.*\bemnist\b", re.IGNORECASE)
 _SOURCES = (
     "Give IDX files, an .npz or HDF5 file, a folder per class of images or sounds, a table of "
     "files and labels, a folder of sounds named LABEL_anything.wav, or tfds:NAME."
@@ -40,6 +42,15 @@ def open_labelled(source: str, keys: LabelKeys, wanted: Wanted, *, skip_bad: boo
     if not len(found.labels):
         problem = f"{source} holds no labelled examples. {_SOURCES}"
         raise InputError("\n".join([problem, *account.remarks()]))
+    if found.splits_as_classes:
+        # A resume is refused for the other fingerprint, and then shows the note.
+        found.fingerprint.add("splits as classes")
+        account.notes.append(
+            f"The folders {listing(found.names)} are splits and not classes, but this model has "
+            "learnt them as its classes, so they are read as such. Train a new model."
+        )
+    files = [name for names in account.description.files.values() for name in names]
+    found = _upright(found, Path(files[0]).name if path else source, keys, account)
     shape = _shape(source, found, wanted)
     rows = {split: np.flatnonzero(found.splits == SPLITS.index(split)) for split in SPLITS}
     classes, labels = _number_classes(source, found, rows, wanted.classes, account)
@@ -71,6 +82,7 @@ def open_labelled(source: str, keys: LabelKeys, wanted: Wanted, *, skip_bad: boo
         classes=classes,
         shape=shape,
         audio=found.audio,
+        splits_as_classes=found.splits_as_classes,
     )
 
 
@@ -79,19 +91,37 @@ def open_unlabelled(path: Path, keys: LabelKeys, wanted: Wanted, *, skip_bad: bo
     account, path = Account(), existing(path, _INPUTS)
     is_array = path.suffix.lower() in ("", *ARCHIVE_SUFFIXES) or ARRAY_SUFFIX.search(path.name)
     if path.is_file() and is_array:
-        found = unlabelled_array(path, keys, wanted, account)
+        found = _upright(unlabelled_array(path, keys, wanted, account), path.name, keys, account)
     else:
         folder, names, audio = path.parent, [path.name], is_sound(path.name)
         if path.is_dir():
             folder, (names, audio) = path, media_names(path, file_names(path), account)
+            account.know(*(path / name for name in names))
+            others = (name for name in file_names(path) if not is_result(path / name))
+            account.leave_out_others(path, "it is no image or sound", others)
         entries = [Entry(name, str(folder / name), "", TRAIN) for name in names]
         found = read_entries(entries, wanted, account, audio=audio)
     account.settle(account.notes, skip_bad=skip_bad)
     if not (count := len(found.labels)):
         problem = f"{path} holds no readable inputs. {_INPUTS}"
         raise InputError("\n".join([problem, *account.remarks()]))
-    items = Items(found.read, np.empty((count, 0), np.int32), _shape(path, found, wanted))
+    labels, shape = np.empty((count, 0), np.int32), _shape(path, found, wanted)
+    items = Items(found.read, labels, shape, lambda index: str(Fingerprint(found.content(index))))
     return Unlabelled(items, found.audio, found.reader_bytes, account.remarks())
+
+
+def _upright(found: Found, name: str, keys: LabelKeys, account: Account) -> Found:
+    if found.audio or not (_EMNIST.search(name) if keys.transpose is None else keys.transpose):
+        return found
+    account.notes.append("Each image is transposed, which turns those of EMNIST upright.")
+    found.fingerprint.add("transposed")
+
+    def read(index: int) -> tuple[str, np.ndarray]:
+        name, values = found.read(index)
+        return name, values.swapaxes(0, 1)
+
+    height, width, channels = found.shape
+    return found._replace(read=read, shape=(width, height, channels))
 
 
 def _shape(source: object, found: Found, wanted: Wanted) -> Shape:
@@ -129,6 +159,12 @@ def _number_classes(
             "labels are with --config.label_folder, label_pattern or label_column."
         )
     if not known and train and (unseen := sorted(validation - train, key=_natural)):
+        if validation.isdisjoint(train):
+            raise InputError(
+                f"The splits of {source} share no class: training has "
+                f"{listing(sorted(train, key=_natural))}, and validation has {listing(unseen)}. "
+                "Give them the same names, or choose others with --config.validation_files."
+            )
         account.notes.append(
             f"Only the validation split has these classes, so they cannot be learnt: "
             f"{listing(unseen)}."

@@ -9,23 +9,12 @@ from train.data._account import Account, Place
 from train.data._audio import is_sound
 from train.data._entries import Entry
 from train.data._folders import composed, locate
-from train.data._images import (
-    Embedded,
-    is_image,
-)
+from train.data._images import Embedded, is_image
 from train.data._keys import Column, LabelKeys, refuse_unused
 from train.data._problems import RecordError, listing
 from train.data._rows import Blobs
-from train.data._sources import (
-    file_column,
-    file_in,
-)
-from train.data._splits import (
-    SPLITS,
-    TEST,
-    roles,
-    split_named,
-)
+from train.data._sources import file_column, file_in, table_files
+from train.data._splits import SPLITS, TEST, roles, split_named
 from train.data._tables import (
     FILE_HEADINGS,
     TABLE_SUFFIXES,
@@ -37,15 +26,25 @@ from train.data._tables import (
 from train.data._text import suffix_of, text_of
 from train.data._tfds import open_tfds
 
+_SUFFIXES = set(TABLE_SUFFIXES) - {".txt"}
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category", "target")
 
 
-def is_label_table(name: str) -> bool:
-    """Kaggle's sample of a submission has the columns of one."""
-    return suffix_of(name) in set(TABLE_SUFFIXES) - {".txt"} and "submission" not in name.lower()
+def label_tables(source: Path, keys: LabelKeys, refusals: list[str]) -> dict[str, list[Path]]:
+    """The tables of each split that `source` is or holds."""
+
+    def is_candidate(name: str) -> bool:
+        """Kaggle's sample of a submission has the columns of a table of labels."""
+        return suffix_of(name) in _SUFFIXES and "submission" not in name.lower()
+
+    found = table_files(source, keys, is_candidate, lambda path: bool(_open(path, keys)), refusals)
+    if found:
+        lacking = [f"{split}_files" for split in SPLITS if split not in found]
+        refuse_unused(keys, lacking, "the labels are in tables, and it names none")
+    return found
 
 
-def label_table(path: Path, keys: LabelKeys) -> tuple[Table, int, int]:
+def _open(path: Path, keys: LabelKeys) -> tuple[Table, int, int]:
     """With its columns of files and of labels."""
 
     def is_header(cells: Sequence[str]) -> bool:
@@ -73,7 +72,7 @@ def table_entries(
             account.in_split(TEST, path)
             continue
         try:
-            table, file_at, label_at = label_table(path, keys)
+            table, file_at, label_at = _open(path, keys)
         except InputError:
             if split != TEST:
                 raise
@@ -85,14 +84,18 @@ def table_entries(
         for own in {entry.split: None for _, entry in rows} or [split]:
             account.in_split(own, path)
     entries, read = [], roles(account.description.files, keys)
+    labels: dict[str, str | None] = {}
     for path, rows in tables:
         named = [entry.name for _, entry in rows if isinstance(entry.media, str)]
         found = iter(locate(named, path, keys.image_folder, _is_media)[0] if named else ())
         for place, entry in rows:
-            if media := next(found) if isinstance(entry.media, str) else entry.media:
+            media = next(found) if isinstance(entry.media, str) else entry.media
+            first = labels.setdefault(media, entry.label) if isinstance(media, str) else entry.label
+            if media and first == entry.label:
                 entries.append(entry._replace(media=media))
             elif entry.split in read:
-                account.bad(path, place, f"{entry.name}: no such file")
+                cause = f"an earlier row gives it the class {first}" if media else "no such file"
+                account.bad(path, place, f"{entry.name}: {cause}")
     # In the order that the same files have in a folder per class.
     entries.sort(key=lambda entry: (SPLITS.index(entry.split), entry.label, entry.name.split("/")))
     sounds = sum(is_sound(e.media if isinstance(e.media, str) else e.name) for e in entries)
@@ -127,11 +130,8 @@ def tfds_entries(source: str, keys: LabelKeys, account: Account) -> Iterator[Ent
     records = open_tfds(source)
 
     def feature(key: str, given: Column, among: Sequence[str], usual: str) -> str:
-        preferred = [
-            *(records.info.supervised_keys or ()),
-            usual,
-            *(among if len(among) == 1 else ()),
-        ]
+        only = among if len(among) == 1 else ()
+        preferred = [*(records.info.supervised_keys or ()), usual, *only]
         for name in preferred if given is None else [given]:
             if name in among:
                 return str(name)

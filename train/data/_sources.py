@@ -106,7 +106,8 @@ def table_files(
         if is_candidate(name) and root / name not in taken:
             groups[template(name)].append(name)
     if TRAIN in named:
-        group = groups.get(template(os.path.relpath(named[TRAIN][0], root)), [])
+        twins = (groups.get(template(os.path.relpath(path, root)), []) for path in named[TRAIN])
+        group = next(twins, [])
     else:
         group = _only_set(root, groups.values(), is_sure, refusals)
     found: dict[str, list[Path]] = defaultdict(list)

@@ -82,7 +82,7 @@ def dots(labels):
     """Each item is one bright pixel in the middle."""
     image = np.zeros((5, 5, 1), np.float32)
     image[2, 2] = 0.75
-    return Items(lambda index: ("dot", image), np.array(labels), image.shape)
+    return Items(lambda index: ("dot", image), np.array(labels), image.shape, str)
 
 
 def test_training_uses_all_25_shifts_and_evaluation_none():
@@ -95,7 +95,7 @@ def test_training_uses_all_25_shifts_and_evaluation_none():
 @pytest.mark.parametrize("reach", [1, 3, 9])
 def test_a_shift_is_a_window_on_the_padded_image(reach):
     image = np.arange(1, 25, dtype=np.float32).reshape(4, 6, 1)
-    items = Items(lambda index: ("ramp", image), np.array([[0]]), image.shape)
+    items = Items(lambda index: ("ramp", image), np.array([[0]]), image.shape, str)
     examples = Examples(load_config("capsnet", {"shift": reach}), items)
     whole = np.pad(image, [(reach, reach), (reach, reach), (0, 0)])
     for seed in range(60):

@@ -174,6 +174,7 @@ def test_labels_in_any_encoding(tmp_path, labels, classes, indices):
 
 @given(*[st.lists(st.integers(0, 12), min_size=4, max_size=4)] * 2, st.permutations(range(13)))
 def test_every_item_keeps_the_name_of_its_class(tmp_path_factory, train, test, order):
+    test[0] = train[0]
     path = npz(tmp_path_factory.mktemp("set"), x=GREY, y=train, x_val=GREY, y_val=test)
     for classes in (tuple(map(str, order)), None)[: len({*train, *test})]:
         data = load(path, classes=classes)
@@ -208,6 +209,7 @@ def test_channels_and_size_are_converted(tmp_path):
         ({"y": Y[:3]}, {}, "4 images, but .* 3 labels"),
         ({"y": Y * 0}, {}, "only the class 0"),
         ({"x_test": RGB, "y_test": Y}, {}, r"\(5, 6, 1\).*x_test .*\(5, 6, 3\)"),
+        ({"x_val": GREY, "y_val": Y + 3}, {}, "share no class: training has 0, 1, 2, and val"),
         ({}, {"classes": ("0", "1")}, "does not know: 2. The classes are 0, 1"),
         ({"x": RGB[..., :2]}, {"channels": 3}, "has 2 channels"),
     ],
@@ -215,6 +217,13 @@ def test_channels_and_size_are_converted(tmp_path):
 def test_unclear_arrays_are_refused(tmp_path, arrays, wanted, cause):
     with pytest.raises(InputError, match=cause):
         load(npz(tmp_path, **{"x": GREY, "y": Y} | arrays), **wanted)
+
+
+def test_keys_name_the_archive_of_each_split(tmp_path):
+    for name, count in (("first", 4), ("second", 3), ("test", 1)):
+        np.savez(tmp_path / f"{name}.npz", x=GREY[:count], y=Y[:count])
+    data = load(tmp_path, train_files="first.npz", validation_files="second.npz")
+    assert (len(data.train), len(data.validation), len(data.test)) == (4, 3, 1)
 
 
 def test_unknown_names_are_listed(tmp_path):

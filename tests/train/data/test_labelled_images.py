@@ -4,7 +4,7 @@ import tensorflow_datasets as tfds
 
 from tests.support import noise, save_image
 from tests.tfds_sets import encoded, prepare_set
-from tests.train.data.sets import class_names
+from tests.train.data.sets import class_names, write
 from tests.train.data.sets import labelled as load
 from train import InputError
 from train.data import LabelKeys, Wanted, open_labelled, open_unlabelled
@@ -35,6 +35,13 @@ def fill(root, folders):
         ("bus_stop/a train_station/b", {}, "bus_stop train_station||"),
         ("cat dog .", {}, "cat dog||"),
         ("train/cat train/dog test", {}, "cat dog||"),
+        ("train/cat train/dog test/unknown", {}, "cat dog||"),
+        ("train/bus train/train test/train", {"classes": ("bus", "train")}, "bus train||train"),
+        ("train/bus train/train", {"classes": ("bus", "train")}, "bus train||"),
+        ("dev/a ops/b", {"classes": ("dev", "ops")}, "dev ops||"),
+        ("a/cat a/dog b/cat b/dog", {"classes": ("a", "b")}, "a a b b||"),
+        ("a/cat a/dog b/cat b/dog", {"classes": ("cat", "dog")}, "cat dog cat dog||"),
+        ("cat/train cat/val dog/train dog/val", {}, "cat dog|cat dog|"),
         ("train/cat train/dog val/ant val/dog", {}, "cat dog|ant dog|"),
         ("a/cat a/dog b/cat b/dog", {"label_folder": 1}, "a a b b||"),
         ("a/cat a/dog b/cat b/dog", {"label_folder": 2}, "cat dog cat dog||"),
@@ -46,7 +53,7 @@ def fill(root, folders):
 def test_layouts(tmp_path, folders, keys, expected):
     data = load(fill(tmp_path, folders), **keys)
     assert "|".join(class_names(data)) == expected
-    assert (data.shape, data.audio) == ((4, 6, 3), False)
+    assert (data.shape, data.audio, data.splits_as_classes) == ((4, 6, 3), False, False)
     for item in (*data.train, *data.validation):
         assert (tmp_path / item.name).is_file()
         np.testing.assert_allclose(item.values, RGB / 255, atol=1e-7)
@@ -69,12 +76,35 @@ def test_one_class_is_enough_for_a_trained_model(tmp_path):
         (".", "x.png", "single file without labels"),
         ("train test", ".", "has no classes"),
         ("a/cat a/dog b/cat b/dog b/owl", ".", "either a, b .*label_folder=1.* or cat, dog"),
+        ("train/a/cat train/a/dog train/b/cat train/b/dog", ".", "train are either a, b"),
+        ("train/cat train/dog val/images", ".", "share no class"),
         ("cat", ".", "only the class cat"),
     ],
 )
 def test_folders_without_classes_are_refused(tmp_path, folders, source, cause):
     with pytest.raises(InputError, match=cause):
         load(fill(tmp_path, folders) / source)
+
+
+def test_a_table_that_contradicts_the_folders_needs_a_key(tmp_path):
+    fill(tmp_path, "part1/a part1/b part2/c")
+    rows = "file,label\npart1/a/x.png,{}\npart1/b/x.png,{}\npart2/c/x.png,{}".format
+    write(tmp_path / "labels.csv", rows(0, 0, 1))
+    assert load(tmp_path).classes == ("part1", "part2")
+    write(tmp_path / "labels.csv", rows("owl", "tit", "owl"))
+    with pytest.raises(InputError, match=r"either part1, part2, .* or owl, tit, .*column=label"):
+        load(tmp_path)
+    assert load(tmp_path, label_folder=1).classes == ("part1", "part2")
+    for said in ({"label_column": "label"}, {"classes": ("owl", "tit")}):
+        assert class_names(load(tmp_path, **said)) == ["owl owl tit", "", ""]
+    with pytest.raises(InputError, match="validation_files would have no effect"):
+        load(tmp_path, label_column="label", validation_files="part2")
+
+
+def test_a_file_with_two_classes_is_a_bad_record(tmp_path):
+    path = write(fill(tmp_path, "a b") / "x.csv", "file,label\na/x.png,1\nb/x.png,2\na/x.png,2")
+    with pytest.raises(InputError, match=r"line 4: a/x\.png: an earlier row gives it the class 1"):
+        load(path)
 
 
 def test_size_and_channels_follow_the_data(tmp_path):
@@ -112,6 +142,8 @@ def test_prediction_takes_a_folder_or_a_file(tmp_path):
         items = open_unlabelled(tmp_path / path, *wanted, skip_bad=False).items
         assert [(item.name, item.labels) for item in items] == [(name, ()) for name in names]
         np.testing.assert_array_equal(items[0].values, expected)
+    write(tmp_path / "cat/more.npy", "?")
+    assert "more.npy: it is no image" in open_unlabelled(tmp_path, *wanted, skip_bad=False).notes[0]
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="empty holds no readable inputs"):
         open_unlabelled(tmp_path / "empty", *wanted, skip_bad=False)
