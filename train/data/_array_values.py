@@ -181,8 +181,8 @@ def _range(
     for block in rows.blocks():
         if block.dtype.kind == "f":
             for row in np.flatnonzero(~np.isfinite(block.reshape(len(block), -1)).all(axis=1)):
-                cause = f"{array.member or ''} image {start + row}: holds NaN or infinite values"
-                problems.add(BadRecord(str(array.path), None, cause.lstrip()))
+                cause = f"{array.member or ''}, image {start + row}: holds NaN or infinite values"
+                problems.add(BadRecord(str(array.path), None, cause.removeprefix(", ")))
             whole = whole and bool((block == np.rint(block)).all())
         start += len(block)
         low, high = min(low, float(block.min())), max(high, float(block.max()))

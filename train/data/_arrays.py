@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gzip
 import io
 import math
 import re
@@ -25,7 +24,7 @@ from train._sizes import format_size
 from train.data._folders import open_file
 from train.data._request import over_limit
 from train.data._rows import RowFile
-from train.data._text import check_expansion
+from train.data._text import check_expansion, unzipped
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 ARCHIVE_SUFFIXES = (".npz", *HDF5_SUFFIXES)
@@ -89,7 +88,7 @@ def arrays_in(path: Path) -> list[Array]:
         if path.suffix.lower() == ".npy":
             shape, _, dtype = _npy_header(file)
             return [Array(path, None, shape, dtype, _npy_rows)]
-        return [Array(path, None, *_idx_header(path, _unzipped(file)), _idx_rows)]
+        return [Array(path, None, *_idx_header(path, unzipped(file)), _idx_rows)]
 
 
 @contextlib.contextmanager
@@ -133,11 +132,6 @@ def _temporary(array: Array, row: tuple[int, ...]) -> RowFile:
     return RowFile.temporary(row, array.dtype)
 
 
-def _unzipped(file: io.BufferedReader) -> Any:
-    """Browsers unpack a download and keep its suffix, so the content decides."""
-    return gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-
-
 def _idx_header(path: Path, stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     zeros, code, axes = struct.unpack(">HBB", stream.read(4))
     if zeros or code not in _IDX_DTYPES or not axes:
@@ -148,7 +142,7 @@ def _idx_header(path: Path, stream: IO[bytes]) -> tuple[tuple[int, ...], np.dtyp
 def _idx_rows(array: Array) -> RowFile:
     count, row = array.shape[0], array.shape[1:]
     with array.path.open("rb") as file:
-        _idx_header(array.path, stream := _unzipped(file))
+        _idx_header(array.path, stream := unzipped(file))
         if stream is file:
             rows = RowFile.open(array.path, row, array.dtype, count=count, offset=file.tell())
             file.seek(array.size_bytes, io.SEEK_CUR)

@@ -63,7 +63,7 @@ class ClassFolders:
         # Among other folders, one named "train" that holds its files directly is a class.
         nested = any(inner[folder].keys() - {""} for folder in splits)
         if splits and (nested or splits == list(inner) or self.keys.label_pattern):
-            if self._knows(inner) and not any(name in self.classes for name in below):
+            if self._knows(inner) and (set(below) - set(inner)).isdisjoint(self.classes):
                 self.splits_as_classes = len(splits) > 1
                 return {TRAIN: [(base, names)]}
             # An archive often repeats its own name, as in training_set/training_set.

@@ -39,9 +39,9 @@ def test_a_run_that_learnt_splits_evaluates_and_exports(misread, capsys):
 def test_it_resumes_only_with_allow_changes(misread, capsys):
     words = [*misread["flags"], WORKDIR, "--steps=4"]
     assert main(words) == 2
-    refusal = capsys.readouterr().err
-    assert CAUSE in refusal
-    assert "--allow_changes" in refusal
+    printed = capsys.readouterr()
+    assert CAUSE in printed.out
+    assert "--allow_changes" in printed.err
     assert main([*words, "--allow_changes"]) == 0
     assert [row["step"] for row in read_lines(Path("runs/misread/metrics.jsonl"))] == [1, 2, 3, 4]
 

@@ -59,6 +59,13 @@ def test_layouts(tmp_path, folders, keys, expected):
         np.testing.assert_allclose(item.values, RGB / 255, atol=1e-7)
 
 
+@pytest.mark.parametrize("form", ["{0}/cat {0}/dog", "all/{0}/{0}/cat", "{0}"])
+def test_splits_stay_classes_for_a_model_that_has_learnt_them(tmp_path, form):
+    classes = "seg_test", "seg_train"
+    data = load(fill(tmp_path, " ".join(map(form.format, classes))), classes=classes)
+    assert (set(class_names(data)[0].split()), data.splits_as_classes) == (set(classes), True)
+
+
 def test_classes_are_sorted_naturally(tmp_path):
     assert load(fill(tmp_path, "10 2 B a")).classes == ("2", "10", "a", "B")
 
