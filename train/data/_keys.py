@@ -1,7 +1,7 @@
 """The config keys that say outright how data is read. A family's config inherits one class."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -47,7 +47,7 @@ class SplitKeys:
     validate_on_test: bool = False
     """Whether the test split stands in for a missing validation split."""
 
-    data_keys: ClassVar[tuple[str, ...]] = ("train_files", "validation_files", "test_files")
+    data_keys: ClassVar[Sequence[str]] = ("train_files", "validation_files", "test_files")
     earlier_defaults: ClassVar[_Earlier] = {1: {"validate_on_test": True}}
 
 
@@ -67,7 +67,7 @@ class LabelKeys(SplitKeys):
     transpose: bool | None = None
     """Whether images are stored with rows and columns swapped. None: EMNIST's."""
 
-    data_keys: ClassVar[tuple[str, ...]] = (
+    data_keys: ClassVar[Sequence[str]] = (
         *("label_folder", "label_pattern", "label_column", "file_column", "image_folder"),
         *("value_range", "transpose"),
     )
@@ -84,7 +84,7 @@ class CaptionKeys(SplitKeys):
     caption_column: Column = None
     image_folder: str | None = None
 
-    data_keys: ClassVar[tuple[str, ...]] = ("image_column", "caption_column", "image_folder")
+    data_keys: ClassVar[Sequence[str]] = ("image_column", "caption_column", "image_folder")
     earlier_defaults: ClassVar[_Earlier] = {1: {"validation_images": 0}}
 
 
@@ -98,7 +98,7 @@ class ImagePairKeys(SplitKeys):
     min_pair_aspect: Annotated[float, Field(ge=0, le=100)] = 1.9
     """An image is cut into two halves only if its width is at least this times its height."""
 
-    data_keys: ClassVar[tuple[str, ...]] = ("a_folder", "b_folder", "min_pair_aspect")
+    data_keys: ClassVar[Sequence[str]] = ("a_folder", "b_folder", "min_pair_aspect")
     earlier_defaults: ClassVar[_Earlier] = {1: {"validation_pairs": 0, "min_pair_aspect": 1.5}}
 
 
@@ -113,7 +113,7 @@ class SentenceKeys(SplitKeys):
     columns_by_position: bool = False
     """Whether a table that leaves its columns in doubt has the source first and the target next."""
 
-    data_keys: ClassVar[tuple[str, ...]] = ("source_column", "target_column", "columns_by_position")
+    data_keys: ClassVar[Sequence[str]] = ("source_column", "target_column", "columns_by_position")
     earlier_defaults: ClassVar[_Earlier] = {1: {"columns_by_position": True}}
 
 
