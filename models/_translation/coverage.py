@@ -59,7 +59,8 @@ def _not_covered(config: TranslationConfig, corpus: Corpus) -> str | None:
     if allowed is None:
         allowed = _UNKNOWN_PIECES if config.tokenizer == "sentencepiece" else _UNKNOWN_WORDS
     learn = functools.cache(corpus.own_tokenizers)
-    for side, tokenizer in enumerate((corpus.source, corpus.target)):
+    tokenizers = corpus.source, corpus.target
+    for side, tokenizer in enumerate(tokenizers):
         lines = _sample(corpus.everything, side)
         if (share := _unknown_share(tokenizer, lines)) <= allowed:
             continue
@@ -68,10 +69,16 @@ def _not_covered(config: TranslationConfig, corpus: Corpus) -> str | None:
         except InputError:  # The keys allow no vocabulary of this data, so it sets no standard.
             own = 0.0
         if share - own > allowed:
+            remedy = "Check source_lang and target_lang"
+            if _unknown_share(tokenizers[1 - side], lines) - own <= allowed:
+                remedy = (
+                    "They were trained in the other direction, with source and target swapped. "
+                    "Swap source_lang and target_lang, with --allow_changes if this is a resume"
+                )
             return (
                 f"The weights come with a vocabulary that does not cover this data: {share:.0%} of "
                 f"the {_SIDES[side]} tokens would be <unk>, against {own:.0%} with one of its own. "
-                f"Check source_lang and target_lang, or {_ANEW}. To accept that loss, raise "
+                f"{remedy}, or {_ANEW}. To accept that loss, raise "
                 f"--config.max_unknown_share from {allowed:g}."
             )
     return None

@@ -23,12 +23,8 @@ from train.data._labelled import open_labelled, open_unlabelled
 from train.data._languages import language
 from train.data._problems import BadRecord, Problems, counted
 from train.data._rows import RowFile
-from train.data._sentences import (
-    SentencePairs,
-    open_sentence_pairs,
-    read_sentence_pairs,
-    read_sentences,
-)
+from train.data._sentence_lines import read_sentence_pairs, read_sentences
+from train.data._sentences import SentencePairs, open_sentence_pairs
 from train.data._survey import subfolders, survey_files
 from train.data._text import numbered_lines, open_text
 from train.data._tfds import TfdsSet, open_tfds

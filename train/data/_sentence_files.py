@@ -1,5 +1,6 @@
-"""Which files of a folder hold parallel text, and the split of each, by their names alone."""
+"""Which files of a folder hold parallel text, and the split of each."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -9,17 +10,19 @@ from pathlib import Path
 from train._errors import InputError
 from train.data._account import Account
 from train.data._folders import file_names
-from train.data._keys import SentenceKeys
+from train.data._keys import SentenceKeys, refuse_unused
 from train.data._languages import CODES, ROLES, language, languages, other_languages
 from train.data._sources import LEVELS
 from train.data._splits import SPLITS, TEST, TRAIN, choose_splits, named_paths, split_in
 from train.data._tables import JSON_SUFFIXES, TABLE_SUFFIXES
-from train.data._text import other_format, suffix_of
+from train.data._text import opening, other_format, suffix_of
 
 _NOT_DATA = re.compile(r"_|readme|licen[cs]e|dataset_(infos?|dict)\.json|state\.json")
 _NOT_LANGUAGES = {"md", "py", "sh", "log", "yml", "ids", "bak", "idx", "bin", "val", "dev", "tst"}
 _KINDS = ((".tsv", ".csv", ".tab"), (".txt",), JSON_SUFFIXES, (".parquet",))
 """Of the tables in one folder, those of the earliest kind are read."""
+
+_ROLES = "source", "target"
 
 Part = tuple[Path, ...]
 """A table, or the source's and the target's line-aligned files."""
@@ -34,15 +37,21 @@ def sentence_files(source: Path, keys: SentenceKeys, account: Account) -> dict[s
     else:
         folder = _Folder(source.parent, keys, file_names(source.parent, 0))
     named = {
-        split: list(dict.fromkeys(n for path in paths for n in folder.parts_at(path)))
-        for split, paths in named_paths(keys, folder.root).items()
+        split: folder.parts_among(paths) for split, paths in named_paths(keys, folder.root).items()
     }
     if source.is_dir():
         names = folder.candidates(named.get(TRAIN, ()))
     else:
-        own = named.setdefault(TRAIN, folder.parts_at(source))
+        refuse_unused(keys, ["train_files"], f"--data names the training file, {source}")
+        own = named[TRAIN] = folder.parts_at(source)
         # Only a training split brings others along.
         names = folder.candidates(own) if split_in(own[0]) == TRAIN else []
+    for (split, some), (other_split, others) in itertools.combinations(named.items(), 2):
+        if shared := sorted({*some} & {*others}):
+            raise InputError(
+                f"{shared[0]} would be both the {split} and the {other_split} split. Give each "
+                "files of its own."
+            )
     chosen = choose_splits(folder.root, names, named, account)
     if not chosen:
         other = next((f"{n}: {cause}. " for n in folder.names if (cause := other_format(n))), "")
@@ -58,6 +67,7 @@ class _Folder:
 
     def __init__(self, root: Path, keys: SentenceKeys, names: Sequence[str]) -> None:
         self.root, self.names, self._keys, self._wanted = root, names, keys, languages(keys)
+        self._usable = {*self._wanted, *_ROLES}
         self._sides: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
         self._tables: dict[str, list[Path]] = defaultdict(list)
         for name in names:
@@ -72,7 +82,7 @@ class _Folder:
         lost = [
             stem
             for stem, sides in self._sides.items()
-            if sides.keys() & {*self._wanted, "source", "target"}
+            if sides.keys() & self._usable
             and split_in(stem) not in {None, TEST, *map(split_in, whole)}
         ]
         kinds = [[name for name in self._tables if name.endswith(kind)] for kind in _KINDS]
@@ -82,14 +92,25 @@ class _Folder:
         several = [side for sides in self._sides.values() if len(sides) > 1 for side in sides]
         if several and not (whole or kinds[0]):
             raise other_languages(self.root, several, self._keys)
-        if not any(map(split_in, kinds[1])):  # Beside other tables, such a text file is a note.
-            kinds.append(kinds.pop(1))
+        # Beside other tables, a text file with no tab and no split in its name is a note.
+        kinds.append(texts := kinds[1])
+        kinds[1] = [n for n in texts if split_in(n) or self._has_tab(n)] if not whole else texts
         found = [whole + lost] if whole else []
         for level in range(LEVELS + 1):
             for kind in [*found, *kinds, lost]:
                 if names := [name for name in kind if name.count("/") == level]:
                     return names
         return []
+
+    def parts_among(self, paths: Sequence[Path]) -> list[str]:
+        """Those that a key names. Its pattern may also match the files of further languages."""
+        sides = [self._stem_and_side(path.name)[1] for path in paths]
+        usable = [p for p, side in zip(paths, sides, strict=True) if side in self._usable]
+        if usable:
+            paths = [p for p, side in zip(paths, sides, strict=True) if p in usable or not side]
+        if not (parts := [part for path in paths for part in self.parts_at(path)]):
+            raise InputError(f"{paths[0]} holds no parallel text. Name other files for its split.")
+        return list(dict.fromkeys(parts))
 
     def parts_at(self, path: Path) -> list[str]:
         """The parts that the user means by a folder, a file or the start of some names."""
@@ -114,10 +135,12 @@ class _Folder:
             return stems
         stem, side = self._stem_and_side(name)
         sides = self._sides.get(stem, {})
-        if side and (
-            self._is_whole(stem) or suffix_of(name) != ".txt" or (stem and len(sides) > 1)
-        ):
-            if side not in (*self._wanted, "source", "target"):
+        if suffix_of(name) == ".txt":
+            aligned = self._is_whole(stem) or bool(stem and len(sides) > 1)
+        else:  # Alone, pairs.dat is a table, and not the text in a language dat.
+            aligned = len(sides) > 1 or side in self._usable or side in CODES
+        if side and aligned:
+            if side not in self._usable:
                 raise other_languages(self.root / f"{stem}.*", sides, self._keys)
             self._sides[stem][side] = [path]
             return [stem]
@@ -128,7 +151,7 @@ class _Folder:
         if name in self._tables:
             return (_one_file(self._tables[name]),)
         sides = self._sides[name]
-        for pair in (self._wanted, ("source", "target")):
+        for pair in (self._wanted, _ROLES):
             if len(sides.keys() & set(pair)) == 2:
                 return tuple(_one_file(sides[side]) for side in pair)
             if len(sides) == 1 and len(missing := set(pair) - sides.keys()) == 1:
@@ -146,9 +169,15 @@ class _Folder:
         if suffix_of(name) in TABLE_SUFFIXES and path not in self._tables[_plain(name)]:
             self._tables[_plain(name)].append(path)
 
+    def _has_tab(self, name: str) -> bool:
+        try:
+            return "\t" in opening(self._tables[name][0])
+        except InputError:  # It may be the data, and reading it will say what is wrong.
+            return True
+
     def _is_whole(self, stem: str) -> bool:
         sides = self._sides.get(stem, {}).keys()
-        return len(sides & set(self._wanted)) == 2 or sides >= {"source", "target"}
+        return len(sides & set(self._wanted)) == 2 or sides >= set(_ROLES)
 
     def _stem_and_side(self, name: str) -> tuple[str, str | None]:
         folder, slash, plain = _plain(name).removesuffix(".txt").rpartition("/")
@@ -158,7 +187,7 @@ class _Folder:
         if parts := re.fullmatch(rf"(?:(.*?)[._])??({given}|[^._]+)", plain):
             stem, side = parts[1] or "", ROLES.get(parts[2]) or language(parts[2])
             like_one = stem and re.fullmatch("[a-z]{2,3}", side) and side not in _NOT_LANGUAGES
-            known = side in (*self._wanted, "source", "target") or side in CODES
+            known = side in self._usable or side in CODES
             if known or (like_one and plain[len(stem)] == "." and not split_in(side)):
                 return folder + slash + re.sub("-(src|ref)$", "", stem), side  # As WMT has.
         # OpenNMT has src-train.txt, and others have en.train or train-en.txt.
@@ -166,7 +195,7 @@ class _Folder:
         for word, *rest in (first, last):
             side = ROLES.get(word) or language(word)
             lone = rest and not CODES.keys() & set(re.split("[-._]", rest[0]))
-            if lone and split_in(rest[0]) and side in (*self._wanted, "source", "target"):
+            if lone and split_in(rest[0]) and side in self._usable:
                 return folder + slash + rest[0], side
         return plain, None
 

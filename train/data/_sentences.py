@@ -3,10 +3,10 @@
 import functools
 import hashlib
 import heapq
-import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +16,13 @@ from train.data._fingerprint import Fingerprint
 from train.data._folders import composed
 from train.data._keys import SentenceKeys, refuse_unused
 from train.data._languages import language, languages, other_languages
-from train.data._problems import BadRecord, Problems, RecordError, counted
+from train.data._problems import RecordError
 from train.data._request import request
 from train.data._sentence_columns import sentence_table
 from train.data._sentence_files import sentence_files
+from train.data._sentence_lines import aligned_lines
 from train.data._splits import TEST, TRAIN, VALIDATION, roles
-from train.data._text import numbered_lines, one_line, text_of
+from train.data._text import one_line, text_of
 from train.data._tfds import open_tfds
 
 Rows = Iterator[tuple[Place, Any, Any]]
@@ -170,34 +171,13 @@ def open_sentence_pairs(
             account.in_split(split, *own)
         if path.is_dir():
             account.leave_out_others(path, "it is in no split; name it in train_files to use it")
+        # newstest2014 and tst2013 are published benchmarks, so they validate only when named.
+        tests = [part.name.removeprefix(root).lower() for part in parts.get(TEST, ())]
+        plain = keys.test_files or all("test" in re.findall("[a-z]+", name) for name in tests)
+        if keys.validate_on_test and VALIDATION not in parts and not plain:
+            keys = replace(keys, validate_on_test=False)
+            account.notes.append(f"To validate on {tests[0]}, name it in validation_files.")
     return SentencePairs(parts, root, files, keys, account, skip_bad)
-
-
-def read_sentences(path: Path, notes: list[str], *, skip_bad: bool) -> Iterator[str]:
-    """Each line of a prediction's input. A bad one is blank, and is refused or noted at the end."""
-    problems = Problems("bad line")
-    yield from (line or "" for line in _lines(path, problems))
-    problems.settle(notes, skip_bad=skip_bad)
-
-
-def read_sentence_pairs(
-    path: Path, notes: list[str], *, skip_bad: bool
-) -> Iterator[tuple[str, str]]:
-    """The same for the first two columns. Headers and quotation marks are text."""
-    problems = Problems("bad line")
-    for number, line in enumerate(_lines(path, problems), 1):
-        if line and line.strip() and "\t" not in line:
-            cause = "it has no tab; put one between the source and the target"
-            problems.add(BadRecord(str(path), number, cause))
-            line = None
-        source, target, *_ = *(line or "").split("\t"), ""
-        yield source.strip(), target.strip()
-    problems.settle(notes, skip_bad=skip_bad)
-
-
-def _lines(path: Path, problems: Problems) -> Iterator[str | None]:
-    for _, line in numbered_lines(path, problems, lf_only=True):
-        yield line and composed(one_line(line))
 
 
 def _listed(pairs: Sequence[tuple[str, str]], _: Account) -> Rows:
@@ -205,40 +185,26 @@ def _listed(pairs: Sequence[tuple[str, str]], _: Account) -> Rows:
 
 
 def _file_part(files: Sequence[Path], keys: SentenceKeys) -> _Part:
-    @functools.cache
-    def opened() -> Any:
-        return sentence_table(files[0], keys)
+    path = files[0]
+    if len(files) == 2:
+        refuse_unused(keys, ("source_column", "target_column"), f"{path} has no columns")
+        return _Part(str(path), functools.partial(aligned_lines, path, files[1]))
+    opened = functools.cache(lambda: sentence_table(path, keys))
 
-    def table_rows(account: Account) -> Rows:
-        table, (source, target) = opened()
-        if not account.description.columns:
-            account.description.columns = {
-                f"source ({keys.source_lang})": table.name(source),
-                f"target ({keys.target_lang})": table.name(target),
-            }
+    def rows(account: Account) -> Rows:
+        table, (source, target), notes = opened()
+        account.notes += notes
+        account.description.columns = account.description.columns or {
+            f"source ({keys.source_lang})": table.name(source),
+            f"target ({keys.target_lang})": table.name(target),
+        }
         for place, cells in table.rows(account):
             try:
                 yield place, table.cell(cells, source), table.cell(cells, target)
             except RecordError as error:
-                account.bad(files[0], place, str(error))
+                account.bad(path, place, str(error))
 
-    def aligned_rows(account: Account) -> Rows:
-        sides = (enumerate(_lines(path, account), 1) for path in files)
-        sources = targets = 0
-        for (left, source), (right, target) in itertools.zip_longest(*sides, fillvalue=(0, None)):
-            sources, targets = left or sources, right or targets
-            if source is not None and target is not None:
-                yield left, source, target
-        if sources != targets:
-            raise InputError(
-                f"{files[0]} has {counted(sources, 'line')}, but {files[1]} has {targets:,}. Each "
-                "line must translate the same line of the other file: restore the missing lines, "
-                "or remove the extra ones, blank lines at the end included."
-            )
-
-    if len(files) == 2:
-        refuse_unused(keys, ("source_column", "target_column"), f"{files[0]} has no columns")
-    return _Part(str(files[0]), table_rows if len(files) == 1 else aligned_rows)
+    return _Part(str(path), rows)
 
 
 def _tfds_parts(

@@ -54,6 +54,10 @@ class Tokenizer(ABC):
     def __init__(self, rules: Rules, pieces: Sequence[str]) -> None:
         self.rules, self._pieces = rules, pieces
         self.size = len(pieces)
+        # Readers compose accents, but a stored vocabulary may have only decomposed ones.
+        self._decomposed = all(unicodedata.is_normalized("NFD", piece) for piece in pieces) and any(
+            not unicodedata.is_normalized("NFC", piece) for piece in pieces
+        )
 
     def normalize(self, text: str) -> str:
         """`text` with the case and digits that `decode` gives, as a reference needs them."""
@@ -66,6 +70,7 @@ class Tokenizer(ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """Plain text on one line, without EOS and BOS."""
         text = self._join(self.pieces([id_ for id_ in ids if id_ not in (EOS, BOS)]))
+        text = unicodedata.normalize("NFC", text) if self._decomposed else text
         return _BREAKING_SPACE.sub(" ", text).strip()
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
@@ -79,6 +84,9 @@ class Tokenizer(ABC):
 
     def to_json(self) -> Any:
         return {"format_version": _FORMAT_VERSION, **asdict(self.rules), **self._vocabulary()}
+
+    def _as_learnt(self, text: str) -> str:
+        return unicodedata.normalize("NFD", text) if self._decomposed else text
 
     @abstractmethod
     def _join(self, pieces: list[str]) -> str: ...
@@ -96,7 +104,7 @@ class WordTokenizer(Tokenizer):
         self.word_pattern = re.compile(rf"[{_letters()}]+|\S" if rules.kind == "words" else r"\S+")
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in self.rules.split(text)]
+        return [self._ids.get(word, UNK) for word in self.rules.split(self._as_learnt(text))]
 
     def _join(self, pieces: list[str]) -> str:
         if self.rules.kind == "spaces":
@@ -128,7 +136,7 @@ class PieceTokenizer(Tokenizer):
         self.word_pattern = re.compile(rf"\d+|[^\d{characters}]+")
 
     def encode(self, text: str) -> list[int]:
-        return self._processor.EncodeAsIds(self.normalize(text))
+        return self._processor.EncodeAsIds(self.normalize(self._as_learnt(text)))
 
     def _join(self, pieces: list[str]) -> str:
         return "".join(pieces).replace(_SPACE_PIECE, " ")

@@ -161,6 +161,9 @@ def test_an_inherited_vocabulary_must_cover_the_data(opened, tmp_path, tokenizer
     backwards = [pair[::-1] for pair in ROOMS]
     task, data = opened(backwards, backwards, **keys)
     assert "source tokens would be <unk>" in data.unfit_to_train
+    assert "trained in the other direction" in data.unfit_to_train
+    greek = [("Καλημέρα κόσμε", b) for _, b in ROOMS]
+    assert "Check source_lang" in opened(greek, greek, **keys)[1].unfit_to_train
     assert task.evaluate(data, word_by_word(task), tmp_path / "out").details["examples"] == 9
     assert opened(backwards, max_unknown_share=1, **keys)[1].unfit_to_train is None
 

@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -43,7 +44,7 @@ def test_words_follow_the_special_ids_by_falling_frequency():
     [
         ("l'homme, bonjour !", {}, "l ￭'￭ homme ￭, bonjour !"),
         ('"3,5"...', {}, '"￭ 3 ￭,￭ 5 ￭" ￭. ￭. ￭.'),
-        ("हिन्दी e\u0301te\u0301", {}, "हिन्दी e\u0301te\u0301"),
+        ("हिन्दी ẹ\u0301tẹ\u0301", {}, "हिन्दी ẹ\u0301tẹ\u0301"),
         ("ÉTÉ 1984", {"lowercase": True, "zero_digits": True}, "été 0000"),
         ("l' homme, &amp; <unk>", {"tokenizer": "spaces"}, "l' homme, &amp; <unk>"),
     ],
@@ -56,8 +57,15 @@ def test_text_is_split(text, changes, pieces):
 
 @given(st.text("ab1_'.\"￭\u0301 \t\u00a0") | st.text(), st.sampled_from(KINDS[:2]))
 def test_known_words_come_back_as_they_were(text, kind):
+    text = unicodedata.normalize("NFC", text)
     tokenizer = learn([f"x {text}"], tokenizer=kind)
     assert tokenizer.decode(tokenizer.encode(text)) == " ".join(text.split())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_vocabulary_of_decomposed_accents_reads_and_writes_composed_ones(kind):
+    tokenizer = learn(["l'e\u0301te\u0301 est la\u0300"] * 9, tokenizer=kind)
+    assert tokenizer.decode(tokenizer.encode("l'été est là")) == "l'été est là"
 
 
 def test_sentencepiece_is_quiet_repeatable_and_keeps_every_character(capfd):

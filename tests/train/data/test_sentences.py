@@ -110,6 +110,7 @@ def test_the_test_split_neither_trains_nor_validates(load):
         ("fra.txt", "{1}\t{0}\tCC-BY 2.0 (France) Attribution: #7\n", {}),
         ("a.txt", "fra\teng\t{0}\t{1}\n", {}),
         ("a.txt", "eng\tfra\t{1}\t{0}\n", {}),
+        ("a.txt", "fra_Latn\teng\t{0}\t{1}\n", {}),
         ("a.tsv", "17\t{0}\t18\t{1}\n", {}),
         ("a.tsv", '{{"id": 1}}\t{0}\t{1}\t0.93\n', {}),
         ("eng-fra.txt", "{1}\t{0}\n", {"source_column": 2}),
@@ -120,6 +121,66 @@ def test_the_sentences_and_their_direction_are_found(load, name, form, keys):
     pairs = [pair[::-1] for pair in PAIRS]
     text = "".join(form.format(*pair) for pair in pairs)
     assert load({name: text}, name, source_lang="fr", target_lang="en", **keys) == {"train": pairs}
+
+
+@pytest.mark.parametrize("header", ["", "source\ttarget\n"])
+@pytest.mark.parametrize(
+    "form",
+    ["s{}\tt{}", "w{} w2\tw3 w{}", "src{}\ttgt{}", "en_{}\tfr_{}", "cat\tchat", "hey\tà toi"],
+)
+def test_made_up_words_are_text(load, header, form):
+    lines = [form.format(n, n) for n in range(40)]
+    found = load({"pairs.dat": header + "\n".join(lines)}, "pairs.dat", validation_pairs=0)
+    assert list(map("\t".join, found["train"])) == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("a.tsv", "{}\t{}\tA third text\n"), ("deu.txt", "{}\t{}\n"), ("fr-en.tsv", "{}\t{}\n")],
+)
+def test_columns_in_doubt_can_be_taken_by_position(tmp_path, name, form):
+    path = write(tmp_path / name, "".join(form.format(*pair) for pair in PAIRS))
+    pairs = open_sentence_pairs(str(path), SentenceKeys(columns_by_position=True), skip_bad=False)
+    assert [pair[:2] for pair in pairs] == PAIRS
+    assert pairs.notes()[-1].endswith("column 1 is the source and column 2 the target.")
+
+
+def test_position_does_not_overrule_what_is_certain(load):
+    backwards = "".join(f"{b}\t{a}\n" for a, b in PAIRS)
+    assert load({"a.tsv": f"fr\ten\n{backwards}"}, columns_by_position=True) == {"train": PAIRS}
+
+
+def test_a_benchmark_validates_only_when_it_is_named(load):
+    files = {"train.en": EN, "train.fr": FR, "newstest2014.en": "a", "newstest2014.fr": "b"}
+    assert load(files, validate_on_test=True) == {"train": PAIRS}
+    assert load({}, validation_files="newstest2014")["validation"] == [("a", "b")]
+
+
+def test_a_key_passes_over_further_languages(load):
+    files = {"all.de": "x", "all.en": EN, "all.fr": FR}
+    assert load(files, train_files="all") == {"train": PAIRS}
+    with pytest.raises(InputError, match="has de, en, fr, but source_lang"):
+        load({}, train_files="all.de")
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "message"),
+    [
+        ("a.en", {"test_files": "a.fr"}, "both the test and the train split"),
+        ("", {"train_files": "a.en", "validation_files": "a.fr"}, "both the train and the val"),
+        ("a.en", {"train_files": "a"}, "train_files would have no effect"),
+        ("", {"validation_files": "pictures"}, "pictures holds no parallel text"),
+    ],
+)
+def test_keys_that_would_mix_or_lose_a_split_are_refused(load, name, keys, message):
+    with pytest.raises(InputError, match=message):
+        load({"a.en": EN, "a.fr": FR, "pictures/a.png": b""}, name, **keys)
+
+
+def test_a_text_file_is_data_if_it_has_tabs_and_else_a_note(load):
+    files = {"notes.txt": "From the web.", "about.json": '{"en": "a", "fr": "b"}'}
+    assert load(files) == {"train": [("a", "b")]}
+    assert load({"fra.txt": TSV}) == {"train": PAIRS}
 
 
 def test_keys_name_the_columns(load):
@@ -217,6 +278,9 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"a.tsv": TSV.replace("Say ", "Say\t")}, "", "line 2: it has 3 cells, not 2"),
         ({"a.tsv.gz": "\n" * 2**17}, "", "100,000 blank lines"),
         ({"a.tsv": f"English\tGerman\n{TSV}"}, "", "has de, en, but source_lang"),
+        ({"a.tsv": "s1\tA cat\ns2\tA dog\n"}, "", "1 of its columns hold sentences"),
+        ({"a.tsv": "".join(f"Film {n}\t{'ab'[n % 2] * 4}\n" for n in range(40))}, "", "1 of its"),
+        ({"a.tsv": "eng\tA cat\neng\tA dog\n"}, "", "1 of its columns hold sentences"),
         ({"a.tsv": "1\ta\n3\tc\n"}, "", "1 of its columns hold sentences"),
         ({"a.tsv": TSV.encode("cp1252")}, "", "line 2: not UTF-8"),
         ({"a.tsv": TSV.encode("utf-16")[:-1]}, "", "begins as utf-16"),
