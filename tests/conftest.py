@@ -13,8 +13,10 @@ gc.set_threshold(50_000)  # Tracing makes many short-lived objects.
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests, and the commands that they start, never touch the user's cache."""
-    os.environ["SNUGFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Tests, and the commands that they start, never touch the user's cache. Workers share one."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["SNUGFIT_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(autouse=True)
