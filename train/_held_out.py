@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from train._errors import InputError
-from train._fingerprint import agree, fingerprint
+from train._fingerprint import agree, differ, fingerprint
 from train._task import Data
 from train._trained import Trained
 
@@ -31,8 +31,9 @@ class Scored:
 
 def examples_to_score(data: Data, trained: Trained, split: str | None, *, named: bool) -> Scored:
     """`named` data was given by `--data`. Without a `split`, the best held-out one."""
-    own = not named or agree(trained.fingerprint, fingerprint(data))
-    if split is None and len(data.validation) and (own or data.unsplit is None):
+    found = fingerprint(data)
+    own = agree(trained.fingerprint, found) if named else not differ(trained.fingerprint, found)
+    if split is None and len(data.validation) and (own or not named or data.unsplit is None):
         split = "validation"
     elif split is None and len(data.test):
         split = "test"
@@ -48,6 +49,8 @@ def examples_to_score(data: Data, trained: Trained, split: str | None, *, named:
     count = len(examples) if all_trained else trained.weights.trained_on().count_in(examples)
     held_out = count <= len(examples) * (_MOST_IN_OWN_SPLIT if own else _MOST_IN_OTHER_DATA)
     notes = [*data.notes, f"Scoring {f'the {split} split' if split else 'every example'}."]
+    if not (own or named):
+        notes.append("The training examples there are no longer those that it was trained on.")
     if count:
         names = "" if held_out else ", so the scores are named train_*"
         notes.append(f"The model trained on {count} of these {len(examples)} examples{names}.")

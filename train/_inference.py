@@ -116,7 +116,7 @@ def _config_for_eval(trained: Trained, source: str | None) -> Config:
     """It scores every example, and reads other data without the keys of the run's own."""
     config = trained.stored_config
     values: dict[str, Any] = dict.fromkeys(keys_of(config, "subset_keys"))
-    if source is not None and lasting_path(source) != trained.data:
+    if source is not None and lasting_path(source) not in trained.data_places:
         defaults = default_values(config)
         values |= {key: defaults[key] for key in keys_of(config, "data_keys")}
     return with_values(config, values | dict(trained.overrides))
@@ -129,8 +129,9 @@ def _data_for_eval(
 
     def opened(*, test: bool) -> Data:
         with reading(Request(model.limit_bytes, test)):
-            where = trained.data if source is None else source
-            return open_data(model.task, where, skip_bad=skip_bad)
+            if source is None:
+                return trained.own_data(model.task, skip_bad=skip_bad)
+            return open_data(model.task, source, skip_bad=skip_bad)
 
     if split or source is None:
         return opened(test=split == "test")
@@ -138,7 +139,7 @@ def _data_for_eval(
         return opened(test=True)
     except InputError:
         data = opened(test=False)
-        if len(data.validation) and (data.unsplit is None or lasting_path(source) == trained.data):
+        if len(data.validation) and (data.unsplit is None or lasting_path(source) in trained.data_places):
             return data
         raise
 

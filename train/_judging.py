@@ -66,8 +66,8 @@ def _evaluations(
     config, device = trained.stored_config, Device.default(devices, limit)
     planning = Planning(config, limit, trained.weights.vocabulary(), device)
     task, shapes = planning.computations.task, planning.computations.blueprint.shapes
-    with reading(Request(planning.limit_bytes)):
-        data = open_data(task, trained.data, skip_bad=True)
+    with reading(Request(planning.limit_bytes, download=False)):
+        data = trained.own_data(task, skip_bad=True)
     _, executables = planning.inference(task.evaluation_programs(), data.reader_bytes)
 
     def evaluate(weights: Weights) -> Evaluation:

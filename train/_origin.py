@@ -36,12 +36,12 @@ class Origin:
     """A digest of the weights that the run began with, unless they were new."""
     init_from_name: str | None = None
 
-    def data_near(self, workdir: Path) -> str | None:
-        """Where the data is now."""
-        if self.data_from_workdir is None:
-            return self.data
-        moved = (workdir.resolve() / self.data_from_workdir).resolve()
-        return str(moved) if moved.exists() else self.data
+    def data_places(self, workdir: Path) -> list[str]:
+        """Where the data may be now: beside the workdir as it was, or where it was."""
+        places = [] if self.data is None else [self.data]
+        if self.data_from_workdir is not None:
+            places.insert(0, str((workdir.resolve() / self.data_from_workdir).resolve()))
+        return [place for place in dict.fromkeys(places) if os.path.exists(place)] or places[-1:]
 
     def changes(self, now: "Origin", config: Config) -> list[str]:
         """A line for each difference that makes `now` another experiment."""

@@ -32,13 +32,14 @@ class OutputFile:
         path = self.path
         if path.is_dir():
             raise InputError(f"{path} is a folder. Give {self._flag} a file's name.")
+        if self._is_stream():
+            return path
         if path.is_file() and path.stat().st_size and not self._is_earlier(path):
             raise InputError(
                 f"{path} exists, and is no earlier result of this command. Give {self._flag} "
                 "another name, or delete that file."
             )
-        if not self._is_stream():
-            refuse_unwritable(path.resolve().parent, self._flag)
+        refuse_unwritable(path.resolve().parent, self._flag)
         return path.resolve()
 
     def write_text(self, text: str) -> None:

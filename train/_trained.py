@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from train._binding import open_data
 from train._blueprint import Variables
 from train._code import Code
 from train._config import CONFIG_VERSION, Config, as_stored, config_values, with_values
 from train._config_files import is_file, load_config
 from train._errors import InputError
-from train._task import Task
+from train._fingerprint import differ, fingerprint
+from train._task import Data, Task
 from train._weight_files import WeightFile
 from train._weights import Load, SavedStep, Weights
 from train._workdir import Workdir
@@ -29,7 +31,8 @@ class Trained:
     weights: Weights
     rival: SavedStep | None = None
     """A workdir's best checkpoint, where that is not its newest."""
-    data: str | None = None
+    data_places: Sequence[str] = ()
+    """Where its data may be. There are none for a file, or for a built-in sample."""
     fingerprint: str | None = None
     """Of the training split."""
     config_version: int = CONFIG_VERSION
@@ -37,6 +40,16 @@ class Trained:
     @property
     def config(self) -> Config:
         return with_values(self.stored_config, self.overrides)
+
+    def own_data(self, task: Task, *, skip_bad: bool) -> Data:
+        """From the first place that still holds what it was trained on, or else from the last."""
+        *others, last = self.data_places or [None]
+        for place in others:
+            with contextlib.suppress(InputError):
+                data = open_data(task, place, skip_bad=skip_bad)
+                if not differ(self.fingerprint, fingerprint(data)):
+                    return data
+        return open_data(task, last, skip_bad=skip_bad)
 
     def loader(self, task: Task, shapes: Variables) -> Load:
         """Keys may switch a whole network off, such as a discriminator, but never a part of one."""
@@ -70,7 +83,7 @@ def in_workdir(
         overrides,
         weights=SavedStep(workdir, workdir.checkpoints, step),
         rival=None if best in (None, step) else SavedStep(workdir, workdir.best, best),
-        data=origin.data_near(workdir.path),
+        data_places=origin.data_places(workdir.path),
         fingerprint=origin.fingerprint,
         config_version=origin.config_version,
     )

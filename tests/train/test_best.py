@@ -91,6 +91,14 @@ def test_the_best_is_scored_anew_when_keys_change_the_scores(line, first, steps,
     assert summary["val_error"] == abs(steps - 4)  # It went on from the newest weights.
 
 
+def test_a_copied_workdir_is_not_scored_on_a_namesake_of_its_data(line):
+    line.fit(2)
+    shutil.copytree("run", "elsewhere/run")
+    line.write("elsewhere/data/train.txt", 7)
+    line.write("elsewhere/data/val.txt", 50)
+    assert line.scores(workdir="elsewhere/run")["val_error"] == 2
+
+
 def test_a_moved_project_goes_on_as_it_was(line, monkeypatch):
     line.fit(6)
     monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("moved")))
