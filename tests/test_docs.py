@@ -29,5 +29,19 @@ def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, mo
 @pytest.mark.parametrize("name", ["capsnet", "captioning", "pix2pix", "rnnsearch", "transformer"])
 def test_every_config_key_is_described(name):
     own = "translation" if name in ("rnnsearch", "transformer") else name
-    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", own))
+    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "data", own))
     assert [key for key in config_values(load_config(name)) if f"`{key}`" not in manual] == []
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)}
+
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            goal = page.parent / name if name else page
+            if not goal.exists() or anchor not in anchors(goal):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []

@@ -54,8 +54,8 @@ class Setup:
         opening = functools.partial(bind, self._config, data, known, skip_bad=skip_bad)
         with naming_sizes(self._config):
             bound = processes.together(opening)
-        if bound.data.unfit_to_train and not self._merely_resumes(bound):
-            raise InputError(bound.data.unfit_to_train)
+        if bound.data.unfit_to_train:
+            self._refuse_unfit(bound, bound.data.unfit_to_train)
         if not len(bound.data.train):
             raise InputError(f"{data} holds no training examples. Check --data.")
         return bound
@@ -99,10 +99,13 @@ class Setup:
             raise InputError(f"Another run wrote to {folder.path} meanwhile. Start again.")
         folder.set_aside_damaged()
 
-    def _merely_resumes(self, bound: Bound) -> bool:
+    def _refuse_unfit(self, bound: Bound, reason: str) -> None:
+        """A run that goes on just as it was is left to do so."""
         if (stored := self._stored) is None or self.saved_step is None:
-            return False
+            raise InputError(reason)
         now = dataclasses.replace(
             stored, config=config_values(bound.config), fingerprint=fingerprint(bound.data)
         )
-        return not stored.changes(now, bound.config)
+        if changes := stored.changes(now, bound.config):
+            lines = [f"The run in {self._folder.path} differs:", *(f"  {c}" for c in changes)]
+            raise InputError("\n".join([*lines, "--allow_changes alone is not enough.", reason]))

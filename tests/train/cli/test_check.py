@@ -93,8 +93,8 @@ def test_every_bad_image_of_an_array_is_named(data, check):
     images[5:, 3, 3] = np.nan
     np.savez(data / "set.npz", x=images, y=np.arange(30) % 2)
     found, _ = check("capsnet", data / "set.npz")
-    assert [record["message"].split(", image ")[1] for record in found["bad_records"]] == [
-        f"{index}: holds NaN or infinite values" for index in range(5, 30)
+    assert [record["cause"] for record in found["bad_records"]] == [
+        f"x, image {index}: holds NaN or infinite values" for index in range(5, 30)
     ]
 
 
@@ -104,8 +104,10 @@ def test_every_bad_caption_is_named_by_its_line(data, check):
     (table := data / "captions.csv").write_bytes(b"\n".join(rows))
     (data / "notes.txt").write_bytes(b"caf\xe9")
     found, _ = check("captioning_small", data)
-    missing = (str(data / "gone.png"), None)
-    assert places(found) == [*((str(table), line) for line in range(4, 34)), missing]
+    assert places(found) == [(str(table), line) for line in (None, *range(4, 34))]
+    assert found["bad_records"][0]["cause"].startswith("gone.png: no such image")
+    assert [record["file"] for record in found["left_out"]] == [str(data / "notes.txt")]
+    assert found["description"]["first_examples"] == ["a.png -> a dog"]
     assert found["examples"] == 1
 
 
