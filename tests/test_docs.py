@@ -29,7 +29,9 @@ def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, mo
 @pytest.mark.parametrize("name", ["capsnet", "captioning", "pix2pix", "rnnsearch", "transformer"])
 def test_every_config_key_is_described(name):
     own = "translation" if name in ("rnnsearch", "transformer") else name
-    manual = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "data", own))
+    manual = "".join(
+        (ROOT / "docs" / f"{page}.md").read_text() for page in ("commands", "data", own)
+    )
     assert [key for key in config_values(load_config(name)) if f"`{key}`" not in manual] == []
 
 

@@ -139,7 +139,9 @@ def _data_for_eval(
         return opened(test=True)
     except InputError:
         data = opened(test=False)
-        if len(data.validation) and (data.unsplit is None or lasting_path(source) in trained.data_places):
+        if len(data.validation) and (
+            data.unsplit is None or lasting_path(source) in trained.data_places
+        ):
             return data
         raise
 
