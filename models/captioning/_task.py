@@ -9,6 +9,7 @@ from typing import Any, cast
 import numpy as np
 from flax import nnx
 
+from models._sample_keys import ignored_keys
 from models.captioning import _objective
 from models.captioning._config import MOST_WORDS, CaptioningConfig
 from models.captioning._coverage import (
@@ -28,7 +29,7 @@ from models.captioning._programs import Programs
 from models.captioning._sample import WORDS, SyntheticShapes
 from models.captioning._tokenize import tokenize
 from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
-from train.data import CaptionKeys, open_captions
+from train.data import open_captions
 
 
 @dataclass(frozen=True)
@@ -126,18 +127,12 @@ class CaptioningTask(Task):
         words = self.words or own
         data = self._data(splits, words, config.caption_words, config.sample_steps, [note])
         if self.words is None:
-            unfit = self._unused_by_the_sample()
+            keys = ["image_folder", "image_column", "caption_column", "validation_images"]
+            keys += ["encoder_weights"] * ((config.encoder_weights or "").lower() != "random")
+            unfit = ignored_keys(config, keys)
         else:
             unfit = poor_coverage(own, self.words, count_words(splits["train"]))
         return dataclasses.replace(data, fingerprint="synthetic", unfit_to_train=unfit)
-
-    def _unused_by_the_sample(self) -> str | None:
-        config = self.config
-        given = [key.name for key in dataclasses.fields(CaptionKeys) if getattr(config, key.name)]
-        given += ["encoder_weights"] * ((config.encoder_weights or "random").lower() != "random")
-        if not (keys := " and ".join(key for key in given if key != "validate_on_test")):
-            return None
-        return f"A run on the built-in sample would ignore {keys}. Give --data, or unset {keys}."
 
     def _data(
         self, splits: Mapping[str, Split], words: Words, length: int, steps: int, notes: list[str]

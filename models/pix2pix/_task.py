@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from flax import nnx
 
+from models._sample_keys import ignored_keys
 from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._import import loaders
 from models.pix2pix._network import Pix2Pix
@@ -61,6 +62,7 @@ class Pix2PixTask(Task):
                 notes=["No --data was given: this is a brief run on a built-in synthetic sample."],
                 config_values={"pair_aspects": ()},
                 fingerprint="synthetic",
+                unfit_to_train=ignored_keys(config, ("a_folder", "b_folder", "validation_pairs")),
             )
         found = open_image_pairs(source, config, paired=not config.colorize, skip_bad=skip_bad)
         return Data(

@@ -22,11 +22,12 @@ class Catalog:
         self.tokenize, self.account, self.files = tokenize, account, Blobs()
         self.paths: list[str] = []
         """Each image as its caption file gives it, with forward slashes."""
+        self.places: list[Place] = []
+        """Where that file first names it."""
         self.media: list[Media | None] = []
         """None until the image is found."""
         self.ids: list[int | str | None] = []
-        self.splits: list[str | None] = []
-        """None for an image that is left out."""
+        self.splits: list[str] = []
         self.counts = array("I")
         """How many captions each image has."""
         self._rows: dict[str, int] = {}
@@ -36,12 +37,18 @@ class Catalog:
         return len(self.paths)
 
     def add_image(
-        self, path: str, media: Media | None, split: str | None, image_id: int | str | None = None
+        self,
+        path: str,
+        place: Place,
+        split: str,
+        media: Media | None = None,
+        image_id: int | str | None = None,
     ) -> int:
         """The image's row. A caption file may name an image many times, but embeds it anew."""
         row = len(self) if media else self._rows.setdefault(path, len(self))
         if row == len(self):
             self.paths.append(path)
+            self.places.append(place)
             self.media.append(media)
             self.ids.append(image_id)
             self.splits.append(split)

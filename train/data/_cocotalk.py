@@ -65,7 +65,7 @@ def _read_index(path: Path, catalog: Catalog, pixels: Any) -> tuple[str, ...]:
                 name = name or str(record.key if image_id is None else image_id)
                 held = Embedded(name, functools.partial(pixels, len(catalog)))
                 split = split_of(record.value, TRAIN)
-                catalog.add_image(name.replace("\\", "/"), held, split, image_id)
+                catalog.add_image(name.replace("\\", "/"), record.place, split, held, image_id)
         except RecordError as error:
             raise InputError(f"{path}, {record.place}: {error}. {_REMEDY}") from None
     ids = [str(number + 1) for number in range(len(by_id))]

@@ -2,8 +2,7 @@
 
 import heapq
 import os
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,33 +13,22 @@ import numpy as np
 from train._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._fingerprint import Fingerprint
-from train.data._folders import composed, existing, file_names
-from train.data._images import Pixels, examine_image, image_reader_bytes, is_image, load_image
+from train.data._folders import existing
+from train.data._images import Pixels, examine_image, image_reader_bytes, load_image
 from train.data._keys import ImagePairKeys
-from train.data._problems import BadFileError, listing
-from train.data._sources import Group, by_folder, grouped_files, unwrap
+from train.data._pair_files import LAYOUTS, Files, pair_files
+from train.data._problems import BadFileError, counted
 from train.data._splits import (
     SPLITS,
     TEST,
     TRAIN,
     VALIDATION,
     Splits,
-    choose_splits,
     held_out_count,
     roles,
-    split_folders,
-    split_in,
 )
 
-_SIDES = (("a", "b"), ("input", "target"), ("inputs", "targets"))
 _MOST_HELD_OUT = 100
-_LAYOUTS = (
-    "Use side-by-side images, or folders A and B, either of them optionally in train and val. "
-    "--config.a_folder and --config.b_folder give the sides other names."
-)
-
-Files = tuple[str, ...]
-"""One file, or the files of A and of B."""
 
 
 class ImagePair(NamedTuple):
@@ -92,36 +80,35 @@ def open_image_pairs(
     source: str, keys: ImagePairKeys, *, paired: bool = True, skip_bad: bool
 ) -> Splits[ImagePairs]:
     """Without `paired`, as for colourisation, each image is both sides of its pair."""
-    root, account = existing(source, _LAYOUTS), Account()
+    root, account = existing(source, LAYOUTS), Account()
     if not root.is_dir():
-        raise InputError(f"{root} is a file, not a folder. {_LAYOUTS}")
-    names = list(filter(is_image, file_names(root)))
-    given = ((keys.a_folder or "a").lower(), (keys.b_folder or "b").lower())
-    sides = [given] if keys.a_folder or keys.b_folder else _SIDES
-    layout = _Layout(root, sides if paired else (), account)
-    found = {}
-    for split, groups in grouped_files(root, names, keys, is_image, layout.splits).items():
-        if pairs := list(layout.pairs(groups, split)):
-            found[split] = pairs
-            account.in_split(split, *(root / base for base, _ in groups))
-            account.know(*(file for files in pairs for file in files))
-    account.leave_out_others(root, "it is in no split that is read", names)
-    account.leave_out_others(root, "it is not an image")
+        raise InputError(f"{root} is a file, not a folder. {LAYOUTS}")
+    found = pair_files(root, keys, account, paired=paired)
     splits: dict[str, list[_Checked]] = {split: [] for split in SPLITS}
-    fingerprint, usual = Fingerprint(), None
+    fingerprint, usual, odd = Fingerprint(), None, list[tuple[str, str]]()
     for split, role in roles(found, keys).items():
         examined = list(_examine(found[split], account))
         usual = usual or _usual_aspect([pair for pair, _ in examined])
         for pair, contents in examined:
             if paired and (cause := _mismatch(pair, keys.min_pair_aspect, usual)):
-                account.bad(pair.files[0], None, cause)
-                continue
+                if keys.check_pair_shapes:
+                    account.bad(pair.files[0], None, cause)
+                    continue
+                odd.append((role, f"{pair.files[0]}: {cause}"))
             splits[role].append(pair)
             if role == TRAIN:
                 fingerprint.add(*contents)
+    if any(role != TEST for role, _ in odd):
+        # So that a run which began on them unawares does not go on in silence.
+        fingerprint.add("odd shapes")
+    if odd:
+        account.notes.append(
+            f"check_pair_shapes is off, so {counted(len(odd), 'doubtful pair')} will be used, "
+            f"such as {odd[0][1]}."
+        )
     account.settle(account.notes, skip_bad=skip_bad)
     if not (every := [pair for pairs in splits.values() for pair in pairs]):
-        problem = f"{root} holds no readable images. {_LAYOUTS}"
+        problem = f"{root} holds no readable images. {LAYOUTS}"
         raise InputError("\n".join([problem, *account.remarks()]))
     unsplit = None if splits[VALIDATION] else ImagePairs(splits[TRAIN], paired)
     train = splits[TRAIN]
@@ -144,104 +131,6 @@ def open_image_pairs(
         reader_bytes=image_reader_bytes(size for pair in every for size in pair.sizes),
         notes=account.report(),
     )
-
-
-@dataclass(frozen=True)
-class _Layout:
-    root: Path
-    sides: Sequence[tuple[str, str]]
-    """The names that the two sides' folders may have. Empty if images are not paired."""
-    account: Account
-
-    def splits(self, names: list[str]) -> dict[str, list[Group]]:
-        """A split is a folder, a folder in each side's, or one for each side such as trainA."""
-        base = unwrap(names, lambda base, folder: "" in by_folder(names, f"{base}{folder}/"))
-        groups = by_folder(names, base)
-        found: dict[str, list[Group]] = defaultdict(list)
-        top_sides = self._both([folder for folder in groups if folder])
-        for folder, files in groups.items():
-            inner = by_folder(files, f"{base}{folder}/") if folder in top_sides else {}
-            for split in split_folders([name for name in inner if name]):
-                found[split].append((f"{base}{folder}/{split}/", inner[split]))
-        stems = {folder: self._without_side(folder) for folder in groups if folder}
-        for split in split_folders(list(dict.fromkeys(stems.values()))):
-            found[split] += [(f"{base}{f}/", groups[f]) for f in stems if stems[f] == split]
-        chosen = choose_splits(self.root / base, found, {}, self.account)
-        # train_img beside train_label is one side, and must not be cut in half.
-        parts = [f for f, stem in stems.items() if split_in(f) == TRAIN and stem == f]
-        if self.sides and len(parts) > 1 and not chosen.get(TRAIN, ["?"])[0].isalpha():
-            raise InputError(f"{self.root / base} has the folders {listing(parts)}. {_LAYOUTS}")
-        splits = {split: [g for name in own for g in found[name]] for split, own in chosen.items()}
-        return splits or ({TRAIN: [(base, names)]} if names else {})
-
-    def pairs(self, groups: Sequence[Group], split: str) -> Iterator[Files]:
-        if not self.sides:
-            yield from ((str(self.root / name),) for _, names in groups for name in names)
-            return
-        sided: dict[str, list[Group]] = defaultdict(list)
-        for base, names in groups:
-            inner = by_folder(names, base)
-            if side := self._side_of(base):
-                sided[side].append((base, names))
-            elif both := self._both(list(inner)):
-                yield from self._match(*([(f"{base}{f}/", inner[f])] for f in both))
-            elif names and "" not in inner and split != TEST:
-                # These may well be the two sides under other names, and must not be cut in half.
-                problem = f"{self.root / base} has images only in folders ({listing(inner)})"
-                raise InputError(f"{problem}. {_LAYOUTS}")
-            else:
-                yield from ((str(self.root / name),) for name in inner.get("", ()))
-        if both := self._both(list(sided)):
-            yield from self._match(*(sided[side] for side in both))
-        elif sided and split == TRAIN:
-            base = next(iter(sided.values()))[0][0]
-            raise InputError(f"{self.root / base} has no folder for the other side. {_LAYOUTS}")
-
-    def _both(self, folders: Sequence[str]) -> tuple[str, ...]:
-        own = {composed(folder).lower(): folder for folder in folders}
-        return next(((own[a], own[b]) for a, b in self.sides if a in own and b in own), ())
-
-    def _without_side(self, folder: str) -> str:
-        for side in (side for sides in self.sides for side in sides):
-            match = re.fullmatch(rf"(.+?)[-_]?{re.escape(side)}", folder.lower())
-            if match and split_folders([match[1]]):
-                return match[1]
-        return folder
-
-    def _side_of(self, base: str) -> str | None:
-        """The side that a folder belongs to, as trainA, A and A/train do."""
-        folder = self.root / base
-        for side in (side for sides in self.sides for side in sides):
-            if (
-                folder.name.lower().endswith(side)
-                and self._without_side(folder.name) != folder.name
-            ):
-                return side if base else None
-        for place in [folder, folder.parent][: base.count("/")]:
-            if place.name in self._both(os.listdir(place.parent)):
-                return composed(place.name).lower()
-        return None
-
-    def _match(self, *sides: Sequence[Group]) -> Iterator[Files]:
-        a, b = (self._by_stem(groups) for groups in sides)
-        if not a.keys() & b.keys():
-            raise InputError(
-                f"None of the {len(a)} images in {self.root / sides[0][0][0]} has the name of one "
-                f"of the {len(b)} in {self.root / sides[1][0][0]}. Give both sides of a pair one "
-                "name; the suffix may differ."
-            )
-        for orphan in sorted((a | b)[stem] for stem in a.keys() ^ b.keys()):
-            self.account.leave_out(orphan, None, "it has no partner")
-        return ((file, b[stem]) for stem, file in a.items() if stem in b)
-
-    def _by_stem(self, groups: Sequence[Group]) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for base, names in groups:
-            for name in names:
-                stem = composed(os.path.splitext(name.removeprefix(base))[0]).lower()
-                if (other := found.setdefault(stem, file := str(self.root / name))) != file:
-                    raise InputError(f"{other} and {file} share a name. Rename or remove one.")
-        return found
 
 
 def _examine(pairs: Sequence[Files], account: Account) -> Iterator[tuple[_Checked, list[bytes]]]:
@@ -273,7 +162,7 @@ def _mismatch(pair: _Checked, least: float, usual: float) -> str | None:
             return None
         return (
             f"it is {width}x{height}, but its partner {pair.files[1]} is {other_width}x"
-            f"{other_height}; give both one shape"
+            f"{other_height}; give both one shape, or set check_pair_shapes to false"
         )
     if width < least * height or (least > 1 and abs(2 * width / height - usual) < 0.02):
         return (

@@ -97,9 +97,13 @@ class ImagePairKeys(SplitKeys):
     b_folder: str | None = None
     min_pair_aspect: Annotated[float, Field(ge=0, le=100)] = 1.9
     """An image is cut into two halves only if its width is at least this times its height."""
+    check_pair_shapes: bool = True
+    """Whether a narrower image, or two sides of different shapes, are bad records."""
 
     data_keys: ClassVar[Sequence[str]] = ("a_folder", "b_folder", "min_pair_aspect")
-    earlier_defaults: ClassVar[_Earlier] = {1: {"validation_pairs": 0, "min_pair_aspect": 1.5}}
+    earlier_defaults: ClassVar[_Earlier] = {
+        1: {"validation_pairs": 0, "min_pair_aspect": 1.5, "check_pair_shapes": False}
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

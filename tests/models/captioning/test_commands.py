@@ -84,6 +84,7 @@ def test_it_learns_from_features_that_are_computed_once(run):
     assert summary["cider"] > 2 * summary["cider_shuffled"]
     words = json.loads((workdir / "vocabulary.json").read_text())["words"]
     assert words == ["a", "wall", "blue", "grün", "red"]
+    assert json.loads((workdir / "config.json").read_text())["config"]["max_length"] == 3
 
 
 def test_eval_scores_every_image_and_writes_coco_results(run, tmp_path):

@@ -1,11 +1,13 @@
-"""What the captioner refuses to train on."""
+"""What the captioner takes from its data, and what it refuses to train on."""
 
+import numpy as np
 import pytest
 
 from tests.support import noise, save_image
 from train._binding import bind
 from train._config import as_stored
 from train._config_files import load_config
+from train.data._request import Request, reading
 
 WORDS = ["a", "b", "c", "d"]
 
@@ -43,6 +45,39 @@ def test_the_sample_refuses_keys_that_it_would_ignore(keys):
     assert reason(None, encoder_weights="random") is None
 
 
-def test_only_old_runs_write_unk_by_default():
+def bound(folder, rows, **keys):
+    """Each row is a split and a caption, and has an image of its own."""
+    for number in range(len(rows)):
+        save_image(folder / f"{number}.png", noise(4, 4, number))
+    lines = [f"{number}.png,{split},{text}" for number, (split, text) in enumerate(rows)]
+    (folder / "captions.csv").write_text("\n".join(["image,split,caption", *lines]))
+    config = load_config("captioning_small", {"word_count_threshold": 0, **keys})
+    with reading(Request(test=True)):
+        return bind(config, folder, {}, skip_bad=False)
+
+
+def test_only_training_captions_decide_the_words_and_the_length(tmp_path):
+    rows = [("train", "a " * 40), ("train", "b"), ("val", "a c " * 30), ("test", "d " * 70)]
+    config, data, vocabulary = bound(tmp_path, rows)
+    assert (config.max_length, vocabulary["words"], len(data.test)) == (40, ["a", "b"], 1)
+    assert data.train[0](np.random.default_rng(0))["captions"].tolist() == [[1] * 40] * 5
+    assert "50.0% of the validation captions" in data.notes[-2]
+    config, data, _ = bound(tmp_path, rows, max_length=16)
+    assert config.max_length == 16
+    assert "cuts 1 of 2 training captions" in data.notes[-1]
+
+
+def test_captions_too_long_for_any_limit_are_cut_only_on_request(tmp_path):
+    rows = [("train", "a " * 1025)]
+    assert "Set max_length" in bound(tmp_path, rows).data.unfit_to_train
+    assert bound(tmp_path, rows, max_length=50).data.unfit_to_train is None
+
+
+def test_data_without_a_training_split_opens(tmp_path):
+    assert len(bound(tmp_path, [("val", "a thing")]).data.validation) == 1
+
+
+def test_only_old_runs_write_unk_and_cut_captions_by_default():
     config = load_config("captioning")
+    assert (config.max_length, as_stored(config, {}, 1).max_length) == (None, 16)
     assert (config.allow_unknown, as_stored(config, {}, 1).allow_unknown) == (False, True)

@@ -11,10 +11,16 @@ from PIL import Image
 from tests.support import flags, noise, read_lines, save_image
 from train._config_files import load_config
 from train.cli import main
-from train.data import read_image, write_image
+from train.data import Fingerprint, read_image, write_image
 
 TINY = {"image_size": 64, "levels": 6, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
-SCHEDULE = {"constant_epochs": 1, "decay_epochs": 11, "learning_rate": 0.01, "lambda_l1": 1000}
+SCHEDULE = {
+    "checkpoint_every": 107,
+    "constant_epochs": 1,
+    "decay_epochs": 11,
+    "learning_rate": 0.01,
+    "lambda_l1": 1000,
+}
 
 
 def blocks(seed):
@@ -61,9 +67,34 @@ def test_it_learns_and_leaves_a_gallery(workdir):
 
 
 def test_resuming_mid_epoch_during_decay_is_bit_exact(data, workdir, tmp_path):
-    train(data, tmp_path, "--steps=37")
-    train(data, tmp_path)
-    assert read_lines(tmp_path / "metrics.jsonl") == read_lines(workdir / "metrics.jsonl")
+    run = shutil.copytree(workdir, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints/120")
+    log = run / "metrics.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:107]))
+    train(data, run)
+    assert read_lines(log) == read_lines(workdir / "metrics.jsonl")
+
+
+def test_a_run_of_3e6d872_on_lone_pictures_is_scored_but_does_not_just_resume(
+    workdir, tmp_path, capsys
+):
+    files = [save_image(tmp_path / f"data/train/{seed}.png", blocks(seed)) for seed in range(10)]
+    run = shutil.copytree(workdir, tmp_path / "run")
+    as_it_read = {"validation_pairs": 0, "min_pair_aspect": 1.5, "check_pair_shapes": False}
+    stored = json.loads((run / "config.json").read_text())
+    stored["config"] = {k: v for k, v in stored["config"].items() if k not in as_it_read}
+    stored |= {"config_version": 1, "fingerprint": f"task:{Fingerprint(*files)}"}
+    stored |= {"data": str(tmp_path / "data"), "data_from_workdir": None}
+    stored["config"]["pair_aspects"] = [1.0, 1.0]
+    (run / "config.json").write_text(json.dumps(stored))
+    assert main(["eval", f"--workdir={run}"]) == 0
+    words = ["--config=pix2pix", f"--data={tmp_path / 'data'}", *flags(TINY | SCHEDULE)]
+    capsys.readouterr()
+    assert main([*words, f"--workdir={run}"]) == 2
+    shown = capsys.readouterr()
+    assert ("one picture" in shown.out, "not those that it was" in shown.err) == (True, True)
+    assert main([*words, f"--workdir={run}", "--allow_changes"]) == 0
+    assert main([*words, f"--workdir={tmp_path / 'new'}"]) == 2
 
 
 def test_eval_repeats_the_runs_score_and_takes_other_data(data, workdir, tmp_path):
@@ -91,9 +122,10 @@ def test_prediction_keeps_each_size_and_ignores_neighbours(workdir, tmp_path, si
     assert (tmp_path / "one/odd.png").read_bytes() == (tmp_path / "all/deep/odd.png").read_bytes()
 
 
-def test_prediction_on_the_runs_own_pairs_gives_the_evaluations_output(data, workdir, tmp_path):
-    assert predict(workdir, data / "val", tmp_path) == 0
-    assert (tmp_path / "y.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
+def test_a_moved_run_predicts_its_evaluations_output_from_pairs(data, workdir, tmp_path):
+    moved = shutil.copytree(workdir, tmp_path / "moved")
+    assert predict(moved, data / "val", tmp_path / "out") == 0
+    assert (tmp_path / "out/y.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
 
 
 def test_prediction_keeps_the_depth(workdir, tmp_path):
@@ -116,27 +148,22 @@ def test_prediction_that_cannot_fit_writes_nothing(workdir, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_prediction_never_replaces_or_rereads_its_own_files(workdir, tmp_path, capsys):
+def test_prediction_never_replaces_its_inputs(workdir, tmp_path, capsys):
     original = save_image(tmp_path / "x.png", blocks(0)).read_bytes()
     assert predict(workdir, tmp_path, tmp_path) == 2
     assert "would replace" in capsys.readouterr().err
     assert (tmp_path / "x.png").read_bytes() == original
-    for _ in range(2):
-        assert predict(workdir, tmp_path, tmp_path / "out") == 0
-    assert [path.name for path in (tmp_path / "out").rglob("*.png")] == ["x.png"]
-
-
-def test_a_moved_workdir_still_predicts(workdir, tmp_path):
-    shutil.copytree(workdir, tmp_path / "moved")
-    source = save_image(tmp_path / "x.png", blocks(11))
-    assert predict(tmp_path / "moved", source, tmp_path / "out") == 0
-    assert (tmp_path / "out/x.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
 
 
 @pytest.mark.parametrize(("batch_size", "steps"), [(1, 400), (16, 8 * 400 // 16)])
 def test_a_sample_run_ends_before_its_rate_is_zero(batch_size, steps):
     task = load_config("pix2pix_small", {"batch_size": batch_size}).task()
     assert task.data(None, skip_bad=False).steps == steps
+
+
+def test_the_sample_refuses_keys_that_it_would_ignore():
+    task = load_config("pix2pix_small", {"a_folder": "photos"}).task()
+    assert "would ignore a_folder. Give --data" in task.data(None, skip_bad=False).unfit_to_train
 
 
 def test_colourisation_on_the_sample_keeps_the_lightness(tmp_path, capsys):

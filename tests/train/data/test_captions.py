@@ -389,9 +389,37 @@ def test_flickrs_stray_entry_is_named(home):
         file.write("e.jpg.1#0\tPeople waiting\n")
     assert "line 8: no split list names e.jpg.1" in load(home).notes[-1]
     (home / "text/Flickr_8k.trainImages.txt").unlink()
-    with pytest.raises(InputError, match=r"e\.jpg\.1: no such image"):
+    with pytest.raises(InputError, match=r"line 8: e\.jpg\.1: no such image"):
         load(home)
     assert examples(load(home, skip_bad=True).train) == TRAIN
+
+
+def test_a_caption_file_that_has_lost_its_image_is_no_table(home):
+    sidecars(home)
+    write(home / "gone.txt", "1girl, red hair")
+    corpus = load(home)
+    assert examples(corpus.train) == TRAIN
+    assert "gone.txt" in corpus.notes[-1]
+
+
+@pytest.mark.parametrize("line", ["0 0.5 0.5 0.25 0.125", '{"caption": "A dog"}'])
+def test_boxes_and_json_beside_an_image_are_no_captions(home, line):
+    sidecars(home)
+    write(home / "test/c.txt", line)
+    assert examples(load(home).train) == TRAIN
+    with checking(), pytest.raises(InputError, match=r"c\.txt, line 1: .* is data, not a caption"):
+        load(home)
+
+
+def test_a_key_that_names_a_split_overrules_its_records(home):
+    save_images(home)
+    write(home / "one.csv", "image,caption,split\na.png,x,train\nc.png,x,test")
+    write(home / "two.csv", "image,caption,split\nb.png,x,train")
+    corpus = load(home, train_files="one.csv", validation_files="two.csv")
+    assert [list(dict(examples(s))) for s in (corpus.train, corpus.validation)] == [
+        ["a.png"],
+        ["b.png"],
+    ]
 
 
 # Tables
@@ -464,6 +492,8 @@ def test_whatever_csv_writes_is_read_back(tmp_path_factory, rows, delimiter, quo
         ("x.csv", 'caption,image\n"A dog,a.png\nIt is,b.png\n5",c.png', "line 2: a quote"),
         ("x.csv", 'image,caption\na.png,"A dog\nruns', "line 2: a quote"),
         ("x.csv", "image,caption\na.png,\"['A', 1, 'B']\"\n", "line 2: its list of captions"),
+        ("x.csv", "image,text\na.png,{'raw': 'A dog'}\n", "line 2: .* is data, not a caption"),
+        ("x.csv", 'image,text\na.png,"[12, 7, 431]"\n', "line 2: .* is data, not a caption"),
         ("x.csv", "image,caption,split\na.png,x,other\n", "line 2: its split is 'other'"),
         ("x.csv", "image,caption,split\na.png,x,val\na.png,y,train", "line 3: .* another split"),
         ("x.csv", "image,Image,caption\n", "two columns are image"),

@@ -24,8 +24,12 @@ def find(folder, *, paired=True, skip_bad=False, **keys):
         (["train"], ["val"]),
         (["Train"], ["VALID"]),
         (["A", "B"], []),
+        (["."], ["val"]),
+        (["A", "B"], ["valA", "valB"]),
         (["set/train"], ["set/val"]),
         (["set/A", "set/B"], []),
+        (["set/A/Train", "set/B/train"], ["set/val"]),
+        (["day/train/A", "day/train/B"], ["night/val"]),
         (["input/train"], ["input/val"]),
         (["input", "Target"], []),
         (["train/A", "train/B"], ["val/a", "val/b"]),
@@ -48,6 +52,34 @@ def test_every_layout_gives_the_same_pairs(tmp_path, train, validation):
             np.testing.assert_array_equal([pair.a, pair.b], [A, B])
 
 
+def test_pairs_that_were_joined_from_their_sides_are_read_once(tmp_path):
+    for name, image in (("A/train", A), ("B/train", B), ("train", np.hstack([A, B]))):
+        save_image(tmp_path / name / "x.png", image)
+    found = find(tmp_path)
+    assert (len(found.train), found.train.aspects) == (1, (2, 2))
+    assert "Left out 2 records" in found.notes[-1]
+
+
+def test_a_test_split_without_pairs_does_not_stop_training(tmp_path):
+    for name in ("trainA/x.png", "trainB/x.png", "testA/y.png", "testB/z.png"):
+        save_image(tmp_path / name, A)
+    assert "z.png: it has no partner" in find(tmp_path).notes[-1]
+
+
+def test_names_of_sides_that_no_folder_has_are_refused(tmp_path):
+    save_image(tmp_path / "x.png", np.hstack([A, B]))
+    with pytest.raises(InputError, match="a_folder would have no effect"):
+        find(tmp_path, a_folder="photos")
+
+
+def test_colourisation_keeps_the_splits_of_each_folder_apart(tmp_path):
+    for name in ("cats/train/1", "cats/test/2", "dogs/train/3", "dogs/val/4"):
+        save_image(tmp_path / f"{name}.png", A)
+    found = find(tmp_path, paired=False)
+    assert [pair.name for pair in (*found.train, *found.validation)] == ["1.png", "3.png", "4.png"]
+    assert len(found.train) == 2
+
+
 def test_orphans_are_listed_and_left_out(tmp_path):
     for name in ("A/x.jpeg", "B/X.bmp", "A/only_a.png", "B/only_b.png"):
         save_image(tmp_path / name, A)
@@ -62,6 +94,8 @@ def test_orphans_are_listed_and_left_out(tmp_path):
     [
         ([], "no readable images"),
         (["train_img/x.png", "train_label/x.png"], "train_img, train_label.*a_folder"),
+        (["A/x.png"], "A has no folder for the other side"),
+        (["trainA/x.png"], "trainA has no images for the other side"),
         (["A/x.png", "B/y.png"], "None of the 1 images"),
         (["A/x.png", "A/x.jpg", "B/x.png"], "share a name"),
         (["photos/x.png", "labels/x.png"], r"only in folders \(labels, photos\)"),
