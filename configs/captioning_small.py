@@ -1,6 +1,6 @@
 """A captioner that learns on a laptop's CPU: a frozen ResNet-18, whose features are cached.
 
-    python -m train --config=captioning_small --data=flickr8k
+    python -m train --config=captioning_small --data=flickr8k --config.max_length=16
 
 On 1,600 images it takes about twelve minutes of one core. docs/results.md has its scores.
 """
