@@ -116,9 +116,18 @@ class SentenceKeys(SplitKeys):
     target_column: Column = None
     columns_by_position: bool = False
     """Whether a table that leaves its columns in doubt has the source first and the target next."""
+    plain_split_names: bool = False
+    """Whether only a whole word such as dev or test names a split, and newsdev2014 does not."""
 
-    data_keys: ClassVar[Sequence[str]] = ("source_column", "target_column", "columns_by_position")
-    earlier_defaults: ClassVar[_Earlier] = {1: {"columns_by_position": True}}
+    data_keys: ClassVar[Sequence[str]] = (
+        "source_column",
+        "target_column",
+        "columns_by_position",
+        "plain_split_names",
+    )
+    earlier_defaults: ClassVar[_Earlier] = {
+        1: {"columns_by_position": True, "plain_split_names": True}
+    }
 
 
 def refuse_unused(keys: SplitKeys, names: Iterable[str], reason: str) -> None:

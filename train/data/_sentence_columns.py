@@ -12,7 +12,8 @@ from train.data._folders import composed
 from train.data._keys import SentenceKeys
 from train.data._languages import CODES, ROLES, language, languages, other_languages
 from train.data._problems import brief, listing
-from train.data._tables import Table, heading, open_table
+from train.data._tables import JSON_SUFFIXES, Table, heading, open_table
+from train.data._text import suffix_of
 
 _FILLERS = {"text", "sentence", "sentences", "word", "words", "phrase", "phrases"}
 _HEADINGS = {
@@ -68,13 +69,27 @@ def _open(path: Path, keys: SentenceKeys) -> Table:
     def is_header(cells: Sequence[str]) -> bool:
         return headings <= set(map(heading, cells)) if headings else bool(_named(cells, keys))
 
+    def without_header() -> Table:
+        return open_table(path, lambda _: False, loose=False)
+
     table = open_table(path, is_header, loose=False)
     if table.has_header:
-        return open_table(path, lambda _: False, loose=False) if _is_a_row(table) else table
+        if suffix_of(path) not in (".csv", *JSON_SUFFIXES, ".parquet"):
+            _name_further_columns(table, without_header(), keys)
+        return without_header() if _is_a_row(table) else table
     # If the second line looks like a header too, as with src1 and src2, then neither is one.
     if [_reads_as_header(row) for row in table.head[:2]] in ([True], [True, False]):
         return open_table(path, lambda cells: list(cells) == table.head[0], loose=False)
     return table
+
+
+def _name_further_columns(table: Table, rows: Table, keys: SentenceKeys) -> None:
+    """A header may stop short of columns that hold no text, as above Anki's credits."""
+    width = len(table.columns)
+    if len(rows.columns) > width:
+        text = _text_columns(dict(enumerate(_head_by_column(rows))))
+        if keys.columns_by_position or max(text, default=width) < width:
+            table.columns = [*table.columns, *rows.columns[width:]]
 
 
 def _by_keys(table: Table, keys: SentenceKeys) -> Columns | None:
@@ -159,7 +174,8 @@ def _order(
 def _is_a_row(table: Table) -> bool:
     """Whether the header is a row like the others, which all begin with their languages' codes."""
     rows = [row for row in table.head if len(row) == len(table.columns)]
-    same = (sum(row[n] == name for row in rows) for n, name in enumerate(table.columns) if name)
+    named = [(n, name) for n, name in enumerate(table.columns) if _meaning(name)]
+    same = (sum(row[n] == name for row in rows) for n, name in named)
     return any(2 * count > len(rows) for count in same)
 
 

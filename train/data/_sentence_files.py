@@ -23,6 +23,7 @@ _KINDS = ((".tsv", ".csv", ".tab"), (".txt",), JSON_SUFFIXES, (".parquet",))
 """Of the tables in one folder, those of the earliest kind are read."""
 
 _ROLES = "source", "target"
+_PLAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "test"}
 
 Part = tuple[Path, ...]
 """A table, or the source's and the target's line-aligned files."""
@@ -46,6 +47,11 @@ def sentence_files(source: Path, keys: SentenceKeys, account: Account) -> dict[s
         own = named[TRAIN] = folder.parts_at(source)
         # Only a training split brings others along.
         names = folder.candidates(own) if split_in(own[0]) == TRAIN else []
+    if keys.plain_split_names:
+        plain = [name for name in names if _is_plain(name)]
+        if {TRAIN, None}.isdisjoint(map(split_in, plain)) and len(names) == len(plain) + 1:
+            named.setdefault(TRAIN, [name for name in names if name not in plain])
+        names = plain
     for (split, some), (other_split, others) in itertools.combinations(named.items(), 2):
         if shared := sorted({*some} & {*others}):
             raise InputError(
@@ -89,17 +95,21 @@ class _Folder:
         if train:
             alike = next((kind for kind in kinds if train[0] in kind), whole + lost)
             return [name for name in alike if name.count("/") == train[0].count("/")]
-        several = [side for sides in self._sides.values() if len(sides) > 1 for side in sides]
-        if several and not (whole or kinds[0]):
-            raise other_languages(self.root, several, self._keys)
         # Beside other tables, a text file with no tab and no split in its name is a note.
-        kinds.append(texts := kinds[1])
-        kinds[1] = [n for n in texts if split_in(n) or self._has_tab(n)] if not whole else texts
-        found = [whole + lost] if whole else []
+        texts = [name for name in kinds[1] if self._stem_and_side(name)[0] not in whole]
+        kinds[1] = [name for name in texts if split_in(name) or self._has_tab(name)]
+        # vocab.src and vocab.tgt may well lie beside train.tsv.
+        sure = any(split_in(s) or self._sides[s].keys() >= {*self._wanted} for s in whole)
+        kinds.insert(0 if sure else 2, whole + lost if whole else [])
+        kinds.append(texts)
         for level in range(LEVELS + 1):
-            for kind in [*found, *kinds, lost]:
-                if names := [name for name in kind if name.count("/") == level]:
-                    return names
+            here = [[name for name in kind if name.count("/") == level] for kind in kinds]
+            groups = (sides for stem, sides in self._sides.items() if stem.count("/") == level)
+            several = [side for sides in groups if len(sides) > 1 for side in sides]
+            if several and not whole and all(n.endswith(".txt") for kind in here for n in kind):
+                raise other_languages(self.root, several, self._keys)
+            if names := next(filter(None, here), [s for s in lost if s.count("/") == level]):
+                return names
         return []
 
     def parts_among(self, paths: Sequence[Path]) -> list[str]:
@@ -144,8 +154,8 @@ class _Folder:
                 raise other_languages(self.root / f"{stem}.*", sides, self._keys)
             self._sides[stem][side] = [path]
             return [stem]
-        self._tables[_plain(name)] = [path]
-        return [_plain(name)]
+        self._tables[_lowered(name)] = [path]
+        return [_lowered(name)]
 
     def part(self, name: str) -> Part:
         if name in self._tables:
@@ -166,8 +176,8 @@ class _Folder:
         path = Path(os.path.normpath(self.root / name))
         if side and path not in self._sides[stem][side]:
             self._sides[stem][side].append(path)
-        if suffix_of(name) in TABLE_SUFFIXES and path not in self._tables[_plain(name)]:
-            self._tables[_plain(name)].append(path)
+        if suffix_of(name) in TABLE_SUFFIXES and path not in self._tables[_lowered(name)]:
+            self._tables[_lowered(name)].append(path)
 
     def _has_tab(self, name: str) -> bool:
         try:
@@ -180,7 +190,7 @@ class _Folder:
         return len(sides & set(self._wanted)) == 2 or sides >= set(_ROLES)
 
     def _stem_and_side(self, name: str) -> tuple[str, str | None]:
-        folder, slash, plain = _plain(name).removesuffix(".txt").rpartition("/")
+        folder, slash, plain = _lowered(name).removesuffix(".txt").rpartition("/")
         if other_format(name) or suffix_of(name) in set(TABLE_SUFFIXES) - {".txt"}:
             return plain, None
         given = "|".join(map(re.escape, self._wanted))
@@ -200,7 +210,13 @@ class _Folder:
         return plain, None
 
 
-def _plain(name: str) -> str:
+def _is_plain(name: str) -> bool:
+    """Whether a part names no split, or names it by a word of its own."""
+    words = (word for word in re.findall("[a-z]+", name) if word in _PLAIN_WORDS)
+    return split_in(next(words, "")) == split_in(name)
+
+
+def _lowered(name: str) -> str:
     return name.lower().removesuffix(".gz")
 
 

@@ -4,9 +4,8 @@ import functools
 import hashlib
 import heapq
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -171,12 +170,6 @@ def open_sentence_pairs(
             account.in_split(split, *own)
         if path.is_dir():
             account.leave_out_others(path, "it is in no split; name it in train_files to use it")
-        # newstest2014 and tst2013 are published benchmarks, so they validate only when named.
-        tests = [part.name.removeprefix(root).lower() for part in parts.get(TEST, ())]
-        plain = keys.test_files or all("test" in re.findall("[a-z]+", name) for name in tests)
-        if keys.validate_on_test and VALIDATION not in parts and not plain:
-            keys = replace(keys, validate_on_test=False)
-            account.notes.append(f"To validate on {tests[0]}, name it in validation_files.")
     return SentencePairs(parts, root, files, keys, account, skip_bad)
 
 
@@ -200,9 +193,14 @@ def _file_part(files: Sequence[Path], keys: SentenceKeys) -> _Part:
         }
         for place, cells in table.rows(account):
             try:
-                yield place, table.cell(cells, source), table.cell(cells, target)
+                pair = table.cell(cells, source), table.cell(cells, target)
             except RecordError as error:
                 account.bad(path, place, str(error))
+                continue
+            if table.has_header and pair == (table.columns[source], table.columns[target]):
+                account.leave_out(path, place, "it repeats the header")
+            else:
+                yield place, *pair
 
     return _Part(str(path), rows)
 

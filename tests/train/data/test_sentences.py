@@ -150,10 +150,18 @@ def test_position_does_not_overrule_what_is_certain(load):
     assert load({"a.tsv": f"fr\ten\n{backwards}"}, columns_by_position=True) == {"train": PAIRS}
 
 
-def test_a_benchmark_validates_only_when_it_is_named(load):
-    files = {"train.en": EN, "train.fr": FR, "newstest2014.en": "a", "newstest2014.fr": "b"}
-    assert load(files, validate_on_test=True) == {"train": PAIRS}
-    assert load({}, validation_files="newstest2014")["validation"] == [("a", "b")]
+@pytest.mark.parametrize("stem", ["newstest2014", "newsdev2014", "tst2013"])
+def test_split_names_may_be_held_to_whole_words(load, stem):
+    files = {f"{stem}.en": "a", f"{stem}.fr": "b"}
+    assert load(files, plain_split_names=True) == {"train": [("a", "b")]}
+    files = {"train.en": EN, "train.fr": FR}
+    assert load(files, validate_on_test=True)["validation"] == [("a", "b")]
+    assert load({}, validate_on_test=True, plain_split_names=True) == {"train": PAIRS}
+
+
+@pytest.mark.parametrize("others", [("vocab.src", "vocab.tgt"), ("raw/x.de", "raw/x.cs")])
+def test_lesser_files_do_not_hide_a_table(load, others):
+    assert load({"fra.txt": TSV} | dict.fromkeys(others, "a")) == {"train": PAIRS}
 
 
 def test_a_key_passes_over_further_languages(load):
@@ -217,6 +225,7 @@ QUOTED = '"Hello, you."{0}"Salut, toi."\n"Say ""yes""."{0}"Dis\n« oui »."\nSum
         ("a.tsv", f"Source\tTarget\n{TSV}Source\tTarget\n"),
         ("a.tsv", f"\ufeffMy pairs\t\n\nEnglish\tFrench\n\t\n{TSV}\n".replace("\n", "\r\n")),
         ("a.tsv", "id\tfr-FR\tEN\n" + "".join(f"7\t{b}\t{a}\n" for a, b in PAIRS)),
+        ("a.tsv", "en\tfr\n" + TSV.replace("\n", "\tCC-BY 2.0 (France)\n") + "en\tfr\n"),
         ("a.tsv", QUOTED.format("\t")),
         ("a.csv", QUOTED.format(",")),
         ("a.csv", "English words/sentences,French words/sentences\n" + QUOTED.format(",")),
@@ -281,6 +290,7 @@ def test_quotation_marks_in_a_plain_table_are_text(load, pairs):
         ({"a.tsv": "s1\tA cat\ns2\tA dog\n"}, "", "1 of its columns hold sentences"),
         ({"a.tsv": "".join(f"Film {n}\t{'ab'[n % 2] * 4}\n" for n in range(40))}, "", "1 of its"),
         ({"a.tsv": "eng\tA cat\neng\tA dog\n"}, "", "1 of its columns hold sentences"),
+        ({"a.tsv": "en\tfr\n1\ta b\tc d\n2\te f\tg h\n"}, "", "line 2: it has 3 cells, not 2"),
         ({"a.tsv": "1\ta\n3\tc\n"}, "", "1 of its columns hold sentences"),
         ({"a.tsv": TSV.encode("cp1252")}, "", "line 2: not UTF-8"),
         ({"a.tsv": TSV.encode("utf-16")[:-1]}, "", "begins as utf-16"),
