@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 from train._best import beats, scores_of
-from train._binding import open_data
 from train._errors import DoesNotFitError, InputError
 from train._formats import Format
 from train._log import Log

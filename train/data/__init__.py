@@ -6,7 +6,7 @@ from train._outputs import is_result
 from train.data._audio import find_audio, read_audio
 from train.data._captions import CaptionedImages, Captions, open_captions
 from train.data._fingerprint import Fingerprint
-from train.data._image_pairs import ImagePair, ImagePairs, halves, open_image_pairs
+from train.data._image_pairs import ImagePair, halves, open_image_pairs
 from train.data._images import (
     ImageSurvey,
     find_images,
@@ -16,16 +16,14 @@ from train.data._images import (
     survey_images,
     write_image,
 )
-from train.data._items import Item, Items, Labelled, Spectrogram, Wanted
+from train.data._items import Items, Labelled, Spectrogram, Wanted
 from train.data._json import json_lines
 from train.data._keys import CaptionKeys, ImagePairKeys, LabelKeys, SentenceKeys
 from train.data._labelled import open_labelled, open_unlabelled
-from train.data._languages import language
 from train.data._problems import BadRecord, Problems, counted
 from train.data._rows import RowFile
 from train.data._sentence_lines import read_sentence_pairs, read_sentences
 from train.data._sentences import SentencePairs, open_sentence_pairs
-from train.data._survey import subfolders, survey_files
 from train.data._text import numbered_lines, open_text
 from train.data._tfds import TfdsSet, open_tfds
 
@@ -37,9 +35,7 @@ __all__ = [
     "Fingerprint",
     "ImagePair",
     "ImagePairKeys",
-    "ImagePairs",
     "ImageSurvey",
-    "Item",
     "Items",
     "LabelKeys",
     "Labelled",
@@ -58,7 +54,6 @@ __all__ = [
     "image_reader_bytes",
     "is_result",
     "json_lines",
-    "language",
     "numbered_lines",
     "open_captions",
     "open_image_pairs",
@@ -73,8 +68,6 @@ __all__ = [
     "read_sentences",
     "replacing",
     "resize_image",
-    "subfolders",
-    "survey_files",
     "survey_images",
     "write_image",
 ]

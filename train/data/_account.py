@@ -2,9 +2,12 @@
 
 import functools
 import os
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from train.data._folders import file_names
 from train.data._problems import BadRecord, Problems, counted, listing
@@ -67,7 +70,7 @@ class Account(Problems):
         super().__init__("bad record")
         self.description, self.notes, self.left_out = Description(), list[str](), 0
         self._first_left_out: list[BadRecord] = []
-        self._known: set[int] = set()
+        self._known = array("q")
         self._real_folder = functools.lru_cache(os.path.realpath)
 
     def bad(self, file: object, place: Place, cause: str) -> None:
@@ -83,7 +86,7 @@ class Account(Problems):
 
     def know(self, *files: object) -> None:
         """Marks files as accounted for, so that `leave_out_others` passes over them."""
-        self._known.update(self._identity(str(file)) for file in files)
+        self._known.extend(self._identity(str(file)) for file in files)
 
     def in_split(self, split: str, *places: object) -> None:
         """Names the files or folders that a split comes from."""
@@ -93,9 +96,10 @@ class Account(Problems):
 
     def leave_out_others(self, root: Path, cause: str, names: Iterable[str] | None = None) -> None:
         """Names each file below the folder `root`, or among its `names`, that no reader took."""
-        for name in file_names(root) if names is None else names:
-            if self._identity(path := os.path.join(root, name)) not in self._known:
-                self.leave_out(path, None, cause)
+        names = file_names(root) if names is None else list(names)
+        found = np.fromiter((self._identity(os.path.join(root, name)) for name in names), np.int64)
+        for index in np.flatnonzero(~np.isin(found, np.array(self._known, np.int64))):
+            self.leave_out(os.path.join(root, names[index]), None, cause)
 
     def remarks(self) -> list[str]:
         """The notes, and what was left out."""

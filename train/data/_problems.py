@@ -1,12 +1,10 @@
 """Bad records, gathered so that one message names them together."""
 
-import contextlib
-import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from train._errors import InputError
-from train.data._request import Findings, reading, request
+from train.data._request import request
 
 _NAMED = 20
 _MOST_NAMED = 100
@@ -93,12 +91,3 @@ def brief(value: object) -> str:
     """`value` as a message quotes it."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-@contextlib.contextmanager
-def every_problem() -> Iterator[dict[str, None]]:
-    """Once it ends, its keys are the problems that any reader met meanwhile, each once."""
-    findings, problems = Findings(), dict[str, None]()
-    with reading(dataclasses.replace(request(), test=True, findings=findings)):
-        yield problems
-    problems.update(dict.fromkeys(map(str, findings.bad)))

@@ -117,7 +117,10 @@ def named_paths(keys: SplitKeys, root: Path) -> dict[str, list[Path]]:
     named: dict[str, list[Path]] = defaultdict(list)
     for split, pattern in _patterns(keys):
         whole = os.path.join(glob.escape(str(root)), os.path.expanduser(pattern))
-        if not (found := glob.glob(whole) or glob.glob(f"{whole}.*")):
+        # train means train.en, and not train.tok.en as well.
+        longer = {name: name.removesuffix(".gz").count(".") for name in glob.glob(f"{whole}.*")}
+        fewest = min(longer.values(), default=0)
+        if not (found := glob.glob(whole) or [name for name in longer if longer[name] == fewest]):
             raise InputError(f"{split}_files has {pattern}, but {root} has no such file or folder.")
         named[split] += [Path(os.path.normpath(path)) for path in sorted(found)]
     return _named_once(named)

@@ -286,8 +286,8 @@ def test_a_file_of_one_split_is_not_read_with_the_folder_of_another(tmp_path):
     keys = {"train_files": "all", "validation_files": "all/b.csv"}
     captions = open_captions(str(tmp_path), CaptionKeys(**keys), words, skip_bad=False)
     assert (len(captions.train), captions.validation.name(0)) == (1, "b.png")
-    pairs = open_sentence_pairs(str(tmp_path), SentenceKeys(**keys), skip_bad=False)
-    assert [(p.split, p.file[-5:]) for p in pairs] == [("train", "a.csv"), ("validation", "b.csv")]
+    with pytest.raises(InputError, match="both the train and the validation split"):
+        open_sentence_pairs(str(tmp_path), SentenceKeys(**keys), skip_bad=False)
 
 
 def test_a_tenth_of_each_class_is_held_out_whatever_the_form(tmp_path):

@@ -7,6 +7,7 @@ from tests.train.data.sets import labelled
 from train import Config, InputError
 from train._config import as_stored, keys_of, with_values
 from train.data import LabelKeys
+from train.data._splits import named_paths
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,3 +47,10 @@ def test_a_key_that_the_source_cannot_use_is_refused(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.zeros((2, 2, 2)), y=[0, 1])
     with pytest.raises(InputError, match="label_pattern would have no effect"):
         labelled(tmp_path / "x.npz", label_pattern="(.)")
+
+
+def test_a_name_without_its_suffix_means_the_shortest_names(tmp_path):
+    for name in ("train.en", "train.fr.gz", "train.tok.en"):
+        (tmp_path / name).touch()
+    found = named_paths(LabelKeys(train_files="train"), tmp_path)
+    assert [path.name for path in found["train"]] == ["train.en", "train.fr.gz"]
