@@ -39,7 +39,7 @@ def test_each_row_leads_to_a_key_or_a_flag(name):
         ("--config.finesize=1", "Did you mean 'image_size'?"),
         ("--config.levls=1", "Did you mean 'levels'?"),
         ("--config.dataroot=x", "Did you mean '--data'?"),
-        ("--config.zzz=1", "Choose from: batch_size, "),
+        ("--config.zzz=1", "Choose from: a_folder, "),
         ("--batchSize 4 --no_flip", "--config.batch_size for --batchSize, --config.flip=false for"),
         ("--memory-limit=1g", "Try --memory_limit for --memory-limit."),
         ("--zzz", "arguments: --zzz. See"),

@@ -87,7 +87,7 @@ def open_captions(
     """Reads every caption, and decodes once each image that will be used."""
     catalog = Catalog(tokenize, account := Account())
     path, words = read_source(source, keys, catalog)
-    if keys.image_folder and all(isinstance(media, Embedded) for media in catalog.media):
+    if keys.image_folder and set(map(type, catalog.media)) == {Embedded}:
         account.notes.append(f"{source} holds its own images, so image_folder is not used.")
     present = set(account.description.files)
     rows, digests, reader_bytes = _examine(catalog, roles(present, keys))
