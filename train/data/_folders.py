@@ -6,28 +6,34 @@ import itertools
 import os
 import stat
 import unicodedata
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from train._errors import InputError
 from train.data._problems import brief, counted
 
-_MAX_FOLDERS = 1000
+_MAX_FOLDERS = _MAX_LINKS = 1000
 
 
 def walk(
     top: Path, levels: int | None = None, skip: Path | None = None
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each visible folder, as "" or "a/b/", with its visible files. Links are followed once.
+    """Each visible folder, as "" or "a/b/", with its visible files.
 
-    With `levels`, the shallowest come first, and it ends after 1,000 wherever it starts.
+    Links are followed, but not in a loop, since a split may link to folders that are also found
+    elsewhere. With `levels`, the shallowest come first, and it ends after 1,000 folders.
     """
-    queue, visited = deque([""]), {os.path.realpath(skip or top)}
+    queue, links = deque([("", {os.path.realpath(skip or top)})]), Counter[str]()
     for _ in itertools.count() if levels is None else range(_MAX_FOLDERS):
         if not queue:
             return
-        visited.add(os.path.realpath(top / (folder := queue.popleft())))
+        folder, above = queue.popleft()
+        above = above | {real := os.path.realpath(top / folder)}
+        if levels is None and os.path.islink(top / folder):
+            links[real] += 1
+            if links[real] > _MAX_LINKS:
+                raise InputError(f"Over {_MAX_LINKS:,} links in {top} lead to {real}. Remove them.")
         try:
             with os.scandir(top / folder) as entries:
                 found = sorted((e.name, e.is_dir()) for e in entries if _visible(e.name))
@@ -38,7 +44,7 @@ def walk(
         yield folder, [name for name, is_folder in found if not is_folder]
         if folder.count("/") != levels:
             inner = (f"{folder}{name}/" for name, is_folder in found if is_folder)
-            fresh = [name for name in inner if os.path.realpath(top / name) not in visited]
+            fresh = [(name, above) for name in inner if os.path.realpath(top / name) not in above]
             if levels is None:
                 queue.extendleft(reversed(fresh))
             else:

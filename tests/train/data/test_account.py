@@ -252,6 +252,13 @@ def test_cocotalk(tmp_path):
     assert_reported(findings, 2, "caption 2", "2.jpg", "prepro.log")
 
 
+def test_a_split_may_link_to_folders_that_lie_elsewhere_in_the_data(tmp_path):
+    pictures(tmp_path, "all/a/1.png all/b/1.png train/c/1.png")
+    for name in "ab":
+        (tmp_path / "train" / name).symlink_to(tmp_path / "all" / name)
+    assert class_names(labelled(tmp_path)) == ["a b c", "", ""]
+
+
 def test_files_that_are_reached_through_a_link_are_not_reported(tmp_path):
     pictures(tmp_path, "set/images/1.png set/images/2.png")
     write(tmp_path / "set/x.csv", "image,caption,label\n1.png,one,a\n2.png,two,b")

@@ -106,3 +106,12 @@ def test_a_sound_cannot_declare_any_rate():
     soundfile.write(file := io.BytesIO(), np.zeros(10), 2 * 10**9, format="AU")
     with pytest.raises(InputError, match="2,000,000,000 Hz is over the limit"):
         read_audio(file.getvalue(), 8000)
+
+
+def test_links_that_multiply_a_folder_are_refused(tmp_path):
+    for level in range(12):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))
+    with pytest.raises(InputError, match="Over 1,000 links"):
+        labelled(tmp_path / "0")
