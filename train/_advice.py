@@ -50,7 +50,7 @@ def with_fewest_devices(
 ) -> Report:
     """Compiles only the programs that are too big now, and starts none after `deadline`."""
     too_big = {p.name for p in report.programs if p.peak_bytes > report.limit_bytes}
-    now, fitting = planning.device.count, []
+    now, fitting = planning.device.count, list[int]()
 
     def peak_bytes(count: int) -> float:
         show(str(count))

@@ -43,13 +43,14 @@ class Trained:
 
     def own_data(self, task: Task, *, skip_bad: bool) -> Data:
         """From the first place that still holds what it was trained on, or else from the last."""
-        *others, last = self.data_places or [None]
-        for place in others:
+        for place in self.data_places[:-1]:
             with contextlib.suppress(InputError):
                 data = open_data(task, place, skip_bad=skip_bad)
                 if not differ(self.fingerprint, fingerprint(data)):
                     return data
-        return open_data(task, last, skip_bad=skip_bad)
+        return open_data(
+            task, self.data_places[-1] if self.data_places else None, skip_bad=skip_bad
+        )
 
     def loader(self, task: Task, shapes: Variables) -> Load:
         """Keys may switch a whole network off, such as a discriminator, but never a part of one."""

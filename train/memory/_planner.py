@@ -102,6 +102,7 @@ class Planner:
         # A choice is filed under an outline of its program, so that only the plan is traced whole.
         shapes = [(x.shape, str(x.dtype)) for x in jax.tree.leaves(computation.arguments)]
         sizes = computation.state_bytes, computation.gradient_bytes, str(computation.mesh.shape)
+        roomy: tuple[object, ...]
         roomy = (_name(computation), shapes, sizes, self._outline(computation))
         tight = (*roomy, self._limit_bytes - fixed.peak_bytes)
 
