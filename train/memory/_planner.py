@@ -116,6 +116,7 @@ class Planner:
             return choice.levers if same and fits(choice.levers) else None
 
         def searched() -> Levers:
+            key: tuple[object, ...]
             if (unplanned_bytes := peak_bytes(Levers())) <= self._limit_bytes:
                 key, best = roomy, self._fastest(computation, unplanned_bytes - fixed.peak_bytes)
                 if not fits(best):
