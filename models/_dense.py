@@ -5,6 +5,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from models._mesh import EXAMPLES, platform, shares
+from snugfit._cpu._matmul import transposed
 
 
 def dense(x: Float[Array, "*rows m"], weights: Float[Array, "m n"]) -> Float[Array, "*rows n"]:
@@ -41,11 +42,6 @@ def word_scores(
 def products(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:
     """`a @ b.T`, for a `b` that is cheap to transpose."""
     return _products(a, b) if platform() == "cpu" else a @ b.T
-
-
-def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
-    """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
-    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
 
 
 @jax.custom_vjp

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from models import _cpu_convolution as cpu
-from models._cpu_convolution import Geometry, Images, Kernel
 from models._mesh import EXAMPLES, ROWS, shares
+from snugfit._cpu import _convolution as cpu
+from snugfit._cpu._convolution import Geometry, Images, Kernel
 
 
 def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:

@@ -3,17 +3,17 @@
 Both compute in the kernel's type.
 
 Accelerators run XLA's own convolution and gradients. On CPU, where XLA's gradients are several
-times slower than its forward pass, they come from `_cpu_convolution`.
+times slower than its forward pass, they come from the library's CPU kernels.
 """
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from models import _cpu_convolution as cpu
 from models import _sharded_convolution as sharded
-from models._cpu_convolution import Geometry, Images, Kernel
 from models._mesh import platform
+from snugfit._cpu import _convolution as cpu
+from snugfit._cpu._convolution import Geometry, Images, Kernel
 
 __all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
 

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES = ("train", "models", "configs")
+PACKAGES = ("snugfit", "train", "models", "configs")
 PROJECT = {
     "train.py": 'raise SystemExit("The user\'s train.py was imported.")',
     "models/__init__.py": "from .sizes import SIZES",

@@ -1,4 +1,4 @@
-"""Imports run one way, configs -> models -> train, and models use only the public API."""
+"""Imports run one way, configs -> models -> train -> snugfit, and models use train's public API."""
 
 import ast
 
@@ -25,7 +25,12 @@ def imports(package):
 
 
 @pytest.mark.parametrize(
-    ("package", "above"), [("train", {"models", "configs"}), ("models", {"configs"})]
+    ("package", "above"),
+    [
+        ("snugfit", {"train", "models", "configs"}),
+        ("train", {"models", "configs"}),
+        ("models", {"configs"}),
+    ],
 )
 def test_no_package_imports_one_above_it(package, above):
     assert [(file, name) for file, name in imports(package) if name.split(".")[0] in above] == []

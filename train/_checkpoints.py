@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
+from snugfit._cpu import _host
+from snugfit._xla._analysis import size_bytes
 from train._attempt import CHECKPOINT_BUFFER_BYTES
 from train._blueprint import Variables, by_path
 from train._errors import DivergedError, InputError, NewerFormatError, is_out_of_memory
@@ -23,8 +25,6 @@ from train._formats import Format
 from train._processes import from_all
 from train._step import State
 from train._step_folders import StepFolders
-from train.memory import _host
-from train.memory._analysis import size_bytes
 from train.reports._console import say
 
 

@@ -14,7 +14,7 @@ from train._files import replacing
 _CONFIG = "__config__.py"
 """The config file's name in a copy. Renaming the file is no change."""
 _HOME = Path(__file__).resolve().parents[1]
-_OURS = [_HOME / name for name in ("train", "models", "configs")]
+_OURS = [_HOME / name for name in ("snugfit", "train", "models", "configs")]
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 

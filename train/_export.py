@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
+from snugfit._cpu import _host
 from train._binding import task_of
 from train._blueprint import Blueprint
 from train._config import config_values
@@ -17,7 +18,6 @@ from train._paths import is_absolute
 from train._trained import Trained
 from train._weight_files import Description, WeightFile
 from train._weights import is_key
-from train.memory import _host
 from train.memory._placement import Placement
 from train.reports._console import say
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from snugfit._cpu import _host
 from train import _processes as processes
 from train._best import Standing, beats, scores_of
 from train._checkpoints import Checkpoints, Position, non_finite
@@ -28,7 +29,6 @@ from train._step import CHANGED, Clock, State
 from train._task import Batch, Data, Run, Stage
 from train._workdir import Workdir
 from train.data._pipeline import batches
-from train.memory import _host
 from train.memory._device import Watch
 from train.reports._console import format_metrics, say, status
 from train.reports._page import write_run_page

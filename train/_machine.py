@@ -5,8 +5,8 @@ import socket
 import zlib
 from typing import NamedTuple
 
+from snugfit._cpu import _host
 from train import _processes as processes
-from train.memory import _host
 from train.memory._device import Device
 from train.reports._report import Report
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from snugfit._cpu._host import collecting_new_objects
 from train import _machine as machine
 from train._attempt import Attempt
 from train._binding import task_of
@@ -19,7 +20,6 @@ from train._task import Program, Vocabulary
 from train.memory._analysis import Computation
 from train.memory._cache import AnalysisCache, cache_executables
 from train.memory._device import Device
-from train.memory._host import collecting_new_objects
 from train.memory._plan import Layout, Plan
 from train.reports._console import status
 from train.reports._report import Report

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from snugfit._cpu import _host
 from train import _processes as processes
 from train._code import Code
 from train._errors import OutOfMemoryError, is_out_of_memory
@@ -21,7 +22,6 @@ from train._sizes import format_size
 from train._start import Start
 from train._task import Data, Vocabulary
 from train._workdir import Workdir
-from train.memory import _host
 from train.reports._console import say
 from train.reports._report import Report, observations, observed
 from train.reports._words import describe_observed, describe_plan

@@ -9,9 +9,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from snugfit._xla._analysis import size_bytes
 from train._blueprint import Variables
 from train._task import Group
-from train.memory._analysis import size_bytes
 from train.memory._chunks import read_rows, write_rows
 
 _SLICE_BYTES = 2**20

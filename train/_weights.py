@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from snugfit._cpu import _host
 from train._blueprint import Variables
 from train._checkpoints import Checkpoints
 from train._fingerprint import TrainedOn
 from train._step import State
 from train._task import Task, Vocabulary
 from train._workdir import Workdir
-from train.memory import _host
 from train.memory._slots import Slot
 
 Loaders = Mapping[str, Callable[[], np.ndarray]]

@@ -1,6 +1,6 @@
 """The one home of readers for users' files. docs/data.md states their rules."""
 
-from train._cache_folder import cache_folder
+from snugfit._cache_folder import cache_folder
 from train._files import replacing
 from train._outputs import is_result
 from train.data._audio import find_audio, read_audio

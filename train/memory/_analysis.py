@@ -12,10 +12,13 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from train.memory import _host
+from snugfit._cpu import _host
+from snugfit._xla._analysis import analyse, compile_lowered
+from snugfit._xla._buffers import Buffer
+from snugfit._xla._platform import LEVEL_OPTION
 from train.memory._bounds import check_program
-from train.memory._buffers import Buffer, peak_buffers
-from train.memory._device import LEVEL_OPTION, YNN_OPTION, Device
+from train.memory._buffers import peak_buffers
+from train.memory._device import Device
 from train.memory._plan import Levers
 from train.memory._sites import Sites
 from train.memory._slots import Slot, each
@@ -81,18 +84,10 @@ def compile_program(
     # An executable for an absent card cannot be loaded again, so it is not worth storing.
     with _without_cache() if device.card else contextlib.nullcontext():
         compiled = _compile(lowered or lower(computation, levers), device, to_run, {})
-    stats = compiled.memory_analysis()
-    if stats is None:
-        raise RuntimeError(f"XLA gives no memory analysis on {device.name}")
     _host.trim()
-
-    def total(space: str) -> int:
-        # Not `peak_memory_in_bytes`: on CPU that leaves the temporaries out.
-        signs = {"argument": 1, "output": 1, "alias": -1, "temp": 1, "generated_code": 1}
-        return sum(n * getattr(stats, f"{space}{part}_size_in_bytes") for part, n in signs.items())
-
     workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
-    return compiled, Analysis(total(""), total("host_"), workspace)
+    on_device, on_host = analyse(compiled), analyse(compiled, "host_")
+    return compiled, Analysis(on_device.device_bytes, on_host.device_bytes, workspace)
 
 
 def live_buffers(
@@ -112,10 +107,7 @@ def _compile(
     options = device.compiler_options() | more_options
     if device.platform == "cpu" and not to_run and LEVEL_OPTION in options:
         options[LEVEL_OPTION] = 0  # It compiles in half the time.
-    compiled = lowered.compile(options)
-    if device.platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
-        return lowered.compile(options | {YNN_OPTION: ""})
-    return compiled
+    return compile_lowered(lowered, device.platform, options)
 
 
 @contextlib.contextmanager
@@ -172,20 +164,3 @@ def _workspace_bytes(program: str) -> int:
     results = re.findall(r"= \(\w+?(\d+)\[([\d,]+)\].*__cudnn\$conv", program)
     sizes = (int(bits) // 8 * math.prod(map(int, shape.split(","))) for bits, shape in results)
     return 2 * max(sizes, default=0)
-
-
-def _hides_buffers(program: str) -> bool:
-    """Whether a YNNPACK reduction has drawn in the convolution or matmul that feeds it.
-
-    YNNPACK then allocates their results itself, and the analysis does not count them.
-    """
-    called = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program))
-    return any(
-        body.partition(" ")[0] in called and re.search(r" (convolution|dot)\(", body)
-        for body in program.split("\n\n")
-    )
-
-
-def size_bytes(arrays: Any) -> int:
-    """The bytes of a pytree of arrays or shapes."""
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(arrays))

@@ -14,7 +14,7 @@ from jax._src import compilation_cache
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from train._cache_folder import cache_folder
+from snugfit._cache_folder import cache_folder
 from train._files import write_text
 from train._sizes import GIB
 from train.memory._device import Device

@@ -1,28 +1,26 @@
 """The devices that a run is planned for: their memory, compiler options and observed peak."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
 
+from snugfit._cpu import _host
+from snugfit._cpu._pages import in_huge_pages
+from snugfit._xla import _platform
+from snugfit._xla._startup import gpu_total_bytes
 from train._errors import InputError
 from train._sizes import MIB, parse_size
-from train.memory import _backend, _host
+from train.memory import _backend
 from train.memory._cards import Card, find_card, stand_ins
-from train.memory._pages import in_huge_pages
 
-YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
-LEVEL_OPTION = "xla_backend_optimization_level"
 MAX_DEVICES = 1024
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
 _DRIVER_BYTES = 768 * MIB
 """Left free on a GPU for the CUDA context and its libraries, which no allocator counts."""
-_LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
-"""Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
 _ROUNDING_BYTES = 8 * MIB
 """How far a GPU's allocator may fall short of the limit to which it was capped."""
 
@@ -68,7 +66,7 @@ class Device:
             one = Device("cpu", "CPU", *_host.total_and_free_bytes(), (first,))
         else:
             stats = first.memory_stats()
-            total = _backend.gpu_total_bytes() or stats["bytes_limit"]
+            total = gpu_total_bytes() or stats["bytes_limit"]
             free = stats["bytes_limit"] - stats["bytes_in_use"]
             one = Device(first.platform, first.device_kind, total, free, (first,))
         alone = jax.process_count() == 1
@@ -114,21 +112,13 @@ class Device:
         return card_bytes if holds_limit else min(self.free_bytes, card_bytes)
 
     def allowance_bytes(self, caller_bytes: int = 0) -> int:
-        """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
-        if self.platform != "cpu":
-            return 64 * MIB
-        # Every device has the scratch of its own matmuls and collectives. The rest is shared.
-        own = 12 if self.count == 1 else 24
-        return own * MIB + ((28 + (os.cpu_count() or 1)) * MIB + caller_bytes) // self._sharing
+        return _platform.allowance_bytes(self.platform, self.count, self._sharing, caller_bytes)
 
     def scratch_bytes(self, program_bytes: int) -> int:
-        """What a large program adds to the allowance."""
-        excess = max(0, program_bytes - _LARGE_BYTES) if self.platform == "cpu" else 0
-        return min(int(_SCRATCH_SHARE * excess), _MOST_SCRATCH_BYTES)
+        return _platform.scratch_bytes(self.platform, program_bytes)
 
     def cache_bytes(self) -> int:
-        """How large the temporaries of a tight loop may be before they slow it down."""
-        return MIB if self.platform == "cpu" else 32 * MIB
+        return _platform.cache_bytes(self.platform)
 
     def input_bytes(self, batch_bytes: int, reader_bytes: int) -> int:
         """Batches on their way to the device, which on CPU share its memory."""
@@ -141,41 +131,7 @@ class Device:
         return self._sharing * (3 * batch_bytes + own_bytes) + max(reader_bytes, _READER_BYTES)
 
     def compiler_options(self) -> dict[str, Any]:
-        """Those that `XLA_FLAGS` names are left to it."""
-        named = {flag.lstrip("-").partition("=")[0] for flag in os.getenv("XLA_FLAGS", "").split()}
-        return {name: value for name, value in self._options().items() if name not in named}
-
-    def _options(self) -> dict[str, Any]:
-        if self.platform == "gpu":
-            return {
-                # Hosts may compile different candidates, so none may wait for another's autotuning.
-                "xla_gpu_shard_autotuning": False,
-                # Triton's matmuls fail to compile for the Transformer. cuBLAS takes them instead.
-                "xla_gpu_enable_triton_gemm": False,
-            }
-        if self.platform != "cpu":
-            return {}
-        options: dict[str, Any] = {
-            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-            # Without this, every weight and moment is copied before it is updated in place.
-            "xla_cpu_copy_insertion_use_region_analysis": True,
-            # YNNPACK's convolutions and matmuls take hundreds of MiB that no analysis shows.
-            YNN_OPTION: "LIBRARY_FUSION_TYPE_REDUCE",
-            # Higher levels compile up to six times longer, for a step that is no faster.
-            LEVEL_OPTION: 1,
-        }
-        passes = []
-        if self.count > 1:
-            # Summing all gradients in one collective would hold them all, twice.
-            passes.append("cpu-all-reduce-combiner")
-        if jax.__version_info__ < (0, 11):
-            # jax 0.10 drops the barriers around recomputation so early that it saves nothing,
-            passes.append("cse_barrier_expander")
-            # (a small loop that is compiled as one kernel could not hold them)
-            passes.append("small-while-loop-hoisting")
-            # and its newer code generator needs 500 MiB more to compile, for no faster code.
-            options["xla_cpu_use_fusion_emitters"] = False
-        return options | ({"xla_disable_hlo_passes": ",".join(passes)} if passes else {})
+        return _platform.compiler_options(self.platform, self.count)
 
     def run(self, start: Callable[[], Any], temporary_bytes: int, spare_bytes: int) -> Any:
         """Waits for the results, so that no two programs' temporaries overlap."""

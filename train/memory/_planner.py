@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import jax
 
+from snugfit._xla._buffers import Buffer
 from train._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers, lower
-from train.memory._buffers import Buffer
 from train.memory._cache import AnalysisCache, digest, mending_executables
 from train.memory._costs import estimate
 from train.memory._device import Device

@@ -15,7 +15,8 @@ from flax import nnx
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-from train.memory._analysis import Computation, size_bytes
+from snugfit._xla._analysis import size_bytes
+from train.memory._analysis import Computation
 from train.memory._bounds import bounded_trace
 from train.memory._chunks import leading_size, near_divisor
 from train.memory._recompute import kept_inputs

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from train.memory._buffers import Buffer
+from snugfit._xla._buffers import Buffer
 from train.memory._planner import TradeOff
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from snugfit._cpu import _host
 from train._sizes import format_size
-from train.memory import _host
 from train.memory._device import Watch
 from train.memory._plan import Layout, Plan
 from train.memory._planner import ProgramPlan

@@ -7,6 +7,7 @@ import types
 import pytest
 
 import train
+from snugfit._cpu import _host
 from tests.support import ROOT
 from tests.tasks import plain, toy
 from train import Levers, _machine
@@ -15,7 +16,6 @@ from train._errors import OutOfMemoryError
 from train._planning import Planning
 from train._sizes import GIB, MIB
 from train.cli import main
-from train.memory import _host
 from train.memory._device import Device
 
 WORDS = [f"--config={ROOT}/tests/tasks/plain.py", "--memory_limit=999TB"]

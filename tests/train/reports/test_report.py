@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import train
+from snugfit._sources import short_path
 from tests.support import ROOT
 from tests.tasks import plain
 from train._boundary import boundary
 from train._sizes import GIB, MIB
 from train.cli import main
-from train.memory._buffers import _short
 from train.memory._device import Device
 
 SOURCE = ROOT / "tests/tasks/plain.py"
@@ -107,7 +107,7 @@ def test_the_page_and_the_json_name_no_folder(refused):
 def test_a_source_line_names_no_folder_above_the_project(monkeypatch, here, source):
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.setattr(Path, "cwd", lambda: Path(here))
-    assert _short(Path("/home/me/work/net/model.py")) == Path(source)
+    assert short_path(Path("/home/me/work/net/model.py")) == Path(source)
 
 
 def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monkeypatch):

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from models import _winograd
-from models._dense import transposed
+from snugfit._cpu import _winograd
+from snugfit._cpu._matmul import transposed
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from train._sizes import MIB
-from train.memory._host import GLIBC
+from snugfit._cpu._host import GLIBC
+from snugfit._sizes import MIB
 
 _WORTHWHILE_BYTES = 32 * MIB
 _MARGIN_BYTES = 4 * MIB

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from train._sizes import MIB
+from snugfit._sizes import MIB
 
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8

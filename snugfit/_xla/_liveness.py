@@ -5,7 +5,7 @@ An executable records where each buffer lies but not for how long, so the schedu
 
 from dataclasses import dataclass
 
-from train.memory._hlo import Body, Index, Instruction, Slot
+from snugfit._xla._hlo import Body, Index, Instruction, Slot
 
 _CALLS = ("call", "conditional", "while")
 
