@@ -1,7 +1,7 @@
 """Convolution gradients for XLA's CPU back end, built from matmuls and forward convolutions.
 
-A convolution is linear in its input and in its kernel, and has three faces: `_forward` gives the
-output, `_backward` the input's gradient and `_kernel_gradient` the kernel's. A transposed
+A convolution is linear in its input and in its kernel, and has three faces: `forward` gives the
+output, `backward` the input's gradient and `kernel_gradient` the kernel's. A transposed
 convolution has the same three with the first two exchanged. Each picks its form by shape.
 """
 
@@ -19,7 +19,10 @@ from snugfit._cpu._matmul import transposed
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
+Edges = tuple[tuple[int, int], ...]
+"""The padding before and after the rows, and before and after the columns."""
 
+_EVEN: Edges = ((0, 0), (0, 0))
 _PATCH_BYTES = 4 * 2**20
 """The size of one band of patches, which bounds the kernel gradient's temporaries."""
 
@@ -33,23 +36,47 @@ class Geometry(NamedTuple):
     taps: tuple[int, ...]
     stride: int
     padding: int
+    """What all four sides have."""
+    extra: Edges = _EVEN
+    """What each side has beyond `padding`."""
+
+    @staticmethod
+    def with_edges(
+        size: tuple[int, ...], taps: tuple[int, ...], stride: int, edges: Edges
+    ) -> "Geometry":
+        least = min(map(min, edges))
+        extra = tuple((before - least, after - least) for before, after in edges)
+        return Geometry(size, taps, stride, least, extra)
+
+    @property
+    def edges(self) -> Edges:
+        return tuple((self.padding + before, self.padding + after) for before, after in self.extra)
+
+    @property
+    def padded_size(self) -> tuple[int, ...]:
+        return tuple(side + sum(edge) for side, edge in zip(self.size, self.edges, strict=True))
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """A signal is an image of one row, and has no stride down its height."""
+        return tuple(1 if side == 1 else self.stride for side in self.padded_size)
 
     @property
     def output_size(self) -> tuple[int, ...]:
         return tuple(
-            (side + 2 * self.padding - taps) // self.stride + 1
-            for side, taps in zip(self.size, self.taps, strict=True)
+            (side - taps) // self.stride + 1
+            for side, taps in zip(self.padded_size, self.taps, strict=True)
         )
 
 
 def native(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     """XLA's own convolution."""
-    return _convolve(images, kernel, geometry.stride, [(geometry.padding,) * 2] * 2)
+    return _convolve(images, kernel, geometry.stride, geometry.edges)
 
 
 @_static_geometry
-def _forward(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    if _by_winograd(geometry, images, kernel.shape[-1]):
+def forward(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
+    if by_winograd(geometry, images, kernel.shape[-1]):
         return _winograd.conv(images, kernel, geometry.padding)
     if math.prod(geometry.size) < math.prod(geometry.taps):
         # XLA would exchange the operands, and hold a reversed copy of the kernel.
@@ -60,11 +87,11 @@ def _forward(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
 
 
 @_static_geometry
-def _backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
+def backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
-    if _by_winograd(geometry, dy, kernel.shape[2]):
+    if by_winograd(geometry, dy, kernel.shape[2]):
         return _winograd.conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 2 - geometry.padding)
-    if _long_rows(geometry, kernel.shape[2]):
+    if long_rows(geometry, kernel.shape[2]):
         return _backward_by_rows(geometry, dy, kernel)
     many_pixels = math.prod(dy.shape[:3]) > kernel.shape[-1]
     return (_backward_by_phases if many_pixels else _backward_by_patches)(geometry, dy, kernel)
@@ -75,22 +102,28 @@ def _backward_by_phases(geometry: Geometry, dy: Images, kernel: Kernel) -> Image
 
     A phase is the input pixels that agree modulo the stride; it meets its own share of the taps.
     """
-    stride, outputs = geometry.stride, kernel.shape[-1]
-    rows, columns = (math.ceil(taps / stride) for taps in geometry.taps)
-    taps = jnp.pad(kernel, [*((0, -taps % stride) for taps in geometry.taps), (0, 0), (0, 0)])
-    taps = taps.reshape(rows, stride, columns, stride, -1, outputs)[::-1, :, ::-1]
+    strides, outputs = geometry.strides, kernel.shape[-1]
+    spare = [-taps % stride for taps, stride in zip(geometry.taps, strides, strict=True)]
+    taps = jnp.pad(kernel, [(0, spare[0]), (0, spare[1]), (0, 0), (0, 0)])
+    rows, columns = taps.shape[0] // strides[0], taps.shape[1] // strides[1]
+    taps = taps.reshape(rows, strides[0], columns, strides[1], -1, outputs)[::-1, :, ::-1]
     taps = taps.transpose(0, 2, 5, 1, 3, 4).reshape(rows, columns, outputs, -1)
     # Pixels that lie wholly in the padding are not computed.
-    skipped = min(geometry.padding // stride, rows - 1, columns - 1)
-    phases = _convolve(dy, taps, 1, [(rows - 1 - skipped,) * 2, (columns - 1 - skipped,) * 2])
+    padding, margins = [], []
+    for axis, reach in enumerate((rows - 1, columns - 1)):
+        stride, before = strides[axis], geometry.edges[axis][0]
+        skipped = min(before // stride, reach)
+        beyond = math.ceil((before + geometry.size[axis]) / stride) - dy.shape[1 + axis]
+        padding.append((reach - skipped, min(max(beyond, 0), reach)))
+        margins.append(before - skipped * stride)
+    phases = _convolve(dy, taps, 1, tuple(padding))
     batch, height, width, _ = phases.shape
-    padded = phases.reshape(batch, height, width, stride, -1).transpose(0, 1, 3, 2, 4)
-    padded = padded.reshape(batch, height * stride, width * stride, -1)
+    padded = phases.reshape(batch, height, width, strides[0], -1).transpose(0, 1, 3, 2, 4)
+    padded = padded.reshape(batch, height * strides[0], width * strides[1], -1)
     # Cut the padding off, and add zeros for trailing pixels that no patch reached.
-    margin = geometry.padding - skipped * stride
     edges = [
         (-margin, side + margin - reached, 0)
-        for side, reached in zip(geometry.size, padded.shape[1:3], strict=True)
+        for side, margin, reached in zip(geometry.size, margins, padded.shape[1:3], strict=True)
     ]
     return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
@@ -109,7 +142,7 @@ def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Imag
 def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """`_backward_by_patches`, for one row of the kernel at a time."""
     _, columns, inputs, outputs = kernel.shape
-    flat, padding = dy.reshape(-1, outputs), geometry.padding
+    flat = dy.reshape(-1, outputs)
 
     def add_row(row: Int[Array, ""], dx: Images) -> Images:
         strips = flat @ kernel[row].reshape(-1, outputs).T
@@ -121,25 +154,26 @@ def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
             mode="promise_in_bounds",
         )
 
-    height, width = geometry.size
-    zeros = jnp.zeros((len(dy), height + 2 * padding, width + 2 * padding, inputs), dy.dtype)
+    (height, width), ((top, _), (left, _)) = geometry.size, geometry.edges
+    zeros = jnp.zeros((len(dy), *geometry.padded_size, inputs), dy.dtype)
     padded = lax.fori_loop(0, len(kernel), add_row, zeros)
-    return padded[:, padding : padding + height, padding : padding + width]
+    return padded[:, top : top + height, left : left + width]
 
 
 @_static_geometry
-def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
+def kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     """Patches of `x`, transposed, times `dy`, summed over bands of output pixels."""
     inputs, outputs = x.shape[-1], dy.shape[-1]
     (rows, columns), padding = geometry.taps, geometry.padding
-    if _by_winograd(geometry, dy, inputs):
+    if by_winograd(geometry, dy, inputs):
         return _winograd.kernel_gradient(x, dy, padding)
-    if geometry.stride == 1 and 4 * outputs <= inputs and padding < rows == columns:
+    even = geometry.extra == _EVEN and padding < rows == columns
+    if geometry.stride == 1 and 4 * outputs <= inputs and even:
         # At stride 1 the two sides are symmetric, so cut patches from the narrow one.
         mirrored = Geometry(geometry.output_size, geometry.taps, 1, rows - 1 - padding)
-        return _kernel_gradient(mirrored, dy, x)[::-1, ::-1].swapaxes(2, 3)
+        return kernel_gradient(mirrored, dy, x)[::-1, ::-1].swapaxes(2, 3)
 
-    if _long_rows(geometry, inputs):
+    if long_rows(geometry, inputs):
         return _kernel_gradient_by_convolution(geometry, x, dy)
 
     padded, flat = _pad(geometry, x), dy.reshape(-1, outputs)
@@ -163,10 +197,12 @@ def _kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
 
 def _kernel_gradient_by_convolution(geometry: Geometry, x: Images, dy: Images) -> Kernel:
     """A forward convolution with `dy` as its kernel, and batch and channels exchanged."""
-    stride, padding = geometry.stride, geometry.padding
+    stride = geometry.stride
     edges = [
-        (padding, (outputs - 1) * stride + taps - side - padding)
-        for side, taps, outputs in zip(geometry.size, geometry.taps, dy.shape[1:3], strict=True)
+        (before, (outputs - 1) * stride + taps - side - before)
+        for side, taps, outputs, (before, _) in zip(
+            geometry.size, geometry.taps, dy.shape[1:3], geometry.edges, strict=True
+        )
     ]
     return lax.conv_general_dilated(
         x.transpose(3, 1, 2, 0),
@@ -178,12 +214,12 @@ def _kernel_gradient_by_convolution(geometry: Geometry, x: Images, dy: Images) -
     ).transpose(1, 2, 0, 3)
 
 
-def _by_winograd(geometry: Geometry, images: Images, outputs: int) -> bool:
+def by_winograd(geometry: Geometry, images: Images | jax.ShapeDtypeStruct, outputs: int) -> bool:
     plain = geometry.taps == (3, 3) and geometry.stride == 1 and geometry.padding <= 2
-    return plain and _winograd.pays(images, outputs)
+    return plain and geometry.extra == _EVEN and _winograd.pays(images, outputs)
 
 
-def _long_rows(geometry: Geometry, inputs: int) -> bool:
+def long_rows(geometry: Geometry, inputs: int) -> bool:
     """Whether the kernel is large and strided, and one row of it makes a good matmul.
 
     Whole patches would then be far larger than the images, and phases mostly multiply padding.
@@ -192,12 +228,12 @@ def _long_rows(geometry: Geometry, inputs: int) -> bool:
     return 2 < 2 * geometry.stride < columns and columns * inputs >= 256
 
 
-def _convolve(x: Images, kernel: Kernel, stride: int, padding: list[tuple[int, int]]) -> Images:
+def _convolve(x: Images, kernel: Kernel, stride: int, padding: Edges) -> Images:
     return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=_LAYOUT)
 
 
 def _pad(geometry: Geometry, x: Images) -> Images:
-    return jnp.pad(x, [(0, 0), *[(geometry.padding,) * 2] * 2, (0, 0)])
+    return jnp.pad(x, [(0, 0), *geometry.edges, (0, 0)])
 
 
 def _patches(
@@ -227,25 +263,25 @@ def _corners(
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
     # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
-    return lax.optimization_barrier(_forward(geometry, images, kernel))
+    return lax.optimization_barrier(forward(geometry, images, kernel))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    return _backward(geometry, images, kernel)
+    return backward(geometry, images, kernel)
 
 
 conv.defvjp(
     lambda geometry, x, kernel: (conv(geometry, x, kernel), (x, kernel)),
     lambda geometry, saved, dy: (
-        _backward(geometry, dy, saved[1]),
-        _kernel_gradient(geometry, saved[0], dy),
+        backward(geometry, dy, saved[1]),
+        kernel_gradient(geometry, saved[0], dy),
     ),
 )
 conv_transpose.defvjp(
-    lambda geometry, y, kernel: (_backward(geometry, y, kernel), (y, kernel)),
+    lambda geometry, y, kernel: (backward(geometry, y, kernel), (y, kernel)),
     lambda geometry, saved, dx: (
-        _forward(geometry, dx, saved[1]),
-        _kernel_gradient(geometry, dx, saved[0]),
+        forward(geometry, dx, saved[1]),
+        kernel_gradient(geometry, dx, saved[0]),
     ),
 )

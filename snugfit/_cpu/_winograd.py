@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import ShapeDtypeStruct, lax
 from jaxtyping import Array, Float
+
+from snugfit._cpu._matmul import together
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "3 3 inputs outputs"]
@@ -33,9 +35,9 @@ def _values(coefficients: int) -> np.ndarray:
 _OF_KERNEL, _OF_OUTPUT, _OF_INPUT = _values(3), _values(_TILE), np.linalg.inv(_values(_SPAN)).T
 
 
-def pays(x: Images, outputs: int) -> bool:
+def pays(x: Images | ShapeDtypeStruct, outputs: int) -> bool:
     """Whether it is faster than the direct form. In 16 bits it would lose too many digits."""
-    tiles = len(x) * math.prod(side // _TILE for side in x.shape[1:3])
+    tiles = x.shape[0] * math.prod(side // _TILE for side in x.shape[1:3])
     wide = min(x.shape[-1], outputs) >= _FEWEST_CHANNELS
     return wide and tiles >= _FEWEST_TILES and x.dtype.itemsize >= 4
 
@@ -43,7 +45,7 @@ def pays(x: Images, outputs: int) -> bool:
 def conv(x: Images, kernel: Kernel, padding: int) -> Images:
     height, width = (side + 2 * padding - 2 for side in x.shape[1:3])
     grid, outputs = _Grid.over(len(x), height, width), kernel.shape[-1]
-    x, kernel, zero = _together(x, kernel)
+    x, kernel, zero = together(x, kernel)
     moved = _both_axes(_OF_KERNEL, kernel).reshape(_SPAN**2, -1, outputs)
 
     def write(chunk: _Chunk, y: Images) -> Images:
@@ -59,7 +61,7 @@ def conv(x: Images, kernel: Kernel, padding: int) -> Images:
 
 def kernel_gradient(x: Images, dy: Images, padding: int) -> Kernel:
     channels = x.shape[-1], dy.shape[-1]
-    x, dy, zero = _together(x, dy)
+    x, dy, zero = together(x, dy)
 
     def add(chunk: _Chunk, total: Kernel) -> Kernel:
         seen, slopes = chunk.points(_OF_INPUT, x, padding), chunk.points(_OF_OUTPUT, dy, 0)
@@ -121,15 +123,6 @@ class _Chunk(NamedTuple):
 
         half = _mix(matrix, every_tile(cut, 1, rows), 0)
         return _mix(matrix, every_tile(half, 3, columns), 1).reshape(_SPAN**2, -1, x.shape[-1])
-
-
-def _together(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The operands, and a zero, none of which exists before the others.
-
-    What is made from them is then neither hoisted out of an outer loop nor shared between layers,
-    which would keep it alive.
-    """
-    return lax.optimization_barrier((a, b, jnp.int32(0)))
 
 
 def _divisors(number: int) -> list[int]:
