@@ -1,5 +1,9 @@
 """Chooses the form in which the CPU runs a `conv_general_dilated`.
 
+XLA's fast convolution needs NHWC images and an HWIO kernel. It transposes other layouts itself only
+outside loops, and inside one it falls back on code that is ten times slower. So even the
+convolutions that XLA runs best are given to it in that layout.
+
 Most forms make padded or transposed copies of their images. They take a few examples at a time, so
 those copies stay small however large the batch is.
 """
@@ -8,16 +12,16 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from snugfit._cpu import _convolution, _recognition, _taps
-from snugfit._cpu._convolution import Edges
+from snugfit._cpu._convolution import Edges, Geometry
 from snugfit._cpu._matmul import together
-from snugfit._cpu._recognition import Reading
+from snugfit._cpu._recognition import Reading, Window
 from snugfit._sizes import MIB
 
 Face = Callable[[jax.Array, jax.Array], jax.Array]
@@ -25,7 +29,12 @@ Face = Callable[[jax.Array, jax.Array], jax.Array]
 
 _PART_BYTES = 2 * MIB
 """About how much of the larger set of images a form takes at a time."""
+_MOST_PART_BYTES = 8 * MIB
+_VECTOR_EXAMPLES = 8
+"""XLA's kernel gradient reads the examples as vectors, so it is fast for multiples of this many."""
 _MOST_UNROLLED_TAPS = 64
+_MOST_SPREAD_TAPS = 9
+"""XLA's transposed convolution holds a copy of its images for each tap, which no analysis shows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +89,7 @@ class Form:
             slopes = self._part(dy, reading.rhs, start)
             if batch % self.examples:
                 new = start + jnp.arange(self.examples) >= index * self.examples
-                slopes = jnp.where(new[:, None, None, None], slopes, 0)
+                slopes = jnp.where(jnp.expand_dims(new, range(1, slopes.ndim)), slopes, 0)
             return self._run(self._part(x, reading.lhs, start), slopes)
 
         like = jax.eval_shape(part, 0)
@@ -89,15 +98,12 @@ class Form:
 
 
 def choose(params: Mapping[str, Any], lhs: Any, rhs: Any) -> Form | None:
-    """The form for operands of these shapes and types, or None where XLA's own is as good."""
+    """The form for operands of these shapes and types, or None to keep the primitive."""
     same_types = lhs.dtype == rhs.dtype and params["preferred_element_type"] in (None, lhs.dtype)
     if not same_types or lhs.dtype not in (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64):
         return None
     reading = _recognition.read(params, lhs.shape, rhs.shape)
     if reading is None or min(*lhs.shape, *rhs.shape, *reading.window.output_size) < 1:
-        return None
-    face = _of_kernel(reading) if reading.is_kernel_gradient else _of_images(reading, rhs.shape)
-    if face is None:
         return None
 
     first, second = reading.lhs.shape(lhs.shape), reading.rhs.shape(rhs.shape)
@@ -107,52 +113,127 @@ def choose(params: Mapping[str, Any], lhs: Any, rhs: Any) -> Form | None:
     else:
         other, kernel = result, math.prod(second)
     itemsize = max(lhs.dtype.itemsize, 4)
-    example_bytes, kernel_bytes = itemsize * max(math.prod(first[1:]), other), itemsize * kernel
-    # Each part passes over the whole kernel, so wide layers get longer parts.
-    parts = math.ceil(first[0] * example_bytes / max(_PART_BYTES, 4 * kernel_bytes))
-    examples = math.ceil(first[0] / parts)
-    return Form(face, reading, examples, 4 * examples * example_bytes + 4 * kernel_bytes)
+    sizes = _Sizes(first[0], itemsize * max(math.prod(first[1:]), other), itemsize * kernel)
+    return (_of_kernel if reading.is_kernel_gradient else _of_images)(reading, sizes, lhs, rhs)
 
 
-def _of_images(reading: Reading, rhs_shape: tuple[int, ...]) -> Face | None:
+class _Sizes(NamedTuple):
+    batch: int
+    example_bytes: int
+    """Of the larger of the two sets of images."""
+    kernel_bytes: int
+
+    @property
+    def examples(self) -> int:
+        """How many make a part. Each part passes over the kernel, so wide layers get more."""
+        parts = self.batch * self.example_bytes / max(_PART_BYTES, 4 * self.kernel_bytes)
+        return math.ceil(self.batch / math.ceil(parts))
+
+    def form(self, face: Face, reading: Reading, copies: int, examples: int = 0) -> Form:
+        """The form of a face that holds about so many `copies` of a part and of the kernel."""
+        examples = examples or self.examples
+        scratch_bytes = copies * (examples * self.example_bytes + self.kernel_bytes)
+        return Form(face, reading, examples, scratch_bytes)
+
+
+def _of_images(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form:
     """A convolution, or its transpose, which is also the gradient of its input."""
-    window = reading.window
-    if reading.groups > 1:
-        alone = reading.rhs.shape(rhs_shape)[2] == 1
-        few = math.prod(window.taps) <= _MOST_UNROLLED_TAPS
-        return functools.partial(_taps.depthwise, window) if alone and few else None
-    if max(window.rhs_dilation) > 1:
-        return None
-    if max(window.lhs_dilation) == 1:
+    window, (*_, inputs, outputs) = reading.window, reading.rhs.shape(rhs.shape)
+    taps, spread = math.prod(window.taps), max(window.lhs_dilation) > 1
+    flat = len(window.size) == 2
+    if flat and reading.groups > 1 and inputs == 1 and taps <= _MOST_UNROLLED_TAPS:
+        return sizes.form(functools.partial(_taps.depthwise, window), reading, 2)
+
+    plain = flat and reading.groups == 1 and max(window.rhs_dilation) == 1
+    if plain and not spread:
         geometry = _recognition.geometry(
             window.size, window.taps, window.strides, window.edges, window.output_size
         )
-        return geometry and functools.partial(_convolution.forward, geometry)
-    edges = _mirrored(window.edges, window.taps)
-    transposed = _recognition.geometry(
-        window.output_size, window.taps, window.lhs_dilation, edges, window.size
-    )
-    if transposed is None or max(window.strides) > 1:
-        return None
-    return lambda dy, kernel: _convolution.backward(transposed, dy, _turned(kernel))
+        if geometry and _by_winograd(geometry, sizes, inputs, outputs):
+            return sizes.form(functools.partial(_convolution.forward, geometry), reading, 6)
+        if geometry and _exchanges(window):
+            return sizes.form(functools.partial(_convolution.forward, geometry), reading, 2)
+    elif plain and max(window.strides) == 1 and (taps > _MOST_SPREAD_TAPS or _exchanges(window)):
+        edges = _mirrored(window.edges, window.taps)
+        if transposed := _recognition.geometry(
+            window.output_size, window.taps, window.lhs_dilation, edges, window.size
+        ):
+            return sizes.form(
+                lambda dy, kernel: _convolution.backward(transposed, dy, _turned(kernel)),
+                reading,
+                3,
+            )
+
+    native = functools.partial(_native, window, reading.groups)
+    if spread or reading.lhs.moves or reading.result.moves or lhs.dtype.itemsize < 4:
+        return sizes.form(native, reading, 2)
+    return Form(native, reading, sizes.batch, sizes.kernel_bytes * reading.rhs.moves)
 
 
-def _of_kernel(reading: Reading) -> Face:
+def _of_kernel(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form | None:
     """The kernel's gradient. The primitive's taps are the pixels of `dy`, and its outputs taps."""
     window, taps = reading.window, reading.window.output_size
-    if reading.groups == 1 and max(window.strides) == 1:
-        if max(window.lhs_dilation) == 1:
-            if plain := _recognition.geometry(
-                window.size, taps, window.rhs_dilation, window.edges, window.taps
-            ):
-                return functools.partial(_convolution.kernel_gradient, plain)
-        elif max(window.rhs_dilation) == 1 and (
-            transposed := _recognition.geometry(
-                window.taps, taps, window.lhs_dilation, _mirrored(window.edges, taps), window.size
+    by_taps = functools.partial(_taps.kernel_gradient, window, reading.groups)
+    native = functools.partial(_native_kernel_gradient, window)
+    if len(window.size) > 2:
+        return sizes.form(native, reading, 2) if reading.groups == 1 else None
+    if reading.groups > 1:
+        return sizes.form(by_taps, reading, 3)
+
+    if max(window.lhs_dilation) > 1:
+        edges = _mirrored(window.edges, taps)
+        transposed = _recognition.geometry(
+            window.taps, taps, window.lhs_dilation, edges, window.size
+        )
+        if transposed and max(*window.strides, *window.rhs_dilation) == 1:
+            return sizes.form(
+                lambda x, dy: _turned(_convolution.kernel_gradient(transposed, dy, x)), reading, 4
             )
-        ):
-            return lambda x, dy: _turned(_convolution.kernel_gradient(transposed, dy, x))
-    return functools.partial(_taps.kernel_gradient, window, reading.groups)
+        return sizes.form(by_taps, reading, 3)
+
+    geometry = None
+    if max(window.strides) == 1:
+        geometry = _recognition.geometry(
+            window.size, taps, window.rhs_dilation, window.edges, window.taps
+        )
+    channels = reading.lhs.shape(lhs.shape)[-1], reading.rhs.shape(rhs.shape)[-1]
+    if geometry and _by_winograd(geometry, sizes, *channels):
+        return sizes.form(functools.partial(_convolution.kernel_gradient, geometry), reading, 6)
+    vectors = min(sizes.batch, _MOST_PART_BYTES // sizes.example_bytes) // _VECTOR_EXAMPLES
+    if vectors and math.prod(taps) > 1 and not _exchanges(window):
+        return sizes.form(native, reading, 2, max(vectors * _VECTOR_EXAMPLES, sizes.examples))
+    if geometry:
+        return sizes.form(functools.partial(_convolution.kernel_gradient, geometry), reading, 4)
+    return sizes.form(by_taps, reading, 3)
+
+
+def _native(window: Window, groups: int, images: jax.Array, kernel: jax.Array) -> jax.Array:
+    sides = "DHW"[-len(window.size) :]
+    layout = (f"N{sides}C", f"{sides}IO", f"N{sides}C")
+    return lax.conv_general_dilated(
+        images,
+        kernel,
+        window.strides,
+        window.edges,
+        window.lhs_dilation,
+        window.rhs_dilation,
+        layout,
+        groups,
+    )
+
+
+def _native_kernel_gradient(window: Window, x: jax.Array, dy: jax.Array) -> jax.Array:
+    return jnp.moveaxis(_native(window, 1, x.swapaxes(0, -1), jnp.moveaxis(dy, 0, -2)), 0, -2)
+
+
+def _exchanges(window: Window) -> bool:
+    """Whether XLA would exchange the operands, which can take a thousand times longer."""
+    return math.prod(window.size) < math.prod(window.taps)
+
+
+def _by_winograd(geometry: Geometry, sizes: _Sizes, inputs: int, outputs: int) -> bool:
+    part = jax.ShapeDtypeStruct((sizes.examples, *geometry.size, inputs), jnp.float32)
+    return _convolution.by_winograd(geometry, part, outputs)
 
 
 def _mirrored(edges: Edges, taps: tuple[int, ...]) -> Edges:

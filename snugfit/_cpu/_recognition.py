@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
 
 class Window(NamedTuple):
-    """The primitive's own parameters, for two spatial axes."""
+    """The primitive's own parameters, for two spatial axes, or three for a volume."""
 
     size: tuple[int, ...]
     taps: tuple[int, ...]
@@ -70,8 +70,8 @@ class Reading(NamedTuple):
 def read(
     params: Mapping[str, Any], lhs_shape: Sequence[int], rhs_shape: Sequence[int]
 ) -> Reading | None:
-    """None for volumes, and for mixtures of groups that no single convolution's gradient has."""
-    if len(lhs_shape) not in (3, 4):
+    """None beyond three spatial axes, and for groups that no single convolution's faces have."""
+    if len(lhs_shape) not in (3, 4, 5):
         return None
     lhs_spec, rhs_spec, out_spec = params["dimension_numbers"]
     lift = (1,) * (4 - len(lhs_shape))

@@ -20,7 +20,7 @@ def faces(
     layout, batch, size, taps, inputs, outputs, strides=1, padding="SAME", dtype="float32", **more
 ):
     """The equations of a convolution, its kernel's gradient and its input's, and their operands."""
-    sides = "HW"[-len(size) :]
+    sides = "DHW"[-len(size) :]
     groups = more.get("feature_group_count", 1)
     images = {"N": batch, "C": inputs * groups, **dict(zip(sides, size, strict=True))}
     kernel = {"I": inputs, "O": outputs * groups, **dict(zip(sides, taps, strict=True))}
@@ -95,15 +95,15 @@ def convolutions(draw):
 @settings(max_examples=20)
 @given(convolutions())
 def test_any_convolution_and_its_gradients_match_the_primitive(convolution):
-    assert check(faces(**convolution)) >= 1
+    assert check(faces(**convolution)) == 3
 
 
 UP = {"lhs_dilation": (2, 2), "padding": [(2, 1)] * 2}
 USUAL = {
-    "strided with uneven padding": (NHWC, 5, (8, 6), (3, 3), 3, 4, {"strides": 2}),
+    "strided with uneven padding": (NHWC, 5, (12, 10), (5, 5), 3, 4, {"strides": 2}),
     "channels first": (NCHW, 5, (9, 8), (7, 7), 3, 4, {"strides": 2}),
     "transposed": (NHWC, 5, (4, 5), (3, 3), 3, 4, UP),
-    "signal": (NWC, 5, (12,), (3,), 3, 4, {"strides": 2}),
+    "signal": (NWC, 5, (40,), (11,), 3, 4, {"strides": 2}),
     "depthwise": (NHWC, 5, (8, 8), (3, 3), 1, 1, {"strides": 2, "feature_group_count": 4}),
     "padded by a whole stride": (
         NHWC,
@@ -114,6 +114,8 @@ USUAL = {
         3,
         {"strides": 2, "padding": [(2, 2)] * 2},
     ),
+    "whole vectors of examples": (NHWC, 19, (6, 5), (3, 3), 3, 4, {}),
+    "volume": (("NCDHW", "OIDHW", "NCDHW"), 3, (4, 5, 6), (3, 2, 3), 2, 3, {"strides": 2}),
     "long rows": (NHWC, 2, (12, 14), (7, 7), 40, 2, {"strides": 2}),
     "few pixels": (NHWC, 1, (4, 4), (3, 3), 2, 9, {"strides": 2}),
     "Winograd": (NCHW, 1, (40, 42), (3, 3), 64, 64, {}),
@@ -137,10 +139,10 @@ def test_a_large_batch_is_never_copied_whole():
         compiled = jax.jit(form).lower(*avals).compile(compiler_options("cpu"))
         held = compiled.memory_analysis().temp_size_in_bytes
         estimate = scratch_bytes("conv_general_dilated", equation.params, avals)
-        assert held < 2 * estimate < 32 * MIB  # The images are 128 MiB.
+        assert held < 2 * estimate < 40 * MIB  # The images are 128 MiB.
 
 
-@pytest.mark.parametrize(("dtype", "rank"), [("int32", 4), ("complex64", 4), ("float32", 5)])
+@pytest.mark.parametrize(("dtype", "rank"), [("int32", 4), ("complex64", 4), ("float32", 6)])
 def test_other_convolutions_keep_the_primitive(dtype, rank):
     x = jax.ShapeDtypeStruct((2,) * rank, dtype)
     traced = jax.make_jaxpr(lambda x: lax.conv(x, x, (1,) * (rank - 2), "SAME"))(x)
