@@ -1,0 +1,1 @@
+"""A traced function as one flat graph, with its sizes, costs and source lines."""

@@ -1,0 +1,36 @@
+"""Which values are a step's state on its way out: gradients, moments and new weights."""
+
+from collections.abc import Sequence
+
+from snugfit._graph import _kinds
+from snugfit._graph._ir import Graph, Value
+
+_SAME_SIZE = _kinds.ELEMENTWISE | _kinds.VIEWS | _kinds.SCATTERS | _kinds.UPDATES | {"rev"}
+
+
+def state_values(graph: Graph) -> set[Value]:
+    """Those that flow, element by element, into an output that has the shape of an input.
+
+    Following the graph, and not shapes alone, tells a gradient from an activation of its shape.
+    """
+    shapes = {value.shape for value in graph.inputs}
+    state = {value for value in graph.outputs if value.shape in shapes}
+    for op in reversed(graph.ops):
+        name = op.params["root"] if op.name == "fusion" else op.name
+        if name in _SAME_SIZE and op.outputs[0] in state:
+            written = op.inputs[:1] if name in _kinds.SCATTERS else op.inputs
+            state.update(value for value in written if value.size == op.outputs[0].size)
+    return state
+
+
+def overwritten(graph: Graph, donated: Sequence[bool]) -> dict[int, Value]:
+    """By its place, each output that takes a donated input's buffer. JAX pairs them in order."""
+    spare: dict[tuple[object, ...], list[Value]] = {}
+    for value, gives in zip(graph.inputs, donated, strict=True):
+        if gives:
+            spare.setdefault((value.shape, value.dtype), []).append(value)
+    return {
+        place: buffers.pop(0)
+        for place, value in enumerate(graph.outputs)
+        if (buffers := spare.get((value.shape, value.dtype)))
+    }

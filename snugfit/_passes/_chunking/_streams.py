@@ -1,0 +1,100 @@
+"""Which values are streamed, that is, only ever exist a chunk at a time, and who reads them.
+
+A value is streamed if it is large and nothing needs it whole. A *sink* is an operation that reads
+streamed values and gives one that is not: a row's sum, a weight's gradient, a narrow matmul. Sinks
+are what a loop computes. It makes the streamed values that they need again, from whole ones.
+"""
+
+from collections.abc import Collection
+
+from snugfit._graph import _kinds
+from snugfit._graph._ir import Graph, Op, Value
+from snugfit._graph._state import state_values
+from snugfit._passes._chunking._splits import Split, splits
+
+_CHEAP = (_kinds.ELEMENTWISE | _kinds.VIEWS) - _kinds.TRANSCENDENTAL - {"threefry2x32"}
+
+
+class Streams:
+    def __init__(self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()) -> None:
+        self.graph, self.producers = graph, graph.producers()
+        self.places = {op: place for place, op in enumerate(graph.ops)}
+        self._splits: dict[Op, list[Split]] = {}
+        self.streamed: set[Value] = set()
+        self.cheap: set[Value] = set()
+        """Streamed values such as masks, which cost so little that each loop may make its own."""
+        self.bits: dict[Op, int] = {}
+        """A bit for each sink, in the graph's order."""
+        self.needs: dict[Value, int] = {}
+        """The bits of the sinks that must finish before the value can be computed."""
+        self._find_streamed(large_bytes, {*whole, *graph.outputs, *state_values(graph)})
+        self._find_sinks()
+
+    def splits(self, op: Op) -> list[Split]:
+        if op not in self._splits:
+            self._splits[op] = splits(op)
+        return self._splits[op]
+
+    def split_along(self, op: Op, axis: int) -> Split | None:
+        return next((split for split in self.splits(op) if split.axis == axis), None)
+
+    def waits_for(self, op: Op) -> int:
+        bits = 0
+        for value in op.inputs:
+            bits |= self.needs.get(value, 0)
+        return bits
+
+    def components(self) -> list[list[Op]]:
+        """The sinks, in groups that share streamed values."""
+        leaders: dict[Op, Op] = {}
+
+        def leader(op: Op) -> Op:
+            while (above := leaders.setdefault(op, op)) is not op:
+                leaders[op] = leaders[above]
+                op = above
+            return op
+
+        for op in self.graph.ops:
+            for value in op.inputs:
+                if value in self.streamed and value not in self.cheap:
+                    leaders[leader(op)] = leader(self.producers[value])
+        groups: dict[Op, list[Op]] = {}
+        for sink in self.bits:
+            groups.setdefault(leader(sink), []).append(sink)
+        return list(groups.values())
+
+    def cone(self, sinks: Collection[Op]) -> list[Op]:
+        """The sinks and the operations that make their streamed values, in the graph's order."""
+        found, stack = set(sinks), list(sinks)
+        while stack:
+            for value in stack.pop().inputs:
+                if value in self.streamed and (op := self.producers[value]) not in found:
+                    found.add(op)
+                    stack.append(op)
+        return sorted(found, key=self.places.__getitem__)
+
+    def _find_streamed(self, large_bytes: int, whole: set[Value]) -> None:
+        large = [
+            op for op in self.graph.ops if any(value.nbytes > large_bytes for value in op.outputs)
+        ]
+        candidates = {value for op in large for value in op.outputs}
+        for op in self.graph.ops:
+            if not candidates.isdisjoint(op.inputs) and not self.splits(op):
+                whole.update(op.inputs)
+        for op in large:
+            if whole.isdisjoint(op.outputs) and any(s.axis is not None for s in self.splits(op)):
+                self.streamed.update(op.outputs)
+                inputs = (value for value in op.inputs if value in self.streamed)
+                if op.name in _CHEAP and not op.pinned and self.cheap.issuperset(inputs):
+                    self.cheap.update(op.outputs)
+
+    def _find_sinks(self) -> None:
+        after_effects = 0
+        for op in self.graph.ops:
+            bits = self.waits_for(op)
+            if op.effectful:
+                bits = after_effects = bits | after_effects
+            if self.streamed.isdisjoint(op.outputs) and not self.streamed.isdisjoint(op.inputs):
+                self.bits[op] = 1 << len(self.bits)
+                bits |= self.bits[op]
+            self.needs.update(dict.fromkeys(op.outputs, bits))

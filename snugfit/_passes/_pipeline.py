@@ -1,0 +1,65 @@
+"""The passes in their order, for a whole function and for the body of a loop."""
+
+import math
+from dataclasses import dataclass
+
+from snugfit._graph._costs import Machine
+from snugfit._graph._ir import Graph
+from snugfit._graph._liveness import peak_bytes
+from snugfit._graph._scan import body_of, is_scan
+from snugfit._passes._barriers import add_barriers
+from snugfit._passes._chunking._chunk import Chunking
+from snugfit._passes._fuse import fuse
+from snugfit._passes._order import reorder
+from snugfit._passes._recompute import recompute
+from snugfit._passes._scans import shorten_scans
+from snugfit._passes._scatters import merge_scatters
+from snugfit._passes._sink import sink_constants
+
+_MOST_DEPTH = 3
+"""Of the loops that chunking nests."""
+
+
+def as_written(graph: Graph, machine: Machine) -> Graph:
+    """The fused graph, with no lever."""
+    ops = [
+        op.replace(body=add_barriers(as_written(body_of(op), machine), math.inf, loops=False))
+        if is_scan(op)
+        else op
+        for op in graph.ops
+    ]
+    return fuse(graph.with_ops(ops), machine)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    machine: Machine
+    room_bytes: int
+    """What the temporaries of a loop's body should fit in."""
+    slowdown: float
+
+    def with_loops(self, graph: Graph, large_bytes: int, depth: int = 0) -> Graph:
+        """The fused graph, in which no value above `large_bytes` exists that loops can avoid."""
+        graph = sink_constants(shorten_scans(graph, large_bytes), large_bytes)
+        bodies = [
+            op.replace(body=self._body(body_of(op), large_bytes, depth)) if is_scan(op) else op
+            for op in graph.ops
+        ]
+        graph = graph.with_ops(bodies)
+        if depth < _MOST_DEPTH:
+            inner_bytes = max(1, self.room_bytes // 8)
+            graph = Chunking(
+                self.machine,
+                self.room_bytes,
+                self.slowdown,
+                lambda body: self._body(body, inner_bytes, depth + 1),
+            ).apply(graph, large_bytes)
+        return fuse(merge_scatters(graph), self.machine)
+
+    def _body(self, body: Graph, large_bytes: int, depth: int) -> Graph:
+        fused = as_written(merge_scatters(body), self.machine)
+        if peak_bytes(fused) > self.room_bytes:
+            fused = recompute(
+                reorder(self.with_loops(body, large_bytes, depth), {}), self.room_bytes
+            )
+        return add_barriers(fused, math.inf)

@@ -1,0 +1,1 @@
+"""Which levers to use: candidates ranked by estimate, of which few are compiled."""
