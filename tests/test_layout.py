@@ -43,6 +43,12 @@ def test_only_the_public_api_is_used(package):
     assert used <= public
 
 
+def test_the_tests_of_the_library_cannot_shadow_it():
+    """A folder with an `__init__.py` would win wherever `tests` is on the import path."""
+    assert (ROOT / "tests/snugfit").is_dir()
+    assert not (ROOT / "tests/snugfit/__init__.py").exists()
+
+
 def test_no_family_imports_another():
     families = {path.parent.name for path in (ROOT / "models").glob("[!_]*/__init__.py")}
     assert families

@@ -9,13 +9,22 @@ from typing import Any
 
 import jax
 
-from snugfit._cpu._host import GLIBC
+from snugfit._cpu._host import GLIBC, tune_allocator
 from snugfit._sizes import MIB
 
-_WORTHWHILE_BYTES = 32 * MIB
+WORTHWHILE_BYTES = 32 * MIB
 _MARGIN_BYTES = 4 * MIB
 """How far the system may move a mapping to align it."""
 _TRIES, _PAUSE_SECONDS = 20, 0.001
+
+
+def in_tuned_memory(start: Callable[[], Any], size: int, spare_bytes: int, count: int = 1) -> Any:
+    """As `in_huge_pages`, while the heap keeps as much scratch as `spare_bytes` allows."""
+    tune_allocator(spare_bytes)
+    try:
+        return in_huge_pages(start, size, count)
+    finally:
+        tune_allocator()
 
 
 def in_huge_pages(start: Callable[[], Any], size: int, count: int) -> Any:
@@ -24,7 +33,7 @@ def in_huge_pages(start: Callable[[], Any], size: int, count: int) -> Any:
     XLA maps these anew for each call, in another thread, and does not say where. They will lie
     where blocks of their size would lie now. A wrong guess loses nothing but the saving.
     """
-    worthwhile = GLIBC is not None and size >= _WORTHWHILE_BYTES
+    worthwhile = GLIBC is not None and size >= WORTHWHILE_BYTES
     addresses = _next_addresses(size, count) if worthwhile else []
     results = start()
     _wait_until(lambda: all(_advise(address, size) for address in addresses))

@@ -1,7 +1,6 @@
 """What planning keeps on disk: executables, and the memory analysis of every plan it tried."""
 
 import contextlib
-import hashlib
 import importlib.metadata
 import os
 import re
@@ -15,6 +14,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from snugfit._cache_folder import cache_folder
+from snugfit._digest import digest
 from train._files import write_text
 from train._sizes import GIB
 from train.memory._device import Device
@@ -97,7 +97,3 @@ class AnalysisCache:
             self._known[key] = find()
         found: T = self._known[key]
         return found
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import jax
 
 from snugfit._cpu import _host
-from snugfit._cpu._pages import in_huge_pages
+from snugfit._cpu._pages import in_tuned_memory
 from snugfit._xla import _platform
-from snugfit._xla._startup import gpu_total_bytes
+from snugfit._xla._machine import total_and_free_bytes
 from train._errors import InputError
 from train._sizes import MIB, parse_size
 from train.memory import _backend
@@ -62,13 +62,8 @@ class Device:
             members = stand_ins(card, count or 1)
             return Device("gpu", card.name, total, total - _DRIVER_BYTES, members, card)
         first, present = jax.local_devices()[0], tuple(jax.devices())
-        if first.platform == "cpu":
-            one = Device("cpu", "CPU", *_host.total_and_free_bytes(), (first,))
-        else:
-            stats = first.memory_stats()
-            total = gpu_total_bytes() or stats["bytes_limit"]
-            free = stats["bytes_limit"] - stats["bytes_in_use"]
-            one = Device(first.platform, first.device_kind, total, free, (first,))
+        name = "CPU" if first.platform == "cpu" else first.device_kind
+        one = Device(first.platform, name, *total_and_free_bytes(first), (first,))
         alone = jax.process_count() == 1
         count = count or (1 if alone else len(present))
         found = one.with_count(count) if alone or count == len(present) else None
@@ -137,11 +132,7 @@ class Device:
         """Waits for the results, so that no two programs' temporaries overlap."""
         if self.platform != "cpu":
             return jax.block_until_ready(start())
-        _host.tune_allocator(spare_bytes)
-        try:
-            return in_huge_pages(start, temporary_bytes, self._sharing)
-        finally:
-            _host.tune_allocator()
+        return in_tuned_memory(start, temporary_bytes, spare_bytes, self._sharing)
 
     def watch(self) -> Watch:
         """Starts to observe. Call it after compiling and before any state exists."""

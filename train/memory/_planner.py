@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import jax
 
+from snugfit._digest import digest
 from snugfit._xla._buffers import Buffer
 from train._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers, lower
-from train.memory._cache import AnalysisCache, digest, mending_executables
+from train.memory._cache import AnalysisCache, mending_executables
 from train.memory._costs import estimate
 from train.memory._device import Device
 from train.memory._ladder import Ladder, ladder

@@ -1,0 +1,68 @@
+"""The settings that hold for a whole process. Nothing changes them but `configure_process`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from snugfit._compat_calls import has_started
+from snugfit._cpu import _host
+from snugfit._cpu._pages import WORTHWHILE_BYTES, in_tuned_memory
+from snugfit._limit import Size, check_limit, limit_bytes
+from snugfit._xla._startup import cap_gpu_allocator, gpu_total_bytes, set_cpu_devices
+
+_configured = False
+
+
+def configure_process(memory_limit: Size | None = None, devices: int | None = None) -> None:
+    """Makes memory that a call has freed leave the process too. Call it before JAX is first used.
+
+    It stops glibc from keeping freed blocks, and has large temporaries on CPU put in huge pages.
+
+    Args:
+        memory_limit: On an NVIDIA GPU, JAX's allocator takes only this much of the card.
+        devices: Without a GPU, the number of CPU devices that JAX starts with.
+    """
+    global _configured
+    check_limit(memory_limit)
+    if devices is not None and (type(devices) is not int or devices < 1):
+        raise ValueError(f"devices must be a whole number from 1 up, not {devices!r}.")
+    total_bytes = gpu_total_bytes()
+    if total_bytes is None and devices is not None:
+        if not has_started():
+            set_cpu_devices(devices)
+        elif (count := len(jax.local_devices(backend="cpu"))) != devices:
+            raise ValueError(
+                f"devices={devices} comes too late, since JAX has started with {count}. "
+                "Call snugfit.configure_process before any array is made."
+            )
+    if total_bytes is not None and memory_limit is not None:
+        if has_started():
+            warnings.warn(
+                "JAX has started, so its share of the GPU can no longer be capped. "
+                "Call snugfit.configure_process before any array is made.",
+                stacklevel=2,
+            )
+        else:
+            cap_gpu_allocator(limit_bytes(memory_limit, total_bytes), total_bytes)
+    _host.tune_allocator()
+    _configured = True
+
+
+def release_freed_memory() -> None:
+    """Returns what the compiler has left in the heap."""
+    if _configured:
+        _host.trim()
+
+
+def run_on_cpu(start: Callable[[], list[Any]], temporary_bytes: int, spare_bytes: int) -> list[Any]:
+    """Waits for the results, or the next call would allocate while this one still runs."""
+    if _configured and temporary_bytes >= WORTHWHILE_BYTES:
+        return in_tuned_memory(start, temporary_bytes, spare_bytes)
+    results = start()
+    if results:
+        results[0].block_until_ready()  # They all become ready together.
+    else:
+        jax.effects_barrier()
+    return results

@@ -1,0 +1,98 @@
+"""The figures of a report: what a function needs, and what the planner did about it."""
+
+import dataclasses
+import functools
+
+from snugfit import _advice
+from snugfit._passes._lever import Lever
+from snugfit._plan import FunctionPlan, Plan
+from snugfit._planner import Planner
+from snugfit._search._obstacles import Obstacle
+from snugfit._search._recipe import PLAIN
+from snugfit._xla._buffers import Buffer
+
+
+class Figures:
+    """The part of a `Report` that is data. Each figure is worked out when it is first read."""
+
+    def __init__(self, planner: Planner, alternative: int = 0) -> None:
+        self._planner, self._alternative = planner, alternative
+        self.name = planner.name
+        self.limit_bytes = planner.limit.size_bytes
+        self.fixed_bytes = planner.fixed_bytes
+        """The part of the peak that no plan changes: all but the temporaries and the code."""
+
+    @property
+    def fits(self) -> bool:
+        return self._planner.fits
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._planner.peak_bytes(self._planner.recipe)
+
+    @property
+    def min_bytes(self) -> int | None:
+        """The smallest limit that the function fits, or None if it fits this one."""
+        return None if self.fits else self.peak_bytes
+
+    @functools.cached_property
+    def unplanned_peak_bytes(self) -> int:
+        """The peak of the function as it was written, with snugfit's compiler options."""
+        peak_bytes = self._planner.peak_bytes(PLAIN)
+        self._planner.compiler.keep_only(self._planner.recipe)
+        return peak_bytes
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """The bytes that add up to the peak."""
+        planner = self._planner
+        footprint = planner.compiler.footprint(planner.recipe)
+        return {
+            "arguments": footprint.argument_bytes,
+            "results": footprint.output_bytes - footprint.alias_bytes,
+            "temporaries": footprint.temporary_bytes,
+            "code": footprint.code_bytes,
+            "allowance": planner.allowance_bytes(footprint.device_bytes),
+            "reserved": planner.reserved_bytes,
+        }
+
+    @property
+    def arguments(self) -> list[_advice.Argument]:
+        return _advice.arguments(self._planner.program)
+
+    @functools.cached_property
+    def buffers(self) -> list[Buffer]:
+        """The temporaries that are live at the peak of the compiled program, largest first."""
+        return self._planner.compiler.buffers(self._planner.recipe)
+
+    @property
+    def levers(self) -> tuple[Lever, ...]:
+        return self._planner.summary[0]
+
+    @property
+    def plan(self) -> Plan:
+        planner = self._planner
+        graph, recipe = planner.compiler.graph_digest, dataclasses.asdict(planner.recipe)
+        return Plan({self.name: FunctionPlan(graph, recipe, self._alternative, self.levers)})
+
+    @functools.cached_property
+    def obstacles(self) -> list[Obstacle]:
+        """Where it does not fit, the largest values at the peak and why they were not split."""
+        if self.fits:
+            return []
+        with self._planner.compiler.settings():
+            return self._planner.compiler.candidate(self._planner.recipe).obstacles()
+
+    @property
+    def advice(self) -> list[_advice.Advice]:
+        """Changes to the user's code, each with the bytes that it would save."""
+        return _advice.advice(self._planner.program)
+
+    @property
+    def live_bytes(self) -> list[int]:
+        """An estimate of the temporaries that are live at each planned operation."""
+        return list(self._planner.compiler.candidate(self._planner.recipe).live_bytes)
+
+    @property
+    def unplanned_live_bytes(self) -> list[int]:
+        return list(self._planner.compiler.candidate(PLAIN).live_bytes)

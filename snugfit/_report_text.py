@@ -1,0 +1,107 @@
+"""A report in words and tables."""
+
+from typing import NamedTuple
+
+from snugfit._report_figures import Figures
+from snugfit._sizes import format_size
+
+_ROWS = 8
+"""How many arguments, buffers or obstacles are listed."""
+_LEVER_ROWS = 20
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[tuple[str, ...]]
+    sized: bool = True
+    """Whether the first column holds sizes, which are aligned on the right."""
+
+
+def text(report: Figures) -> str:
+    return "\n\n".join([verdict(report), *map(_format, tables(report))])
+
+
+def verdict(report: Figures) -> str:
+    unplanned = f"Unplanned, it needs {format_size(report.unplanned_peak_bytes)}."
+    if not report.fits:
+        return f"{_needs(report)} {unplanned}"
+    sizes = f"{format_size(report.peak_bytes)} of {format_size(report.limit_bytes)}"
+    return f"{report.name} fits: {sizes}. {unplanned}"
+
+
+def tables(report: Figures) -> list[Table]:
+    buffers = [
+        (format_size(buffer.size_bytes), buffer.shape, buffer.operation, buffer.source)
+        for buffer in report.buffers[:_ROWS]
+    ]
+    levers = [(str(lever),) for lever in report.levers[:_LEVER_ROWS]]
+    if (more := len(report.levers) - len(levers)) > 0:
+        levers.append((f"and {more} more, in report.levers",))
+    found = [
+        _parts(report),
+        _arguments(report),
+        Table("Largest temporaries at the peak", buffers),
+        Table("Plan", levers or [("It runs as written.",)], sized=False),
+        _obstacles(report),
+        _advice(report),
+    ]
+    return [table for table in found if table.rows]
+
+
+def refusal(report: Figures) -> str:
+    """The message of a `DoesNotFitError`, which compiles nothing that the refusal did not."""
+    if report.fixed_bytes > report.limit_bytes:
+        opening = (
+            f"{report.name} does not fit in {format_size(report.limit_bytes)}: its arguments, its "
+            f"results and the memory set aside take {format_size(report.fixed_bytes)} before any "
+            "temporary. The error's report.min_bytes is the smallest limit that fits."
+        )
+        found = [_arguments(report), _advice(report)]
+    else:
+        opening = _needs(report)
+        found = [_parts(report), _obstacles(report), _advice(report)]
+    return "\n\n".join([opening, *(_format(table) for table in found if table.rows)])
+
+
+def _needs(report: Figures) -> str:
+    limit, least = format_size(report.limit_bytes), format_size(report.peak_bytes)
+    if limit == least:
+        limit, least = f"{report.limit_bytes} bytes", f"{report.peak_bytes} bytes"
+    return f"{report.name} does not fit in {limit}. The smallest limit that fits is {least}."
+
+
+def _parts(report: Figures) -> Table:
+    return Table("Peak", [(format_size(size), part) for part, size in report.parts.items() if size])
+
+
+def _arguments(report: Figures) -> Table:
+    rows: list[tuple[str, ...]] = []
+    for argument in sorted(report.arguments, key=lambda each: -each.size_bytes)[:_ROWS]:
+        reused = argument.overwritten_bytes
+        share = "" if reused == argument.size_bytes else f"{format_size(reused)} "
+        note = f"{share}overwritten by results" if reused else ""
+        rows.append((format_size(argument.size_bytes), argument.name, note))
+    return Table("Arguments", rows)
+
+
+def _obstacles(report: Figures) -> Table:
+    rows: list[tuple[str, ...]] = [
+        (format_size(each.size_bytes), each.shape, each.source, each.reason)
+        for each in report.obstacles[:_ROWS]
+    ]
+    return Table("What could not be split", rows)
+
+
+def _advice(report: Figures) -> Table:
+    return Table("What would help", [(str(each),) for each in report.advice], sized=False)
+
+
+def _format(table: Table) -> str:
+    widths = [max(map(len, column)) for column in zip(*table.rows, strict=True)]
+    lines = [table.title]
+    for row in table.rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        if table.sized:
+            cells[0] = row[0].rjust(max(widths[0], len("1000 MiB")))
+        lines.append("  ".join(["", *cells]).rstrip())
+    return "\n".join(lines)

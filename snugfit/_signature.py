@@ -1,0 +1,111 @@
+"""One call's arguments as a flat list, and what about them decides the program."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import jax
+
+from snugfit._compat_calls import is_tracing, trace_context
+from snugfit._keywords import Arguments, Keywords, Place, is_hashable
+from snugfit._placement import committed_device, flat_shardings, requested_device
+from snugfit._pytrees import Boundary
+
+
+class Origin(NamedTuple):
+    """Where an array stands among the user's arguments."""
+
+    place: Place
+    argument: str
+    path: str
+    """Such as `params['w']`. It ends at an NNX or Equinox object."""
+
+
+class Call:
+    def __init__(self, keywords: Keywords, arguments: Arguments, boundary: Boundary) -> None:
+        refuse_transformations(keywords.name)
+        self.keywords, self.arguments, self.boundary = keywords, arguments, boundary
+        self.arrays, self.structure = boundary.flatten(arguments.dynamic)
+        try:
+            self.types = tuple(map(_type_of, self.arrays))
+        except TypeError:
+            self._check_leaves()
+            raise
+
+    def quick_key(self) -> Hashable:
+        """Cheap enough for every call. Calls with equal quick keys have equal signatures."""
+        return self.structure, self.arguments.static, self.types, trace_context()
+
+    def signature(self) -> Hashable:
+        """It does not matter which of the arrays are committed to the device, if any is."""
+        avals = tuple(aval for aval, _ in self.types)
+        return self.structure, self.arguments.static, avals, self.device, trace_context()
+
+    @functools.cached_property
+    def origins(self) -> list[Origin]:
+        return [
+            origin
+            for origin, node in zip(self._node_origins(), self.structure.nodes(), strict=True)
+            for _ in range(node.arrays)
+        ]
+
+    @functools.cached_property
+    def in_shardings(self) -> list[Any]:
+        given, (args, kwargs) = self.keywords.in_shardings, self.arguments.dynamic
+        if given is not None and kwargs:
+            raise ValueError("With in_shardings, pass the arguments by position, as for jax.jit.")
+        prefix = tuple(given) if isinstance(given, list) else given
+        return flat_shardings("in_shardings", prefix, args, self.arrays)
+
+    @functools.cached_property
+    def device(self) -> Any:
+        """The device to which the arguments commit the function, or None."""
+        own = [
+            (o.path, sharding) for o, (_, sharding) in zip(self.origins, self.types, strict=True)
+        ]
+        if (requested := requested_device(self.keywords)) is not None:
+            return requested
+        return committed_device([*own, *(("in_shardings", given) for given in self.in_shardings)])
+
+    def check_hashable(self) -> None:
+        for origin, node in zip(self._node_origins(), self.structure.nodes(), strict=True):
+            if not is_hashable(node):
+                raise ValueError(
+                    f"The argument {origin.path} holds a value that is not an array "
+                    "and cannot be hashed."
+                )
+
+    def _check_leaves(self) -> None:
+        for origin, leaf in zip(self.origins, self.arrays, strict=True):
+            try:
+                _type_of(leaf)
+            except TypeError:
+                raise ValueError(
+                    f"The argument {origin.path} is a {type(leaf).__name__}, which JAX cannot take "
+                    f"as an array. If it is a setting, add static_argnames={origin.argument!r}."
+                ) from None
+
+    def _node_origins(self) -> list[Origin]:
+        positions, origins = self.arguments.positions(), []
+        for group, key, *rest in self.structure.paths():
+            place = key.key if group.idx else positions[key.idx]
+            name = self.keywords.argument_name(place)
+            origins.append(Origin(place, name, name + jax.tree_util.keystr(tuple(rest))))
+        return origins
+
+
+def refuse_transformations(name: str) -> None:
+    if is_tracing():
+        raise ValueError(
+            f"{name} was called under another transformation, such as grad, vmap or jit, where its "
+            "memory limit could not be held. Put snugfit.jit outermost, as in "
+            "snugfit.jit(jax.grad(f))."
+        )
+
+
+def _type_of(array: Any) -> tuple[Any, Any]:
+    """Its abstract value, and the sharding to which it is committed, or None."""
+    try:
+        return array.aval, array.sharding if array.committed else None
+    except AttributeError:  # It is a NumPy array, a Python scalar or a ShapeDtypeStruct.
+        return jax.typeof(array), getattr(array, "sharding", None)

@@ -1,0 +1,41 @@
+"""Each unstable name of JAX still does what the library needs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Var, check_jaxpr, jaxpr_as_fun
+
+from snugfit import _compat_calls
+
+
+def test_the_trace_context_follows_the_settings():
+    plain = _compat_calls.trace_context()
+    with jax.default_matmul_precision("highest"):
+        assert hash(_compat_calls.trace_context()) != hash(plain)
+    assert _compat_calls.trace_context() == plain
+
+
+def test_tracing_is_noticed_even_without_a_tracer():
+    assert not _compat_calls.is_tracing()
+    assert jax.jit(_compat_calls.is_tracing)()
+
+
+def test_it_knows_whether_constants_are_arguments():
+    table = np.arange(1024, dtype=np.float32)
+    compiled = jax.jit(lambda x: x * table).lower(1.0).compile()
+    counted = compiled.memory_analysis().argument_size_in_bytes > table.nbytes
+    assert _compat_calls.passes_constants(compiled) == counted
+
+
+def test_a_nested_jit_can_be_given_another_operand():
+    table = jnp.arange(3.0)
+    outer = jax.make_jaxpr(jax.jit(lambda x: x * table))(jnp.ones(3))
+    (call,) = outer.eqns
+    inner = call.params["jaxpr"]
+    inputs = [*inner.jaxpr.invars, *inner.jaxpr.constvars]
+    body = _compat_calls.rebuilt(inner, constants={}, inputs=inputs)
+    extra = Var(jax.typeof(table))
+    equations = [_compat_calls.with_more_operands(call, body, [extra])]
+    new = _compat_calls.rebuilt(outer, inputs=[*outer.jaxpr.invars, extra], equations=equations)
+    check_jaxpr(new.jaxpr)
+    assert jaxpr_as_fun(new)(jnp.ones(3), 2 * table)[0].tolist() == [0, 2, 4]
