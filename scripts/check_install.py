@@ -1,4 +1,4 @@
-"""Installs snugfit into a clean environment, and trains outside the checkout.
+"""Installs snugfit into a clean environment, and uses it outside the checkout.
 
     python scripts/check_install.py --python=python3.11 --python=python3.12 --steps=2
     python run.py python scripts/check_install.py --quick
@@ -29,6 +29,16 @@ PROJECT = {
         "config = Pix2PixConfig(**SIZES, use_gan=False)"
     ),
 }
+OWN_LOOP = """
+import sys
+import jax.numpy as jnp
+import snugfit
+
+step = snugfit.jit(lambda x: jnp.exp(x @ x.T).max(0) @ x + 1, memory_limit="1GiB")
+assert step(jnp.zeros((8, 4))).sum() == 4
+assert not {"train", "flax", "optax", "orbax", "tensorflow_datasets"} & set(sys.modules)
+print(step.report(jnp.zeros((8, 4))).peak_bytes // 2**20)
+"""
 IMPORT_EVERYTHING = f"""
 import importlib, pkgutil
 for name in {PACKAGES}:
@@ -96,6 +106,13 @@ def train_beside_own_files(folder: Path) -> str:
     return f"own files: {outcome(here)}"
 
 
+def use_library(folder: Path) -> str:
+    (here := folder / "loop").mkdir()
+    (here / "train.py").write_text(OWN_LOOP)
+    peak = run(folder / "env/bin/python", "train.py", cwd=here, SNUGFIT_CACHE=str(folder / "cache"))
+    return f"own loop: {peak.strip()} MiB"
+
+
 def outcome(folder: Path) -> str:
     (page,) = folder.glob("runs/*/index.html")
     summary = json.loads(page.with_name("summary.json").read_text())
@@ -112,7 +129,7 @@ def check(python: str, source: str, steps: int | None, *, quick: bool) -> str:
             install_with_pip(python, source, folder)
         check_contents(folder)
         results = [] if quick else [train_built_in(folder, steps)]
-        results.append(train_beside_own_files(folder))
+        results += [use_library(folder), train_beside_own_files(folder)]
         (jax,) = folder.glob("env/lib/python*/site-packages/jax-*.dist-info")
     seconds = time.monotonic() - started
     return f"{source}, {jax.parts[-3]}, {jax.stem}: {'; '.join(results)} ({seconds:.0f} s)"

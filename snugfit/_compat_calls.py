@@ -4,13 +4,21 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
-from jax._src import config, core, sharding_impls, xla_bridge
+import jax.numpy as jnp
+import numpy as np
+from jax._src import config, core, xla_bridge
+from jax._src.named_sharding import UNSPECIFIED
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 
 
 def trace_context() -> Hashable:
     """Every setting that makes `jax.jit` trace again, such as x64 and the matmul precision."""
     return config.trace_context()
+
+
+def setting(name: str) -> Any:
+    """One of JAX's settings, as any `with` block around the caller has left it."""
+    return getattr(jax.config, f"jax_{name}")
 
 
 def is_tracing() -> bool:
@@ -26,6 +34,24 @@ def has_started() -> bool:
 def passes_constants(compiled: jax.stages.Compiled) -> bool:
     """Whether JAX hands the program its constants as arguments, as 0.12 does."""
     return bool(compiled._params.const_args)
+
+
+def unloaded(compiled: jax.stages.Compiled) -> tuple[Any, ...]:
+    """The arguments for `loaded`, if the executable takes flat arrays and returns a list."""
+    executable: Any = compiled._executable
+    given = compiled._params.const_args
+    constants = [np.asarray(value) if isinstance(value, np.ndarray) else value for value in given]
+    return executable._unloaded_executable, constants, compiled.args_info
+
+
+def loaded(executable: Any, constants: list[Any], args_info: Any) -> jax.stages.Compiled:
+    out_tree = jax.tree.structure([0] * len(executable.output_avals))
+    return jax.stages.Compiled(executable.load(), constants, args_info, out_tree)
+
+
+def generator_name(dtype: Any) -> str | None:
+    """For the type of a random key, the name that `jax.random.key_dtype` takes."""
+    return dtype._impl.name if jnp.issubdtype(dtype, jax.dtypes.prng_key) else None
 
 
 def rebuilt(
@@ -54,7 +80,7 @@ def rebuilt(
 def with_more_operands(call: JaxprEqn, body: ClosedJaxpr, operands: list[Var]) -> JaxprEqn:
     """A `jit` equation whose new body takes `operands` after the old ones."""
     defaults = {
-        "in_shardings": sharding_impls.UNSPECIFIED,
+        "in_shardings": UNSPECIFIED,
         "in_layouts": None,
         "donated_invars": False,
     }

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import jaxpr_as_fun
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from snugfit import _cache
 from snugfit._compat import frames
@@ -83,12 +83,9 @@ class Compiler:
     def executable(self, recipe: Recipe) -> jax.stages.Compiled:
         """Afterwards, `footprint` is that of this very executable."""
         if recipe not in self._executables:
-            program, content = self.program, _cache.read(self._executable_key(recipe))
-            counts = len(program.inputs), len(program.jaxpr.out_avals)
+            content, devices = _cache.read(self._executable_key(recipe)), [self.program.device]
             with self.settings():
-                loaded = content and deserialize(
-                    content.partition(b"\n")[2], *counts, program.device
-                )
+                loaded = content and deserialize(content.partition(b"\n")[2], devices)
             if loaded:
                 self._remember(recipe, loaded)
             else:
@@ -121,7 +118,9 @@ class Compiler:
         flat.__name__ = flat.__qualname__ = program.keywords.name
         out_shardings = program.out_shardings
         if program.committed and not any(shape.sharding for shape in program.inputs):
-            out_shardings = [s or SingleDeviceSharding(program.device) for s in out_shardings]
+            out_shardings = [
+                s or make_single_device_sharding(program.device) for s in out_shardings
+            ]
         shardings = {"in_shardings": tuple(program.in_shardings), "out_shardings": out_shardings}
         given: dict[str, Any] = {name: each for name, each in shardings.items() if any(each)}
         # An unused argument would vanish from the analysis, but not from memory.

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
-from snugfit._compat_calls import rebuilt, with_more_operands
+from snugfit._compat_calls import generator_name, rebuilt, with_more_operands
 from snugfit._xla._analysis import size_bytes
 
 _LARGE_BYTES = 64 * 1024
@@ -51,7 +51,7 @@ def hoist_constants(closed: ClosedJaxpr) -> tuple[ClosedJaxpr, list[Any]]:
 
 def embedded_constants(closed: ClosedJaxpr) -> list[Any]:
     """Every array that remains inside the jaxpr, at any depth."""
-    found = {}
+    found: dict[int, Any] = {}
     for jaxpr in nested_jaxprs(closed):
         atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
         literals = [atom.val for atom in atoms if isinstance(atom, Literal) and np.ndim(atom.val)]
@@ -62,7 +62,7 @@ def embedded_constants(closed: ClosedJaxpr) -> list[Any]:
 def content_digest(arrays: list[Any]) -> str:
     hashed = hashlib.sha256()
     for array in arrays:
-        is_key = jax.dtypes.issubdtype(jax.typeof(array).dtype, jax.dtypes.prng_key)
+        is_key = generator_name(jax.typeof(array).dtype) is not None
         hashed.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
     return hashed.hexdigest()
 

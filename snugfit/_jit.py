@@ -5,8 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-import jax
-
+from snugfit._compat_calls import setting
 from snugfit._executable import Executable, Lowered
 from snugfit._keywords import Keywords
 from snugfit._limit import Size, check_limit, resolve_limit
@@ -44,7 +43,7 @@ class Jitted(Generic[P, R]):
         self._planning = threading.RLock()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if jax.config.jax_disable_jit:
+        if setting("disable_jit"):
             return self._keywords.function(*args, **kwargs)
         with Boundary() as boundary:
             call = Call(self._keywords, self._keywords.split(args, kwargs), boundary)

@@ -8,6 +8,7 @@ import jax
 from jax.experimental.layout import Format
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 
+from snugfit._compat_calls import setting
 from snugfit._keywords import Keywords
 
 ONE_DEVICE = "snugfit plans a function for one device"
@@ -47,7 +48,7 @@ def committed_device(shardings: Iterable[tuple[str, Any]]) -> Any:
 
 
 def default_device() -> Any:
-    chosen = jax.config.jax_default_device
+    chosen = setting("default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Var
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from snugfit._compat_calls import rebuilt
 from snugfit._constants import hoist_constants
@@ -80,7 +80,7 @@ def trace(call: Call) -> Program:
     sources = {result: output for output, result in enumerate(order)}
     sources |= {result: len(order) + source for result, source in forwarded.items()}
 
-    on_device = call.device and SingleDeviceSharding(call.device)
+    on_device = call.device and make_single_device_sharding(call.device)
     named = [("the arguments", on_device), *(("out_shardings", s) for s in out_shardings)]
     device = committed_device(named)
     return Program(
@@ -109,7 +109,7 @@ def _input_shapes(call: Call) -> list[jax.ShapeDtypeStruct]:
     shapes = []
     for origin, (aval, sharding) in zip(call.origins, call.types, strict=True):
         _check_is_array(f"The argument {origin.path}", aval)
-        shapes.append(_shape(aval, SingleDeviceSharding(moved) if moved else sharding))
+        shapes.append(_shape(aval, make_single_device_sharding(moved) if moved else sharding))
     return shapes
 
 

@@ -10,7 +10,7 @@ import enum
 import functools
 import itertools
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -139,8 +139,7 @@ def _is_special(node: Any) -> bool:
 _ARRAY_KIND = Kind.ARRAY  # Looking up a member of an enum is slow, and this is done for each leaf.
 
 
-@functools.lru_cache(maxsize=4096)
-def _kind(cls: Any) -> Kind:
+def _classify(cls: type) -> Kind:
     if nnx := sys.modules.get("flax.nnx"):
         if issubclass(cls, nnx.State):
             return Kind.NNX_STATE
@@ -149,3 +148,6 @@ def _kind(cls: Any) -> Kind:
     if (equinox := sys.modules.get("equinox")) and issubclass(cls, equinox.Module):
         return Kind.EQUINOX_MODULE
     return Kind.ARRAY
+
+
+_kind: Callable[[type], Kind] = functools.lru_cache(maxsize=4096)(_classify)

@@ -1,5 +1,6 @@
 """A report in words and tables."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from snugfit._report_figures import Figures
@@ -12,7 +13,7 @@ _LEVER_ROWS = 20
 
 class Table(NamedTuple):
     title: str
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     sized: bool = True
     """Whether the first column holds sizes, which are aligned on the right."""
 
@@ -75,7 +76,7 @@ def _parts(report: Figures) -> Table:
 
 
 def _arguments(report: Figures) -> Table:
-    rows: list[tuple[str, ...]] = []
+    rows = []
     for argument in sorted(report.arguments, key=lambda each: -each.size_bytes)[:_ROWS]:
         reused = argument.overwritten_bytes
         share = "" if reused == argument.size_bytes else f"{format_size(reused)} "
@@ -85,7 +86,7 @@ def _arguments(report: Figures) -> Table:
 
 
 def _obstacles(report: Figures) -> Table:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (format_size(each.size_bytes), each.shape, each.source, each.reason)
         for each in report.obstacles[:_ROWS]
     ]

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from snugfit._compat_calls import setting
+
 
 class Settings(NamedTuple):
     x64: bool
@@ -18,12 +20,11 @@ class Settings(NamedTuple):
 
     @staticmethod
     def current() -> "Settings":
-        config: Any = jax.config
         mesh = jax.sharding.get_mesh()
         return Settings(
-            config.jax_enable_x64,
-            config.jax_default_matmul_precision,
-            config.jax_threefry_partitionable,
+            setting("enable_x64"),
+            setting("default_matmul_precision"),
+            setting("threefry_partitionable"),
             None if mesh.empty else mesh,
         )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
+import jaxlib.version
 
 from snugfit._cpu import _host
 from snugfit._xla._startup import gpu_total_bytes
@@ -29,7 +29,7 @@ def total_and_free_bytes(device: Any) -> tuple[int, int]:
 def compiler_identity(device: Any) -> tuple[Any, ...]:
     """With the same program and options, equal identities give executables that are the same."""
     return (
-        (jax.__version__, jaxlib.__version__, device.client.platform_version),
+        (jax.__version__, jaxlib.version.__version__, device.client.platform_version),
         (device.platform, device.device_kind, _processor()),
         os.environ.get("XLA_FLAGS"),
     )

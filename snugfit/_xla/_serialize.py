@@ -1,7 +1,8 @@
 """Executables as bytes.
 
-JAX wraps XLA's own format in a pickle. Before JAX reads one, it is read with stand-ins for every
-class and function, and refused if it names any that an executable does not need.
+XLA serialises the code, and a pickle holds what JAX needs to call it: shapes, shardings and
+layouts. `jax.experimental.serialize_executable` does the same, but it unpickles any class, and in
+jax 0.12 the shapes and key types that it loads no longer equal those of other arrays.
 """
 
 import io
@@ -10,19 +11,18 @@ import re
 from typing import Any
 
 import jax
-from jax.experimental import serialize_executable
+
+from snugfit import _compat_calls
 
 _ALLOWED = re.compile(
     r"""jax\.P
     | jax\._src\.array\._reconstruct_array
-    | jax\._src\.core\.(ManualAxisType|MemorySpace|ShapedArray)
+    | jax\._src\.core\.MemorySpace
     | jax\._src\.interpreters\.pxla\.(AllArgsInfo|UnloadedMeshExecutable)
     | jax\._src\.layout\.(AutoLayoutSingleton|Layout)
     | jax\._src\.linear_util\.DebugInfo
     | jax\._src\.mesh\.(AbstractDevice|AbstractMesh|AxisType|Mesh)
     | jax\._src\.named_sharding\._unpickle_named_sharding
-    | jax\._src\.random\.prng\.(KeyTy|PRNGImpl)
-    | jax\._src\.random\.(threefry2x32|rbg)\.\w+_(fold_in|random_bits|raw_bits|seed|split)
     | jax\._src\.sharding_impls\._unpickle_single_device_sharding
     | jax\._src\.stages\.ArgInfo
     | jaxlib\._jax\.DeviceList
@@ -34,40 +34,62 @@ _ALLOWED = re.compile(
 
 
 def serialize(compiled: jax.stages.Compiled) -> bytes | None:
-    """None if it could not be loaded again."""
+    """None if it cannot be stored. It must take its arrays by position, and return a list."""
+    file = io.BytesIO()
     try:
-        content, _, _ = serialize_executable.serialize(compiled)
-        _Inspector(io.BytesIO(content)).load()
+        _Pickler(file, compiled.runtime_executable()).dump(_compat_calls.unloaded(compiled))
     except Exception:  # JAX, XLA and pickle each have several ways to say that they cannot.
         return None
-    return content
+    return file.getvalue()
 
 
-def deserialize(
-    content: bytes, inputs: int, outputs: int, device: Any
-) -> jax.stages.Compiled | None:
-    """An executable that takes its arrays by position and returns a list, or None if it fails."""
-    in_tree, out_tree = jax.tree.structure(((0,) * inputs, {})), jax.tree.structure([0] * outputs)
+def deserialize(content: bytes, devices: list[Any]) -> jax.stages.Compiled | None:
+    """None if it cannot be loaded, or names a class that an executable does not need."""
     try:
-        _Inspector(io.BytesIO(content)).load()
-        return serialize_executable.deserialize_and_load(
-            content, in_tree, out_tree, device.client, [device]
-        )
+        return _compat_calls.loaded(*_Unpickler(io.BytesIO(content), devices).load())
     except Exception:  # The caller compiles it again, and so meets any error that is real.
         return None
 
 
-class _StandIn:
-    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, executable: Any) -> None:
+        super().__init__(file)
+        self._executable = executable
 
-    def __setstate__(self, state: Any) -> None: ...
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        if value is self._executable:
+            return "executable", value.client.serialize_executable(value)
+        if value is self._executable.client:
+            return ("client",)
+        if isinstance(value, jax.Device):
+            return "device", value.id
+        if isinstance(value, jax.core.ShapedArray):
+            dtype = _compat_calls.generator_name(value.dtype) or value.dtype
+            return "aval", value.shape, dtype, value.weak_type, value.sharding, value.memory_space
+        return None
 
 
-class _Inspector(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, devices: list[Any]) -> None:
+        super().__init__(file)
+        self._devices, self._client = devices, devices[0].client
+
     def find_class(self, module: str, name: str) -> Any:
         if "." in name or not _ALLOWED.fullmatch(f"{module}.{name}"):
             raise pickle.UnpicklingError(f"An executable has no need of {module}.{name}.")
-        return _StandIn
+        return super().find_class(module, name)
 
     def persistent_load(self, identity: Any) -> Any:
-        return _StandIn()
+        match identity:
+            case "executable", code:
+                return self._client.deserialize_executable(code, self._devices)
+            case ("client",):
+                return self._client
+            case "device", number:
+                return {device.id: device for device in self._devices}[number]
+            case "aval", shape, dtype, weak_type, sharding, memory_space:
+                dtype = jax.random.key_dtype(dtype) if isinstance(dtype, str) else dtype
+                return jax.core.ShapedArray(
+                    shape, dtype, weak_type, sharding=sharding, memory_space=memory_space
+                )
+        raise pickle.UnpicklingError("An executable holds no such part.")

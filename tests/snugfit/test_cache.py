@@ -100,5 +100,5 @@ def test_a_stored_executable_cannot_name_other_functions(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    assert deserialize(pickle.dumps(Other()), 0, 0, jax.devices()[0]) is None
+    assert deserialize(pickle.dumps(Other()), jax.devices()) is None
     assert not (tmp_path / "made").exists()

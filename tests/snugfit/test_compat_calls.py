@@ -3,9 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.extend.core import Var, check_jaxpr, jaxpr_as_fun
 
 from snugfit import _compat_calls
+from snugfit._xla._serialize import deserialize, serialize
+from tests.snugfit.functions import assert_close
 
 
 def test_the_trace_context_follows_the_settings():
@@ -39,3 +42,21 @@ def test_a_nested_jit_can_be_given_another_operand():
     new = _compat_calls.rebuilt(outer, inputs=[*outer.jaxpr.invars, extra], equations=equations)
     check_jaxpr(new.jaxpr)
     assert jaxpr_as_fun(new)(jnp.ones(3), 2 * table)[0].tolist() == [0, 2, 4]
+
+
+def test_a_setting_follows_its_with_block():
+    assert not _compat_calls.setting("enable_x64")
+    with jax.enable_x64(True):
+        assert _compat_calls.setting("enable_x64")
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+@pytest.mark.parametrize("on_mesh", [False, True])
+def test_a_loaded_executable_gives_arrays_of_the_very_same_types(generator, on_mesh):
+    device, table = jax.devices()[0], jnp.arange(64.0)
+    named = jax.NamedSharding(jax.sharding.Mesh(np.array([device]), "a"), jax.P())
+    arrays = jnp.ones(64, jnp.bfloat16), jax.random.key(0, impl=generator)
+    arrays = jax.device_put(arrays, named if on_mesh else None)
+    f = jax.jit(lambda x, key, y: [x * table + np.ones(64), jax.random.split(key), 2 * y])
+    compiled = f.lower(*arrays, 1.0).compile()
+    assert_close(deserialize(serialize(compiled), [device])(*arrays, 1.0), f(*arrays, 1.0))

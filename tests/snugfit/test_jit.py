@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
 import snugfit
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
@@ -156,7 +156,7 @@ def test_shardings_and_devices_commit_the_results():
     named = NamedSharding(Mesh(np.array([device]), "a"), PartitionSpec("a"))
     for keywords in (
         {"in_shardings": [{"x": named}]},
-        {"out_shardings": SingleDeviceSharding(device)},
+        {"out_shardings": make_single_device_sharding(device)},
         {"device": device},
         {"backend": "cpu"},
     ):
