@@ -16,8 +16,8 @@ from snugfit._digest import digest
 from snugfit._sizes import GIB
 
 _FORMAT_VERSION = 1
-MAX_BYTES = 2 * GIB
-"""Beyond this, the entries that have gone unused for longest are deleted."""
+MAX_BYTES, _MAX_ENTRIES = 2 * GIB, 5000
+"""Beyond either, the entries that have gone unused for longest are deleted."""
 
 
 def read(key: Any) -> bytes | None:
@@ -74,7 +74,8 @@ def _evict(folder: Path) -> None:
         with contextlib.suppress(OSError):  # Another process may be deleting it too.
             entries.append((path.stat(), path))
     kept_bytes = 0
-    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+    entries.sort(key=lambda entry: -entry[0].st_mtime_ns)
+    for count, (status, path) in enumerate(entries, start=1):
         kept_bytes += status.st_size
-        if kept_bytes > MAX_BYTES:
+        if kept_bytes > MAX_BYTES or count > _MAX_ENTRIES:
             path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax._src import config, core, xla_bridge
+from jax._src.api_util import InternalFloatingPointError as InternalFloatingPointError
 from jax._src.named_sharding import UNSPECIFIED
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var
 

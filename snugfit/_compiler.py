@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import jaxpr_as_fun
@@ -31,6 +31,16 @@ class RewriteError(RuntimeError):
     """A rewritten program failed to compile, which is a fault in snugfit."""
 
 
+class _Plain(NamedTuple):
+    """What is read from the function's lowering, before any pass."""
+
+    digest: str
+    calls_python: bool
+    """Its executables then point to objects of this process, and cannot be stored."""
+    has_batched_matmul: bool
+    """That is usually attention, whose gradient hides buffers on CPU."""
+
+
 class Compiler:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -50,7 +60,7 @@ class Compiler:
     @property
     def graph_digest(self) -> str:
         """Equal for functions that compute the same, wherever their code stands."""
-        return self._plain[0]
+        return self._plain.digest
 
     @functools.cached_property
     def lines_digest(self) -> str:
@@ -133,7 +143,8 @@ class Compiler:
             self.candidates  # noqa: B018 (A graph that is too large is the user's to mend.)
         try:
             with self.settings():
-                compiled = compile_lowered(self.lower(recipe), self._platform, self._options)
+                lowered, draft_first = self.lower(recipe), self._plain.has_batched_matmul
+                compiled = compile_lowered(lowered, self._platform, self._options, draft_first)
         except Exception as error:
             if recipe == PLAIN:
                 raise
@@ -143,7 +154,7 @@ class Compiler:
             ) from error
         self._remember(recipe, compiled)
         _cache.write_json(self.key("footprint", recipe), self._footprints[recipe])
-        if self._plain[1] and (content := serialize(compiled)):
+        if not self._plain.calls_python and (content := serialize(compiled)):
             _cache.write(self._executable_key(recipe), f"{self.lines_digest}\n".encode() + content)
 
     def _remember(self, recipe: Recipe, compiled: jax.stages.Compiled) -> None:
@@ -166,15 +177,17 @@ class Compiler:
         return embedded_constants(self.program.jaxpr)
 
     @functools.cached_property
-    def _plain(self) -> tuple[str, bool]:
-        """The digest of the traced function, and whether its executables can be stored."""
+    def _plain(self) -> _Plain:
         header, _, body = self.lower(PLAIN).as_text().partition("\n")
         if (count := re.search(r"num_partitions = (\d+)", header)) and count[1] != "1":
             name = self.program.keywords.name
             raise ValueError(f"{ONE_DEVICE}, but {name} shards its values over {count[1]}.")
-        calls_python = re.search(r"custom_call @\w*callback", body)
-        # From jax 0.12 on, the text leaves out the values of constants.
-        return digest(body + content_digest(self._embedded)), not calls_python
+        return _Plain(
+            # From jax 0.12 on, the text leaves out the values of constants.
+            digest(body + content_digest(self._embedded)),
+            calls_python=bool(re.search(r"custom_call @\w*callback", body)),
+            has_batched_matmul=", batching_dims = " in body,
+        )
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from snugfit import _process
+from snugfit._compat_calls import InternalFloatingPointError
 from snugfit._errors import DoesNotFitError
 from snugfit._placement import requested_device
 from snugfit._planner import Planner
@@ -48,10 +49,16 @@ class Executable:
         if self._moves:
             arrays = jax.device_put(arrays, program.device)
         start = functools.partial(self._compiled, *arrays, *self._constants)
-        if self._on_cpu:
-            outputs = _process.run_on_cpu(start, self._temporary_bytes, self._spare_bytes)
-        else:
-            outputs = start()
+        try:
+            if self._on_cpu:
+                outputs = _process.run_on_cpu(start, self._temporary_bytes, self._spare_bytes)
+            else:
+                outputs = start()
+        except InternalFloatingPointError as error:
+            raise FloatingPointError(
+                f"{program.keywords.name} gave a value that is {error.ty}. To find the operation, "
+                "call it at a small size under jax.disable_jit()."
+            ) from None
         results = map((outputs + arrays).__getitem__, program.result_sources)
         return boundary.unflatten(program.result_structure, results, inside=False)[1]
 

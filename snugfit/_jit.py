@@ -53,6 +53,7 @@ class Jitted(Generic[P, R]):
                 call.check_hashable()
                 raise
             if executable is None:
+                call.check_concrete()
                 with self._planning:
                     executable = self._executables[key] = self._entry(call).executable
             return executable.run(call.arrays, boundary)

@@ -25,7 +25,12 @@ def check_devices(devices: Any) -> None:
 
 def requested_device(keywords: Keywords) -> Any:
     """The device that `device=` or `backend=` names, to which the arguments are moved."""
-    return jax.local_devices(backend=keywords.backend)[0] if keywords.backend else keywords.device
+    if keywords.backend is None:
+        return keywords.device
+    try:
+        return jax.local_devices(backend=keywords.backend)[0]
+    except RuntimeError as error:
+        raise ValueError(f"backend={keywords.backend!r} cannot be used. {error}") from None
 
 
 def committed_device(shardings: Iterable[tuple[str, Any]]) -> Any:

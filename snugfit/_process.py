@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from snugfit._compat_calls import has_started
 from snugfit._cpu import _host
@@ -61,8 +62,10 @@ def run_on_cpu(start: Callable[[], list[Any]], temporary_bytes: int, spare_bytes
     if _configured and temporary_bytes >= WORTHWHILE_BYTES:
         return in_tuned_memory(start, temporary_bytes, spare_bytes)
     results = start()
-    if results:
-        results[0].block_until_ready()  # They all become ready together.
-    else:
+    # They all become ready together. The gradient of an integer is a NumPy array.
+    first = next((result for result in results if not isinstance(result, np.ndarray)), None)
+    if first is None:
         jax.effects_barrier()
+    else:
+        first.block_until_ready()
     return results

@@ -75,6 +75,14 @@ class Call:
                     "and cannot be hashed."
                 )
 
+    def check_concrete(self) -> None:
+        for origin, leaf in zip(self.origins, self.arrays, strict=True):
+            if isinstance(leaf, jax.ShapeDtypeStruct):
+                raise ValueError(
+                    f"The argument {origin.path} is only a shape. A call needs arrays, and "
+                    ".report and .lower take shapes."
+                )
+
     def _check_leaves(self) -> None:
         for origin, leaf in zip(self.origins, self.arrays, strict=True):
             try:

@@ -1,12 +1,14 @@
 """Compiling a program so that all its memory is counted, and reading what XLA says it needs."""
 
+import functools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import jax
 
-from snugfit._xla._platform import YNN_OPTION, compiler_options
+from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
 
 
 class Footprint(NamedTuple):
@@ -27,14 +29,24 @@ class Footprint(NamedTuple):
 
 
 def compile_lowered(
-    lowered: jax.stages.Lowered, platform: str, options: Mapping[str, Any] | None = None
+    lowered: jax.stages.Lowered,
+    platform: str,
+    options: Mapping[str, Any] | None = None,
+    draft_first: bool = False,
 ) -> jax.stages.Compiled:
-    """Compiles with `options`, which by default are the platform's own for one device."""
+    """Compiles with `options`, which by default are the platform's own for one device.
+
+    A CPU program that hides buffers is compiled again. Where that is likely, `draft_first` finds
+    out from unoptimised code, which is quicker to make. The result is the same either way.
+    """
     chosen = dict(compiler_options(platform) if options is None else options)
-    compiled = lowered.compile(chosen)
-    if platform == "cpu" and _hides_buffers(compiled.as_text() or ""):
+    if platform != "cpu" or chosen.get(YNN_OPTION) == "":
+        return lowered.compile(chosen)
+    draft: dict[str, Any] = {LEVEL_OPTION: 0} if draft_first and chosen.get(LEVEL_OPTION) else {}
+    compiled = lowered.compile(chosen | draft)
+    if _hides_buffers(compiled.as_text() or ""):
         return lowered.compile(chosen | {YNN_OPTION: ""})
-    return compiled
+    return lowered.compile(chosen) if draft else compiled
 
 
 def analyse(compiled: jax.stages.Compiled, space: Literal["", "host_"] = "") -> Footprint:
@@ -60,4 +72,13 @@ def _hides_buffers(program: str) -> bool:
 
 def size_bytes(arrays: Any) -> int:
     """The bytes of a pytree of arrays or shapes."""
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(arrays))
+    return sum(
+        math.ceil(leaf.size * _element_bytes(leaf.dtype)) for leaf in jax.tree.leaves(arrays)
+    )
+
+
+@functools.cache
+def _element_bytes(dtype: Any) -> float:
+    """XLA packs types of 2 or 4 bits, to which NumPy gives a byte each."""
+    packed = re.match(r"(u?int|float)([24])(_|$)", dtype.name)
+    return int(packed[2]) / 8 if packed else dtype.itemsize

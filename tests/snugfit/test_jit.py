@@ -39,6 +39,19 @@ def test_a_function_may_have_no_arguments_or_no_results():
     assert snugfit.jit(lambda x: None)(1.0) is None
 
 
+def test_the_gradient_of_an_integer_passes_out():
+    f = jax.grad(lambda i, x: i * x, argnums=(0, 1), allow_int=True)
+    assert [(g.dtype, g.shape) for g in snugfit.jit(f)(2, 1.0)] == [
+        (jax.dtypes.float0, ()),
+        (jnp.float32, ()),
+    ]
+
+
+def test_debug_nans_raises():
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match=r"log gave .* nan"):
+        snugfit.jit(jnp.log)(-1.0)
+
+
 def test_it_decorates_functions_and_methods():
     class Scaler:
         factor = 3
@@ -233,6 +246,8 @@ def test_a_wrong_keyword_is_named_at_once(keywords, message):
     [
         ({}, lambda: {"mode": "train"}, r"y\['mode'\] is a str"),
         ({}, lambda: jax.new_ref(jnp.ones(2)), "argument y is a Ref"),
+        ({}, shape, "argument y is only a shape"),
+        ({"backend": "abacus"}, float, "backend='abacus'"),
         ({"static_argnums": 1}, list, "y must be hashable"),
         ({"in_shardings": (None,)}, float, "in_shardings does not match"),
         ({"out_shardings": "cpu"}, float, "out_shardings must hold shardings"),

@@ -4,6 +4,7 @@ import inspect
 import json
 import pickle
 import re
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import jax
@@ -13,7 +14,8 @@ import pytest
 import snugfit
 from snugfit import _compiler
 from snugfit._search._recipe import PLAIN
-from snugfit._xla._platform import compiler_options
+from snugfit._xla import _analysis
+from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
 
 SOURCE = f"functions.py:{inspect.getsourcelines(pairwise)[1] + 2}"
@@ -108,6 +110,22 @@ def test_a_refusal_says_what_cannot_be_split_and_its_minimum_fits():
     assert report.obstacles[0].reason in str(report)
     assert_close(snugfit.jit(f, memory_limit=report.min_bytes)(x), jax.jit(f)(x))
     assert not snugfit.jit(f, memory_limit=report.min_bytes - 1).report(x).fits
+
+
+def test_the_minimum_fits_where_xla_packs_the_arguments():
+    x = jax.ShapeDtypeStruct((4 * MIB,), jnp.int4)
+    least = snugfit.jit(lambda x: x[0], memory_limit="1MiB").report(x).min_bytes
+    assert snugfit.jit(lambda x: x[0], memory_limit=least).report(x).fits
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_draft_changes_nothing_in_the_compiled_program(hides, monkeypatch):
+    monkeypatch.setattr(_analysis, "_hides_buffers", lambda program: hides)
+    options = compiler_options("cpu") | {LEVEL_OPTION: 1}
+    for draft_first in (False, True):
+        lowered = SimpleNamespace(compile=lambda chosen: SimpleNamespace(as_text=str, with_=chosen))
+        compiled = _analysis.compile_lowered(lowered, "cpu", options, draft_first)
+        assert compiled.with_ == (options | {YNN_OPTION: ""} if hides else options)
 
 
 def test_a_rewrite_that_fails_to_compile_is_not_called_a_misfit(cache, monkeypatch):
