@@ -56,7 +56,11 @@ class Jitted(Generic[P, R]):
                 call.check_concrete()
                 with self._planning:
                     executable = self._executables[key] = self._entry(call).executable
-            return executable.run(call.arrays, boundary)
+            try:
+                return executable.run(call.arrays, boundary)
+            except ValueError:
+                call.check_device()
+                raise
 
     def report(self, /, *args: Any, **kwargs: Any) -> Report:
         """Plans for these arrays or `jax.ShapeDtypeStruct`s, and allocates nothing."""

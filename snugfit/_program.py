@@ -104,10 +104,10 @@ def trace(call: Call) -> Program:
 
 
 def _input_shapes(call: Call) -> list[jax.ShapeDtypeStruct]:
-    call.device  # noqa: B018 (It refuses several devices before the function is traced.)
+    call.check_device()
     moved = requested_device(call.keywords)
     shapes = []
-    for origin, (aval, sharding) in zip(call.origins, call.types, strict=True):
+    for origin, aval, sharding in zip(call.origins, call.avals, call.shardings, strict=True):
         _check_is_array(f"The argument {origin.path}", aval)
         shapes.append(_shape(aval, make_single_device_sharding(moved) if moved else sharding))
     return shapes

@@ -27,19 +27,23 @@ class Call:
         self.keywords, self.arguments, self.boundary = keywords, arguments, boundary
         self.arrays, self.structure = boundary.flatten(arguments.dynamic)
         try:
-            self.types = tuple(map(_type_of, self.arrays))
+            self.avals, self.shardings = _types_of(self.arrays)
         except TypeError:
             self._check_leaves()
             raise
 
     def quick_key(self) -> Hashable:
-        """Cheap enough for every call. Calls with equal quick keys have equal signatures."""
-        return self.structure, self.arguments.static, self.types, trace_context()
+        """Cheap enough for every call, which hashing every sharding would not be.
+
+        Calls with equal keys have equal signatures, unless their arrays are on several devices.
+        The executable refuses those.
+        """
+        first = next(filter(None, self.shardings), None)
+        return self.structure, self.arguments.static, self.avals, first, trace_context()
 
     def signature(self) -> Hashable:
         """It does not matter which of the arrays are committed to the device, if any is."""
-        avals = tuple(aval for aval, _ in self.types)
-        return self.structure, self.arguments.static, avals, self.device, trace_context()
+        return self.structure, self.arguments.static, self.avals, self.device, trace_context()
 
     @functools.cached_property
     def origins(self) -> list[Origin]:
@@ -60,12 +64,13 @@ class Call:
     @functools.cached_property
     def device(self) -> Any:
         """The device to which the arguments commit the function, or None."""
-        own = [
-            (o.path, sharding) for o, (_, sharding) in zip(self.origins, self.types, strict=True)
-        ]
+        own = zip((origin.path for origin in self.origins), self.shardings, strict=True)
         if (requested := requested_device(self.keywords)) is not None:
             return requested
         return committed_device([*own, *(("in_shardings", given) for given in self.in_shardings)])
+
+    def check_device(self) -> None:
+        self.device  # noqa: B018 (Finding it refuses arguments on several devices.)
 
     def check_hashable(self) -> None:
         for origin, node in zip(self._node_origins(), self.structure.nodes(), strict=True):
@@ -86,7 +91,7 @@ class Call:
     def _check_leaves(self) -> None:
         for origin, leaf in zip(self.origins, self.arrays, strict=True):
             try:
-                _type_of(leaf)
+                _types_of([leaf])
             except TypeError:
                 raise ValueError(
                     f"The argument {origin.path} is a {type(leaf).__name__}, which JAX cannot take "
@@ -111,9 +116,14 @@ def refuse_transformations(name: str) -> None:
         )
 
 
-def _type_of(array: Any) -> tuple[Any, Any]:
-    """Its abstract value, and the sharding to which it is committed, or None."""
-    try:
-        return array.aval, array.sharding if array.committed else None
-    except AttributeError:  # It is a NumPy array, a Python scalar or a ShapeDtypeStruct.
-        return jax.typeof(array), getattr(array, "sharding", None)
+def _types_of(arrays: list[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """For each, its abstract value and the sharding to which it is committed, or None."""
+    avals, shardings = [], []
+    for array in arrays:
+        try:
+            aval, sharding = array.aval, array.sharding if array.committed else None
+        except AttributeError:  # It is a NumPy array, a Python scalar or a ShapeDtypeStruct.
+            aval, sharding = jax.typeof(array), getattr(array, "sharding", None)
+        avals.append(aval)
+        shardings.append(sharding)
+    return tuple(avals), shardings

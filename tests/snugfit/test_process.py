@@ -61,8 +61,9 @@ for device in (first, second):
     with jax.default_device(device):
         assert add(1.0, 1.0).devices() == {device}
 assert snugfit.jit(jnp.sin, device=second)(jax.device_put(1.0, first)).devices() == {second}
-with pytest.raises(ValueError, match="one device, but a is on .* and b is on"):
-    add(jax.device_put(1.0, first), jax.device_put(1.0, second))
+for jitted in (add, snugfit.jit(lambda a, b: a - b)):
+    with pytest.raises(ValueError, match="one device, but a is on .* and b is on"):
+        jitted(jax.device_put(1.0, first), jax.device_put(1.0, second))
 spread = NamedSharding(Mesh(np.array([first, second]), "rows"), PartitionSpec("rows"))
 with pytest.raises(ValueError, match="one device, but b lies on 2"):
     add(1.0, jax.device_put(np.ones(2), spread))
