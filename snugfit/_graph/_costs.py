@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from snugfit._graph import _kinds
 from snugfit._graph._ir import Op, Value
@@ -24,6 +24,7 @@ class Machine:
     cache_bytes: int
     """Arrays up to this size are taken to stay in the cache."""
     launch_seconds: float
+    _known: dict[Op, float] = field(default_factory=dict, compare=False, repr=False)
 
     @staticmethod
     def of(platform: str) -> "Machine":
@@ -51,6 +52,11 @@ class Machine:
 
     def seconds(self, op: Op) -> float:
         """Before fusion is known. About a third of the fusible results reach memory."""
+        if op not in self._known:
+            self._known[op] = self._seconds(op)
+        return self._known[op]
+
+    def _seconds(self, op: Op) -> float:
         if op.name == "fusion":
             return float(op.params["seconds"])
         if op.body is not None:

@@ -4,14 +4,13 @@ Each operation of the result is a "fusion". Its parameters say how long it takes
 holds, and which inputs its outputs may be written over.
 """
 
-import math
-
 from snugfit._cpu._kernels import scratch_bytes
 from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Op, Value, free_inputs
 from snugfit._graph._liveness import peak_bytes
 from snugfit._graph._scan import body_of, is_scan, operands, results
+from snugfit._passes._matmuls import layout
 
 _FUSING = _kinds.FUSIBLE | _kinds.UPDATES
 _WRITING = _kinds.UPDATES | _kinds.SCATTERS
@@ -134,9 +133,8 @@ def _scratch_bytes(root: Op, makers: dict[Value, Op], machine: Machine) -> int:
         slices = operands(root, body.inputs).stacked + results(root, body.outputs)[1]
         own = peak_bytes(body) + sum(value.nbytes for value in slices)
     elif root.name == "dot_general":
-        contracted, batched = root.params["dimension_numbers"]
-        sides = zip(root.inputs, contracted, batched, strict=True)
-        copied |= {value for value, *axes in sides if not _is_matrix(value, *axes)}
+        sides = zip(root.inputs, (layout(root, 0), layout(root, 1)), strict=True)
+        copied |= {value for value, lies in sides if lies is None}
     elif root.name == "conv_general_dilated" and machine.platform == "cpu":
         own = scratch_bytes(root.name, root.params, root.inputs)
     elif root.name in ("while", "cond"):
@@ -151,16 +149,3 @@ def _is_copy(value: Value, makers: dict[Value, Op]) -> bool:
             return True
         value = op.inputs[0]
     return False
-
-
-def _is_matrix(value: Value, contracted: tuple[int, ...], batched: tuple[int, ...]) -> bool:
-    """Whether a matmul can read the operand as it lies."""
-    kinds = [
-        "batch" if axis in batched else "depth" if axis in contracted else "free"
-        for axis, length in enumerate(value.shape)
-        if length > 1
-    ]
-    runs = [kind for place, kind in enumerate(kinds) if kinds[place - 1 : place] != [kind]]
-    if math.prod(value.shape[axis] for axis in batched) > 1:
-        return runs[0] == "batch" and len(runs) == len(set(runs))
-    return len(runs) <= 1 or runs == ["free", "depth"] or len(kinds) == 2

@@ -1,10 +1,11 @@
-"""On CPU, convolutions and random bits run in forms that are several times faster than XLA's."""
+"""On CPU, convolutions, matmuls and random bits run in forms that are faster than XLA's."""
 
 from collections.abc import Callable
 from typing import Any
 
 from snugfit._cpu._kernels import tuned
 from snugfit._graph._ir import Graph, Op
+from snugfit._passes._matmuls import as_matrices
 
 
 def use_cpu_kernels(graph: Graph) -> Graph:
@@ -13,7 +14,8 @@ def use_cpu_kernels(graph: Graph) -> Graph:
     def swapped(op: Op) -> Op:
         if op.body is not None:
             return op.replace(body=use_cpu_kernels(op.body))
-        form = tuned(op.name, op.params, op.inputs)
+        is_matmul = op.name == "dot_general"
+        form = as_matrices(op) if is_matmul else tuned(op.name, op.params, op.inputs)
         return op if form is None else op.replace(function=_without_params(form))
 
     return graph.with_ops([swapped(op) for op in graph.ops])

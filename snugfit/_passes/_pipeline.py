@@ -8,6 +8,7 @@ from snugfit._graph._ir import Graph
 from snugfit._graph._liveness import peak_bytes
 from snugfit._graph._scan import body_of, is_scan
 from snugfit._passes._barriers import add_barriers
+from snugfit._passes._chunking._choice import Possible
 from snugfit._passes._chunking._chunk import Chunking
 from snugfit._passes._fuse import fuse
 from snugfit._passes._order import reorder
@@ -37,6 +38,7 @@ class Pipeline:
     room_bytes: int
     """What the temporaries of a loop's body should fit in."""
     slowdown: float
+    possible: Possible
 
     def with_loops(self, graph: Graph, large_bytes: int, depth: int = 0) -> Graph:
         """The fused graph, in which no value above `large_bytes` exists that loops can avoid."""
@@ -52,6 +54,7 @@ class Pipeline:
                 self.machine,
                 self.room_bytes,
                 self.slowdown,
+                self.possible,
                 lambda body: self._body(body, inner_bytes, depth + 1),
             ).apply(graph, large_bytes)
         return fuse(merge_scatters(graph), self.machine)

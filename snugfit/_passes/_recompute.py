@@ -175,10 +175,10 @@ class _Peak:
         stack = [op]
         while stack:
             for value in stack.pop().inputs:
-                if value in dropped and value not in names:
-                    if (born := self._lives[value].born) not in places:
-                        places.add(born)
-                        stack.append(self._graph.ops[born])
+                absent = value in dropped and value not in names
+                if absent and (born := self._lives[value].born) not in places:
+                    places.add(born)
+                    stack.append(self._graph.ops[born])
         return [self._graph.ops[place] for place in sorted(places)]
 
     def _relaxed(self, schedule: _Schedule, dropped: dict[Value, int], budget: int) -> _Schedule:

@@ -16,7 +16,7 @@ def sink_constants(graph: Graph, large_bytes: int) -> Graph:
     places = {value: place for place, op in enumerate(graph.ops) for value in op.outputs}
 
     def recipe(value: Value) -> list[Op]:
-        """The fusible operations that make a large value from far smaller ones, if there are any."""
+        """The fusible operations that make a large value from far smaller ones, or none."""
         found, stack = set(), [value]
         while stack and len(found) < _MOST_OPERATIONS:
             if 4 * (made := stack.pop()).size <= value.size or places.get(made) in found:

@@ -16,9 +16,12 @@ from snugfit._graph._liveness import live_bytes
 from snugfit._graph._prune import prune
 from snugfit._graph._state import overwritten
 from snugfit._passes._barriers import add_barriers
+from snugfit._passes._chunking._choice import Possible
+from snugfit._passes._common import merge_common
 from snugfit._passes._contract import contract
 from snugfit._passes._kernels import use_cpu_kernels
 from snugfit._passes._lever import Lever, levers_of
+from snugfit._passes._matmuls import fold_transposes
 from snugfit._passes._order import reorder
 from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
@@ -71,6 +74,7 @@ class Candidates:
         self.sources = [op.origin.line for op in traced.walk()]
         self._traced = prune(traced)
         self._made: dict[Recipe, Candidate] = {}
+        self._possible: Possible = {}
         self._looped: dict[tuple[int, ...], Graph] = {}
 
     def get(self, recipe: Recipe) -> Candidate:
@@ -87,7 +91,7 @@ class Candidates:
 
     @functools.cached_property
     def _contracted(self) -> Graph:
-        return contract(self._traced)
+        return merge_common(fold_transposes(contract(self._traced)))
 
     @functools.cached_property
     def _protected(self) -> Graph:
@@ -103,7 +107,7 @@ class Candidates:
             return as_written(merge_scatters(graph), self._machine)
         key = recipe.large_bytes, recipe.room_bytes, recipe.slowdown
         if key not in self._looped:
-            pipeline = Pipeline(self._machine, recipe.room_bytes, recipe.slowdown)
+            pipeline = Pipeline(self._machine, recipe.room_bytes, recipe.slowdown, self._possible)
             graph = pipeline.with_loops(self._protected, recipe.large_bytes)
             self._looped[key] = reorder(graph, overwritten(graph, self._donated))
         return recompute(self._looped[key], recipe.budget_bytes)

@@ -8,7 +8,7 @@ from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._prune import prune
-from snugfit._passes._chunking._choice import Chooser
+from snugfit._passes._chunking._choice import Chooser, Possible
 from snugfit._passes._chunking._loops import Loop, build_loop
 from snugfit._passes._chunking._regions import Region
 from snugfit._passes._chunking._sizing import Sizing
@@ -23,6 +23,7 @@ class Chunking:
     room_bytes: int
     """What the temporaries of one chunk should fit in."""
     slowdown: float
+    possible: Possible
     finish: Callable[[Graph], Graph]
     """Plans the body of a loop, which may put further loops in it."""
 
@@ -39,24 +40,26 @@ class Chunking:
             if any(region.stored for region in regions) and repeats < _MOST_REPEATS:
                 repeats += 1  # What a loop needs whole can be written by another loop.
             elif refused:
-                large_bytes *= 2
+                large_bytes = max(refused, 2 * large_bytes)
             else:
                 break
         return graph
 
     def _regions(
         self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()
-    ) -> tuple[list[Region], bool]:
-        streams, refused = Streams(graph, large_bytes, whole), False
-        chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown)
+    ) -> tuple[list[Region], int]:
+        """The loops, and the size of the smallest value that could not be streamed, if any."""
+        streams, refused = Streams(graph, large_bytes, whole), []
+        chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown, self.possible)
         for sinks in streams.components():
-            if _holds_memory(streams.cone(sinks), streams):
-                regions = chooser.cover(sinks)
+            if _holds_memory(cone := streams.cone(sinks), streams):
+                regions = chooser.cover(sinks, cone)
                 chooser.regions += regions
-                refused |= not regions
+                inner = (op for op in cone if not regions and op not in streams.bits)
+                refused += (max(value.nbytes for value in op.outputs) for op in inner)
         if repeated := _repeated_pins(chooser.regions, streams):
             return self._regions(graph, large_bytes, {*whole, *repeated})
-        return chooser.regions, refused
+        return chooser.regions, min(refused, default=0)
 
     def _loop(self, region: Region) -> Loop:
         return build_loop(region, Sizing(region, self.machine, self.room_bytes).size(), self.finish)

@@ -7,13 +7,14 @@ attention gets one in each direction, and a softmax along the axis that is cut g
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Op, Value
-from snugfit._passes._chunking._splits import Split, units
+from snugfit._passes._chunking._splits import Split
 from snugfit._passes._chunking._streams import Streams
 
 Step = tuple[Op, Split]
@@ -49,6 +50,10 @@ class Region:
         """The sinks that must finish before the loop starts."""
         self._later = 0
         """Its own sinks, and those of the other loops that must wait for it."""
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(value.nbytes for value in self.stored)
 
     def steps(self) -> list[Step]:
         return sorted(self._steps, key=lambda step: self._streams.places[step[0]])
@@ -89,11 +94,9 @@ class Region:
             self._add(sink, *min(offers, key=lambda offer: offer[0])[1:])
 
     def _pays(self, sink: Op, split: Split, growth: _Growth) -> bool:
-        if math.gcd(self.units, *(units(*step) for step in growth.steps)) == 1:
+        if math.gcd(self.units, *(self._streams.units(*step) for step in growth.steps)) == 1:
             return False
         if growth.needs & self._waiting_for(self._streams.bits[sink]):
-            return False
-        if 4 * sum(value.nbytes for value in growth.stored) > self.largest_bytes:
             return False
         if growth.bridge_seconds <= 0.02 * self.seconds:
             return True
@@ -102,9 +105,9 @@ class Region:
 
     def _grow(self, sink: Op, split: Split) -> _Growth | None:
         streams, growth = self._streams, _Growth({(sink, split): None})
-        stack = list(zip(sink.inputs, split.operands, strict=True))
-        while stack:
-            value, axis = stack.pop()
+        queue = deque(zip(sink.inputs, split.operands, strict=True))
+        while queue:
+            value, axis = queue.popleft()
             if (value, axis) in growth.chunks:
                 continue
             if (value, axis) in self._chunks:
@@ -123,12 +126,14 @@ class Region:
                 growth.steps[step] = None
                 growth.chunks.update((output, axis) for output in step[0].outputs)
                 growth.bridge_seconds += 0 if streamed else self._machine.seconds(step[0])
-                stack += zip(step[0].inputs, step[1].operands, strict=True)
+                queue += zip(step[0].inputs, step[1].operands, strict=True)
             elif needs & self._later:
                 return None
             else:
                 growth.needs |= needs
                 if streamed and value not in self.stored and not self._is_view(value):
+                    if self.sinks and 4 * value.nbytes > self.largest_bytes:
+                        return None
                     growth.stored.add(value)
         return growth
 
@@ -147,7 +152,7 @@ class Region:
             self._chunks.update((value, split.axis) for value in sink.outputs)
         self._cut.update(value for value, _ in growth.chunks)
         self.stored |= growth.stored
-        self.units = math.gcd(self.units, *(units(*step) for step in growth.steps))
+        self.units = math.gcd(self.units, *(self._streams.units(*step) for step in growth.steps))
         self.seconds += sum(self._machine.seconds(op) for op, _ in growth.steps)
         self.largest_bytes = max([self.largest_bytes, *(v.nbytes for v, _ in growth.chunks)])
         self.bits |= self._streams.bits[sink]

@@ -50,7 +50,7 @@ class Sizing:
         seconds += self._short_rows_seconds(size)
         if self._least_count() > region.units:
             seconds *= _NESTING_COST
-        stored_bytes = sum(value.nbytes for value in region.stored)
+        stored_bytes = region.stored_bytes
         seconds *= 1 + 4 * stored_bytes / max(1, region.largest_bytes)
         return seconds * max(1, (self._partial_bytes + stored_bytes) / self._room_bytes)
 

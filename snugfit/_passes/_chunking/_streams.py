@@ -5,12 +5,13 @@ streamed values and gives one that is not: a row's sum, a weight's gradient, a n
 are what a loop computes. It makes the streamed values that they need again, from whole ones.
 """
 
+import functools
 from collections.abc import Collection
 
 from snugfit._graph import _kinds
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._state import state_values
-from snugfit._passes._chunking._splits import Split, splits
+from snugfit._passes._chunking._splits import Split, splits, units
 
 _CHEAP = (_kinds.ELEMENTWISE | _kinds.VIEWS) - _kinds.TRANSCENDENTAL - {"threefry2x32"}
 
@@ -19,7 +20,9 @@ class Streams:
     def __init__(self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()) -> None:
         self.graph, self.producers = graph, graph.producers()
         self.places = {op: place for place, op in enumerate(graph.ops)}
-        self._splits: dict[Op, list[Split]] = {}
+        self.splits = functools.cache(splits)
+        self.waits_for = functools.cache(self._waits_for)
+        self.units = functools.cache(units)
         self.streamed: set[Value] = set()
         self.cheap: set[Value] = set()
         """Streamed values such as masks, which cost so little that each loop may make its own."""
@@ -30,15 +33,13 @@ class Streams:
         self._find_streamed(large_bytes, {*whole, *graph.outputs, *state_values(graph)})
         self._find_sinks()
 
-    def splits(self, op: Op) -> list[Split]:
-        if op not in self._splits:
-            self._splits[op] = splits(op)
-        return self._splits[op]
-
     def split_along(self, op: Op, axis: int) -> Split | None:
-        return next((split for split in self.splits(op) if split.axis == axis), None)
+        for split in self.splits(op):
+            if split.axis == axis:
+                return split
+        return None
 
-    def waits_for(self, op: Op) -> int:
+    def _waits_for(self, op: Op) -> int:
         bits = 0
         for value in op.inputs:
             bits |= self.needs.get(value, 0)
