@@ -1,0 +1,1 @@
+"""Models that others wrote, one file a package. Each builder gives a `Problem`."""
