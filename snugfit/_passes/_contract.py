@@ -50,12 +50,16 @@ def _contracted(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Va
 
     def matmul(*arrays: Any) -> Any:
         operands: list[Any] = []
+        scales: list[Any] = [repeats] * (repeats != 1)
         for array, factor in zip(arrays, factors, strict=True):
             array = array.reshape([product.shape[axis] for axis in factor.axes])
-            operands += [1 / array if factor.divides else array, list(factor.axes)]
+            if factor.axes:
+                operands += [array, list(factor.axes)]
+            else:
+                scales.append(1 / array if factor.divides else array)
         # A GPU would otherwise round the factors to TF32, which the user's product never was.
-        result = jnp.einsum(*operands, made, precision=lax.Precision.HIGHEST).astype(total.dtype)
-        result = result * repeats if repeats != 1 else result
+        result = jnp.einsum(*operands, made, precision=lax.Precision.HIGHEST)
+        result = math.prod(scales, start=result).astype(total.dtype)
         return lax.broadcast_in_dim(result, total.shape, [kept.index(axis) for axis in made])
 
     results = builder.trace(matmul, *(factor.value for factor in factors))

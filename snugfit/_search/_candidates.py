@@ -70,9 +70,7 @@ class Candidates:
     def __init__(self, jaxpr: Any, donated: Sequence[bool], platform: str) -> None:
         """`jaxpr` is closed, and its inputs are flat. Raises ValueError if it is too large."""
         self._jaxpr, self._donated, self._machine = jaxpr, donated, Machine.of(platform)
-        traced = graph_of(jaxpr)
-        self.sources = [op.origin.line for op in traced.walk()]
-        self._traced = prune(traced)
+        self._traced = prune(graph_of(jaxpr))
         self._made: dict[Recipe, Candidate] = {}
         self._possible: Possible = {}
         self._looped: dict[tuple[int, ...], Graph] = {}

@@ -1,0 +1,188 @@
+"""Checks `snugfit.jit` on training steps: their memory, planning time, results and speed.
+
+    python scripts/check_steps.py memory steps.py gpt=512MiB "gpt(layers=4)=1GiB"
+    python scripts/check_steps.py results steps.py "gpt(length=128)"
+    python scripts/check_steps.py speed steps.py "gpt(length=512)" "gpt(length=512)=400MiB"
+
+Each name is a function in the file that returns `(step, make_arguments)`. The step maps
+`(params, state, batch)` to `(loss, params, state)`, and `state` holds Optax's Adam. Every case runs
+in a process of its own, with an empty cache.
+
+memory   plans under the limit, and then runs two steps in a second process, from the cache. The
+         observed peak is the kernel's high-water mark, over the level before any array was made.
+results  runs two steps at the smallest limit that fits, and gives the errors relative to `jax.jit`.
+speed    times the step in turns with `jax.jit`, with snugfit's compiler options and with none.
+"""
+
+import argparse
+import multiprocessing
+import os
+import runpy
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+import snugfit
+from snugfit._cpu import _host
+from snugfit._sizes import MIB
+from snugfit._xla._platform import compiler_options
+
+LOSS_TOLERANCE = 1e-5
+DONATED = (0, 1)
+
+
+class Case(NamedTuple):
+    file: Path
+    call: str
+    limit: str | None
+    options: argparse.Namespace
+
+    def build(self) -> Any:
+        names = runpy.run_path(str(self.file))
+        return eval(self.call if "(" in self.call else f"{self.call}()", names)
+
+
+class Row(NamedTuple):
+    cells: dict[str, str]
+    passed: bool
+
+
+def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return jax.block_until_ready(function()), time.perf_counter() - start
+
+
+def plan_cold(case: Case) -> Row:
+    step, make_arguments = case.build()
+    shapes = jax.eval_shape(make_arguments)
+    planned = snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED)
+    report, seconds = timed(lambda: (report := planned.report(*shapes), report.fits)[0])
+    if case.options.verbose:
+        print(*report.levers, *report.obstacles, report.plan.to_json(), sep="\n", file=sys.stderr)
+    cells = {"planned (MiB)": f"{report.peak_bytes / MIB:,.0f}", "cold plan (s)": f"{seconds:.0f}"}
+    return Row(cells, report.fits)
+
+
+def observe(case: Case) -> Row:
+    step, make_arguments = case.build()
+    shapes = jax.eval_shape(make_arguments)
+    _, trace_seconds = timed(lambda: jax.jit(lambda *args: step(*args)).trace(*shapes))
+    jax.clear_caches()
+    planned = snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED)
+    compiled, plan_seconds = timed(lambda: planned.lower(*shapes).compile())
+    make_arguments = jax.jit(make_arguments).lower().compile()
+    _host.trim()
+    idle_bytes = _host.resident_bytes()
+    params, state, batch = jax.block_until_ready(make_arguments())
+    _host.trim()
+    Path("/proc/self/clear_refs").write_text("5")  # The mark starts again from the present level.
+    for _ in range(2):
+        _, params, state = planned(params, state, batch)
+    observed_bytes = _host.high_water_bytes() - idle_bytes
+    cells = {
+        "observed (MiB)": f"{observed_bytes / MIB:,.0f}",
+        "trace (s)": f"{trace_seconds:.1f}",
+        "cached plan (s)": f"{plan_seconds:.1f}",
+    }
+    return Row(cells, observed_bytes <= compiled.report.limit_bytes)
+
+
+def compare_results(case: Case) -> Row:
+    step, make_arguments = case.build()
+    make_arguments = jax.jit(make_arguments)
+    report = snugfit.jit(step, memory_limit=1, donate_argnums=DONATED).report(*make_arguments())
+
+    def two_steps(step: Any) -> tuple[np.ndarray, np.ndarray]:
+        params, state, batch = make_arguments()
+        first, params, state = step(params, state, batch)
+        # After one step, Adam's first moment is a tenth of the gradient.
+        moments = jax.tree.leaves(optax.tree_utils.tree_get(state, "mu"))
+        gradient = np.concatenate([np.ravel(x) for x in moments], dtype=float)
+        return np.array([first, step(params, state, batch)[0]], float), gradient
+
+    ours = two_steps(snugfit.jit(step, memory_limit=report.min_bytes, donate_argnums=DONATED))
+    theirs = two_steps(jax.jit(step, donate_argnums=DONATED))
+    losses = abs(ours[0] / theirs[0] - 1)
+    error = np.linalg.norm(ours[1] - theirs[1]) / np.linalg.norm(theirs[1])
+    cells = {
+        "levers": ", ".join(sorted({lever.kind for lever in report.levers})),
+        "first loss": f"{losses[0]:.0e}",
+        "second loss": f"{losses[1]:.0e}",
+        "gradient": f"{error:.0e}",
+    }
+    return Row(cells, losses.max() <= LOSS_TOLERANCE and error <= case.options.tolerance)
+
+
+def compare_speed(case: Case) -> Row:
+    step, make_arguments = case.build()
+    params, state, batch = jax.jit(make_arguments)()
+    options = compiler_options(jax.default_backend())
+    steps: list[Any] = [
+        snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED),
+        jax.jit(step, donate_argnums=DONATED, compiler_options=options),
+        jax.jit(step, donate_argnums=DONATED),
+    ]
+    turns: list[list[float]] = [[] for _ in steps]
+    for _ in range(1 + case.options.turns):
+        for function, seconds in zip(steps, turns, strict=True):
+            start = time.perf_counter()
+            _, params, state = jax.block_until_ready(function(params, state, batch))
+            seconds.append(time.perf_counter() - start)
+    ours, same, plain = (statistics.median(seconds[1:]) for seconds in turns)
+    cells = {
+        "step (s)": f"{ours:.2f}",
+        "over `jax.jit` with the same options": f"{ours / same:.2f}",
+        "over plain `jax.jit`": f"{ours / plain:.2f}",
+    }
+    return Row(cells, case.limit is not None or ours <= 1.05 * same)
+
+
+CHECKS = {"memory": [plan_cold, observe], "results": [compare_results], "speed": [compare_speed]}
+
+
+def check(case: Case) -> Row:
+    row = Row({"step": f"`{case.call}`", "limit": case.limit or ""}, True)
+    with tempfile.TemporaryDirectory() as os.environ["SNUGFIT_CACHE"]:
+        for part in CHECKS[case.options.check]:
+            context = multiprocessing.get_context("spawn")
+            with ProcessPoolExecutor(1, context, snugfit.configure_process) as process:
+                cells, passed = process.submit(part, case).result()
+            if not (row := Row(row.cells | cells, passed)).passed:
+                break
+    return row
+
+
+def main() -> None:
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("check", choices=CHECKS)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("cases", nargs="+", metavar="NAME[=LIMIT]")
+    parser.add_argument("--tolerance", type=float, default=1e-4, help="of the gradient's norm")
+    parser.add_argument("--turns", type=int, default=5, help="how many steps of each are timed")
+    parser.add_argument("--verbose", action="store_true", help="print each plan too")
+    options = parser.parse_args()
+    failed = []
+    for number, text in enumerate(options.cases):
+        has_limit = "=" in text.rpartition(")")[2]
+        call, _, limit = text.rpartition("=") if has_limit else (text, "", None)
+        row = check(Case(options.file, call, limit, options))
+        header = [row.cells, ["---"] * len(row.cells)] if number == 0 else []
+        for cells in (*header, row.cells.values()):
+            print(f"| {' | '.join(cells)} |", flush=True)
+        failed += [] if row.passed else [text]
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
