@@ -99,7 +99,9 @@ def observe(case: Case) -> Row:
 def compare_results(case: Case) -> Row:
     step, make_arguments = case.build()
     make_arguments = jax.jit(make_arguments)
-    report = snugfit.jit(step, memory_limit=1, donate_argnums=DONATED).report(*make_arguments())
+    report = snugfit.jit(step, memory_limit="1MiB", donate_argnums=DONATED).report(
+        *make_arguments()
+    )
 
     def two_steps(step: Any) -> tuple[np.ndarray, np.ndarray]:
         params, state, batch = make_arguments()

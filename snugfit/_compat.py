@@ -75,7 +75,7 @@ def frames(traceback: Any) -> Iterator[Frame]:
 
 def has_counted_bits(key_type: Any) -> bool:
     """Whether each random number that such a key gives depends only on its place in the array."""
-    return bool(jax.config.jax_threefry_partitionable) and str(key_type) == "key<fry>"
+    return bool(jax.threefry_partitionable.value) and str(key_type) == "key<fry>"
 
 
 def threefry(*words: jax.Array) -> list[jax.Array]:

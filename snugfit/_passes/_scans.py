@@ -21,10 +21,10 @@ _Step = Callable[[Builder, Operands[Value]], Sequence[Value]]
 
 
 class _Span(NamedTuple):
-    """Steps `start` and on, as `count` segments of `length` steps."""
+    """Steps `start` and on, as `segments` of `length` steps."""
 
     start: int
-    count: int
+    segments: int
     length: int
 
 
@@ -132,7 +132,7 @@ class _Pair:
                 return _repeat(builder, op, lighter, given, n) + given.carry
 
             given = Operands(constants, carry, [self._split(builder, x, span) for x in stacked])
-            made = _scan(builder, op, segment, given, span.count)
+            made = _scan(builder, op, segment, given, span.segments)
             carry, outputs[span] = made[: len(carry)], made[len(carry) : len(kept)]
             checkpoints[span] = made[len(kept) :]
         return carry + self._joined(builder, outputs)
@@ -166,7 +166,7 @@ class _Pair:
             scanned = [self._split(builder, value, span) for value in others] + checkpoints[span]
             scanned += [self._split(builder, value, span) for value in first.stacked]
             given = Operands(constants + first.constants, carry, scanned)
-            made = _scan(builder, op, segment, given, span.count)
+            made = _scan(builder, op, segment, given, span.segments)
             carry, outputs[span] = made[: len(carry)], made[len(carry) :]
             builder.ops[-1].lever = self._lever(span) if span.start == 0 else None
         return carry + self._joined(builder, outputs)
@@ -178,17 +178,17 @@ class _Pair:
         return Lever("scan", self._forward.origin.line, str(largest), detail)
 
     def _split(self, builder: Builder, value: Value, span: _Span) -> Value:
-        if (size := span.count * span.length) < self._steps:
+        if (size := span.segments * span.length) < self._steps:
             end = span.start + size
             (value,) = builder.trace(lambda x: lax.slice_in_dim(x, span.start, end), value)
         if span.length == 1:
             return value
-        return builder.reshape(value, (span.count, span.length, *value.shape[1:]))
+        return builder.reshape(value, (span.segments, span.length, *value.shape[1:]))
 
     def _joined(self, builder: Builder, outputs: dict[_Span, list[Value]]) -> list[Value]:
         parts = [
             [
-                builder.reshape(x, (s.count * s.length, *x.shape[2:])) if s.length > 1 else x
+                builder.reshape(x, (s.segments * s.length, *x.shape[2:])) if s.length > 1 else x
                 for x in outputs[s]
             ]
             for s in sorted(outputs)

@@ -17,7 +17,8 @@ def sink_constants(graph: Graph, large_bytes: int) -> Graph:
 
     def recipe(value: Value) -> list[Op]:
         """The fusible operations that make a large value from far smaller ones, or none."""
-        found, stack = set(), [value]
+        found: set[int] = set()
+        stack = [value]
         while stack and len(found) < _MOST_OPERATIONS:
             if 4 * (made := stack.pop()).size <= value.size or places.get(made) in found:
                 continue

@@ -49,7 +49,8 @@ class Chunking:
         self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()
     ) -> tuple[list[Region], int]:
         """The loops, and the size of the smallest value that could not be streamed, if any."""
-        streams, refused = Streams(graph, large_bytes, whole), []
+        streams = Streams(graph, large_bytes, whole)
+        refused: list[int] = []
         chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown, self.possible)
         for sinks in streams.components():
             if _holds_memory(cone := streams.cone(sinks), streams):

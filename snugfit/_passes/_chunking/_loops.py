@@ -80,8 +80,10 @@ def _body(
         if region.sinks.get(op) == split:
             after[op] = _totals.take_in(builder, op, split, before[op], operands, parts, chunk)
     builder.at = builder.at.replace(stretch=None)
-    following = builder.emit("add", lax.add, [chunk.index, scalar(1, np.int32)], chunk.index.like())
-    own = [chunk.index, *carry]
+    following = builder.emit(
+        "add", lax.add, [chunk.number, scalar(1, np.int32)], chunk.number.like()
+    )
+    own = [chunk.number, *carry]
     constants = [value for value in free_inputs(builder.ops) if value not in set(own)]
     outputs = [following, *itertools.chain(*(after[sink] for sink in region.sinks))]
     return prune(Graph(constants + own, builder.ops, outputs)), constants

@@ -16,9 +16,9 @@ _SHAPE_PARAMETERS = ("shape", "new_sizes", "limit_indices", "slice_sizes")
 
 
 class Chunk(NamedTuple):
-    """The axis has `units` equal parts. This chunk is `size` of them, from `index * stride` on."""
+    """The axis has `units` equal parts. This chunk is `size` of them, from `number * stride` on."""
 
-    index: Value
+    number: Value
     units: int
     stride: int
     size: int
@@ -31,13 +31,13 @@ class Chunk(NamedTuple):
 
 
 def take(builder: Builder, value: Value, axis: int, chunk: Chunk) -> Value:
-    result, inputs = chunk.of(value, axis), [value, chunk.index]
+    result, inputs = chunk.of(value, axis), [value, chunk.number]
     params = {"axis": axis, "step": chunk.step(value, axis), "length": result.shape[axis]}
     return builder.emit("take_chunk", _take, inputs, result, **params)
 
 
 def put(builder: Builder, whole: Value, part: Value, axis: int, chunk: Chunk) -> Value:
-    inputs, step = [whole, part, chunk.index], chunk.step(whole, axis)
+    inputs, step = [whole, part, chunk.number], chunk.step(whole, axis)
     return builder.emit("put_chunk", _put, inputs, whole.like(), axis=axis, step=step)
 
 
@@ -56,7 +56,7 @@ def part(
                 params[key] = _cut(params[key], outputs[0], axis)
     piece = op.replace(inputs=operands, outputs=outputs, params=params)
     if op.name == "iota" and axis == params["dimension"]:
-        return _iota(builder, piece, chunk.index, chunk.step(op.outputs[0], params["dimension"]))
+        return _iota(builder, piece, chunk.number, chunk.step(op.outputs[0], params["dimension"]))
     if split.reduction == "lookup":
         return _gather_within(builder, op, piece, split.operands[0] or 0, chunk)
     if op.name in _kinds.SCATTERS and axis is not None and split.operands[1:] == (None, None):
@@ -96,7 +96,7 @@ def _gather_within(builder: Builder, op: Op, piece: Op, axis: int, chunk: Chunk)
         inside = (nearest >= 0) & (nearest < piece.inputs[0].shape[axis])
         return _shifted(indices, column, start), lax.broadcast_in_dim(inside, result.shape, lookups)
 
-    indices, inside = builder.trace(shift, piece.inputs[1], chunk.index)
+    indices, inside = builder.trace(shift, piece.inputs[1], chunk.number)
     params = dict(piece.params, indices_are_sorted=False, unique_indices=False)
     if params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS:
         params["mode"] = lax.GatherScatterMode.CLIP
@@ -118,7 +118,7 @@ def _scatter_within(builder: Builder, op: Op, piece: Op, axis: int, chunk: Chunk
             indices = jnp.clip(indices, 0, _along_last(indices, last))
         return _shifted(indices, indexed.index(axis), index * chunk.step(table, axis))
 
-    (indices,) = builder.trace(shift, piece.inputs[1], chunk.index)
+    (indices,) = builder.trace(shift, piece.inputs[1], chunk.number)
     params = dict(piece.params, mode=lax.GatherScatterMode.FILL_OR_DROP)
     params |= {"indices_are_sorted": False, "unique_indices": False}
     inputs = [piece.inputs[0], indices, piece.inputs[2]]

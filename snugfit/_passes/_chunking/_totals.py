@@ -73,7 +73,7 @@ def take_in(
         found = found + (index * chunk.step(op.inputs[0], axis)).astype(found.dtype)
         return lax.select(better, rival, best), lax.select(better, found, place)
 
-    return builder.trace(keep_better, *carry, *operands, *parts, chunk.index)
+    return builder.trace(keep_better, *carry, *operands, *parts, chunk.number)
 
 
 def end(builder: Builder, op: Op, carry: list[Value]) -> list[Value]:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import io_callback
 
 import snugfit
 from snugfit._graph import _jaxpr
@@ -99,7 +98,7 @@ def test_effects_happen_once_and_in_order(recipe):
     seen = []
 
     def note(name, x):
-        io_callback(lambda _: seen.append(name), None, lax.stop_gradient(x).sum(), ordered=True)
+        jax.debug.callback(lambda _: seen.append(name), x.sum(), ordered=True)
         return x
 
     def loss(x):
