@@ -12,6 +12,7 @@ from train._binding import bind
 from train._config_files import load_config
 from train._planning import Planning
 from train._size_keys import naming_sizes
+from train.data._keys import Column
 from train.data._pipeline import batches
 
 SMALL = sorted(path.stem for path in (ROOT / "configs").glob("*_small.py"))
@@ -24,7 +25,8 @@ def is_numeric(rule):
 
 def numeric_keys(name):
     rules = typing.get_type_hints(type(config := load_config(name)))
-    return [key for key in vars(config) if is_numeric(rules[key])]
+    # A column is a heading, even if it looks like a number. The readers' tests cover a wrong one.
+    return [key for key in vars(config) if is_numeric(rules[key]) and rules[key] != Column]
 
 
 def assert_sound(config):

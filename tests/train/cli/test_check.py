@@ -104,7 +104,7 @@ def test_every_bad_caption_is_named_by_its_line(data, check):
     (table := data / "captions.csv").write_bytes(b"\n".join(rows))
     (data / "notes.txt").write_bytes(b"caf\xe9")
     found, _ = check("captioning_small", data)
-    assert places(found) == [(str(table), line) for line in (None, *range(4, 34))]
+    assert places(found) == [(str(table), line) for line in range(3, 34)]
     assert found["bad_records"][0]["cause"].startswith("gone.png: no such image")
     assert [record["file"] for record in found["left_out"]] == [str(data / "notes.txt")]
     assert found["description"]["first_examples"] == ["a.png -> a dog"]
