@@ -50,6 +50,9 @@ def trim() -> None:
 @contextlib.contextmanager
 def collecting_new_objects() -> Iterator[None]:
     """Hides what exists from the garbage collector, whose passes would take a fifth of tracing."""
+    if gc.get_freeze_count():  # The caller has hidden objects too, and only all can be shown again.
+        yield
+        return
     gc.freeze()
     try:
         yield
