@@ -24,6 +24,7 @@ _CGROUP_FILES = {
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
 _SAMPLE_SECONDS = 0.004
 _ROOMY_BYTES = 64 * MIB
+_PYTHONS_OWN_FROZEN = 1000
 
 
 def tune_allocator(spare_bytes: int = 0) -> None:
@@ -50,7 +51,7 @@ def trim() -> None:
 @contextlib.contextmanager
 def collecting_new_objects() -> Iterator[None]:
     """Hides what exists from the garbage collector, whose passes would take a fifth of tracing."""
-    if gc.get_freeze_count():  # The caller has hidden objects too, and only all can be shown again.
+    if gc.get_freeze_count() > _PYTHONS_OWN_FROZEN:  # The caller's must stay hidden afterwards.
         yield
         return
     gc.freeze()
