@@ -7,9 +7,9 @@ from jax.extend.core import Var
 
 from snugfit._donation import pair_in_order
 from snugfit._keywords import Place
+from snugfit._layout import Layout
 from snugfit._program import Program
 from snugfit._sizes import format_size
-from snugfit._xla._analysis import size_bytes
 
 _NOTABLE_SHARE = 0.01
 """A change is worth naming if it saves this much of the arguments and results."""
@@ -32,25 +32,25 @@ class Advice:
         return f"{self.change} That saves {format_size(self.saved_bytes)}."
 
 
-def arguments(program: Program) -> list[Argument]:
+def arguments(program: Program, layout: Layout) -> list[Argument]:
     found = [
-        Argument(name, _bytes(program, inputs), _bytes(program, inputs & set(program.donated)))
+        Argument(name, _bytes(layout, inputs), _bytes(layout, inputs & set(program.donated)))
         for (_, name), inputs in _inputs_by_argument(program).items()
     ]
-    if constants := program.inputs[len(program.origins) :]:
-        found.append(Argument("closed-over arrays", size_bytes(constants), 0))
+    if constants := layout.input_bytes[len(program.origins) :]:
+        found.append(Argument("closed-over arrays", sum(constants), 0))
     return found
 
 
-def advice(program: Program) -> list[Advice]:
+def advice(program: Program, layout: Layout) -> list[Advice]:
     """The largest saving first."""
-    least_bytes = _NOTABLE_SHARE * (program.argument_bytes + program.result_bytes)
-    found = [*_donations(program), *_unused(program)]
+    least_bytes = _NOTABLE_SHARE * layout.held_bytes
+    found = [*_donations(program, layout), *_unused(program, layout)]
     notable = (each for each in found if each.saved_bytes > least_bytes)
     return sorted(notable, key=lambda each: -each.saved_bytes)
 
 
-def _donations(program: Program) -> list[Advice]:
+def _donations(program: Program, layout: Layout) -> list[Advice]:
     avals, found = program.jaxpr.in_avals, []
     outputs = dict(list(enumerate(program.jaxpr.out_avals))[len(program.donated) :])
     for (place, name), inputs in _inputs_by_argument(program).items():
@@ -60,11 +60,11 @@ def _donations(program: Program) -> list[Advice]:
             del outputs[output]
         keyword = "donate_argnames" if isinstance(place, str) else "donate_argnums"
         change = f"Donate {name}, by adding {place!r} to {keyword}, so that results overwrite it."
-        found.append(Advice(change, _bytes(program, set(pairs))))
+        found.append(Advice(change, _bytes(layout, set(pairs))))
     return found
 
 
-def _unused(program: Program) -> list[Advice]:
+def _unused(program: Program, layout: Layout) -> list[Advice]:
     jaxpr, found = program.jaxpr.jaxpr, []
     atoms = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
     read = {atom for atom in atoms if isinstance(atom, Var)}
@@ -73,7 +73,7 @@ def _unused(program: Program) -> list[Advice]:
         part = name if unused == inputs else f"the part of {name}"
         joint = ", which" if unused == inputs else " that"
         change = f"Leave out and free {part}{joint} the function never reads."
-        found.append(Advice(change, _bytes(program, unused)))
+        found.append(Advice(change, _bytes(layout, unused)))
     return found
 
 
@@ -84,5 +84,5 @@ def _inputs_by_argument(program: Program) -> dict[tuple[Place, str], set[int]]:
     return groups
 
 
-def _bytes(program: Program, inputs: set[int]) -> int:
-    return size_bytes([program.inputs[i] for i in inputs])
+def _bytes(layout: Layout, inputs: set[int]) -> int:
+    return sum(layout.input_bytes[i] for i in inputs)

@@ -3,7 +3,7 @@
 tests/snugfit/passes/test_compat.py has a test for each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,17 @@ _CALLED = {
     "remat2": "jaxpr",
 }
 """The primitives that only call a jaxpr, with the parameter that holds it."""
+_PLACING = {"reshard": "dst_sharding", "sharding_constraint": "sharding"}
+
+VARIANCE_MARKS = ("pvary",)
+"""Inside a `shard_map`, these only tell JAX's checks that a value may differ among the devices."""
+UNCHECKED_COLLECTIVES: dict[str, Callable[..., Any]] = {
+    "all_gather_invariant": lambda x, *, axis_name, all_gather_dimension, tiled, **_: (
+        jax.lax.all_gather(x, axis_name, axis=all_gather_dimension, tiled=tiled)
+    ),
+    "psum_invariant": lambda x, *, axes, **_: jax.lax.psum(x, axes),
+}
+"""For the collectives that exist only under those checks, what does the same without them."""
 
 
 def called_jaxpr(equation: core.JaxprEqn) -> tuple[Any, list[Any]] | None:
@@ -46,6 +57,19 @@ def is_checkpoint(equation: core.JaxprEqn) -> bool:
         return False
     guarded = params["prevent_cse"]
     return any(guarded) if isinstance(guarded, tuple) else bool(guarded)
+
+
+def has_effects(equation: core.JaxprEqn) -> bool:
+    """JAX counts the use of a mesh's axis as an effect, though a collective may be repeated."""
+    return any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
+
+
+def shardings_set_by(name: str, params: Mapping[str, Any]) -> Sequence[Any] | None:
+    """If a primitive only says where its operands lie, what it says of each."""
+    if name == "device_put":
+        moves = (isinstance(place, jax.memory.Space) for place in params["devices"])
+        return None if any(moves) else params["devices"]
+    return [params[_PLACING[name]]] if name in _PLACING else None
 
 
 def opened(jaxpr: Any) -> tuple[Any, list[Any]]:

@@ -32,6 +32,10 @@ def has_started() -> bool:
     return xla_bridge.backends_are_initialized()
 
 
+def lies_on_host(aval: Any) -> bool:
+    return getattr(aval, "memory_space", None) == jax.memory.Space.Host
+
+
 def passes_constants(compiled: jax.stages.Compiled) -> bool:
     """Whether JAX hands the program its constants as arguments, as 0.12 does."""
     return bool(compiled._params.const_args)

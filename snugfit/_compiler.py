@@ -1,8 +1,9 @@
 """Compiling a program's candidates, or recalling them from the cache."""
 
+import dataclasses
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,19 +12,22 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import make_single_device_sharding
 
 from snugfit import _cache
-from snugfit._compat import frames
+from snugfit._compat import frames, with_weak_type
 from snugfit._compat_calls import passes_constants
 from snugfit._constants import content_digest, embedded_constants, nested_jaxprs
 from snugfit._digest import digest
-from snugfit._placement import ONE_DEVICE
+from snugfit._layout import Layout, Specs, partition_spec, request_for
+from snugfit._passes._sharding._spread import Level
+from snugfit._placement import is_on_host, is_own_mesh, plain_sharding
 from snugfit._program import Program
 from snugfit._search._candidates import Candidate, Candidates
-from snugfit._search._recipe import PLAIN, Recipe
+from snugfit._search._recipe import Offload, Recipe, Tier
 from snugfit._sources import source_line
 from snugfit._xla._analysis import Footprint, analyse, compile_lowered, size_bytes
 from snugfit._xla._buffers import Buffer, peak_buffers
+from snugfit._xla._cards import workspace_bytes
 from snugfit._xla._machine import compiler_identity
-from snugfit._xla._platform import compiler_options
+from snugfit._xla._platform import UNTUNED, compiler_options
 from snugfit._xla._serialize import deserialize, serialize
 
 
@@ -43,19 +47,48 @@ class _Plain(NamedTuple):
 
 class Compiler:
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self._platform: str = program.device.platform
-        self._options = compiler_options(self._platform) | program.keywords.compiler_options
+        self.program, self._placement = program, program.placement
+        self._platform, count = self._placement.platform, len(self._placement.devices)
+        self._options = compiler_options(self._platform, count) | program.keywords.compiler_options
         self._footprints: dict[Recipe, Footprint] = {}
         self._executables: dict[Recipe, jax.stages.Compiled] = {}
+        self._layouts: dict[Tier, Layout] = {}
+        self._levels: dict[int, Level] = {}
+
+    def share_state(self, levels: dict[int, Level]) -> None:
+        """These inputs are state that other functions take too, and are split at these levels."""
+        self._levels = levels
+        vars(self).pop("candidates", None)
 
     @functools.cached_property
     def candidates(self) -> Candidates:
         """Only a search or a report needs them. A plan that is cached does not."""
         program = self.program
         donated = [i in program.donated for i in range(len(program.inputs))]
+        request = request_for(program, self._levels)
         with self.settings():
-            return Candidates(program.jaxpr, donated, self._platform)
+            return Candidates(program.jaxpr, donated, self._platform, request)
+
+    @property
+    def is_partitioned(self) -> bool:
+        """False on one device, and where only XLA can follow the user's shardings."""
+        return self.layout(Tier()).specs.inputs is not None
+
+    def layout(self, tier: Tier) -> Layout:
+        tier = tier if tier.offload >= Offload.OPTIMIZER else Tier(tier.spread)
+        if tier not in self._layouts:
+            self._layouts[tier] = Layout(self.program, self._specs(tier))
+        return self._layouts[tier]
+
+    def _specs(self, tier: Tier) -> Specs:
+        if self._placement.mesh is None and not tier.offload:
+            return Specs()
+        if stored := _cache.read_json(key := self.key("specs", tier)):
+            return Specs(**stored)
+        with self.settings():
+            specs = Specs.chosen(self.candidates, tier)
+        _cache.write_json(key, dataclasses.asdict(specs))
+        return specs
 
     @property
     def graph_digest(self) -> str:
@@ -70,13 +103,19 @@ class Compiler:
         return digest("\n".join(map(source_line, stacks)))
 
     def settings(self) -> Any:
-        return self.program.settings.restored(self.program.device)
+        placement = self._placement
+        alone = len(placement.devices) == 1 and not placement.card
+        return self.program.settings.restored(placement.devices[0] if alone else None)
 
     def key(self, *parts: Any) -> tuple[Any, ...]:
         """The cache's key for something that follows from this graph, compiled here."""
-        machine, settings = compiler_identity(self.program.device), self.program.settings
-        options = sorted(self._options.items())
-        return self.graph_digest, _library_digest(), machine, settings, options, parts
+        program, placement = self.program, self._placement
+        machine = compiler_identity(placement.own[0]), placement.card
+        options, places = sorted(self._options.items()), None
+        if len(placement.devices) > 1:
+            given = program.in_shardings, program.out_shardings, program.unchanged, self._levels
+            places = placement.mesh, placement.chooses, len(placement.own), digest(repr(given))
+        return self.graph_digest, _library_digest(), machine, program.settings, options, places, parts
 
     def candidate(self, recipe: Recipe) -> Candidate:
         with self.settings():
@@ -93,7 +132,8 @@ class Compiler:
     def executable(self, recipe: Recipe) -> jax.stages.Compiled:
         """Afterwards, `footprint` is that of this very executable."""
         if recipe not in self._executables:
-            content, devices = _cache.read(self._executable_key(recipe)), [self.program.device]
+            content = _cache.read(self._executable_key(recipe))
+            devices = list(self._placement.devices)
             with self.settings():
                 loaded = content and deserialize(content.partition(b"\n")[2], devices)
             if loaded:
@@ -102,7 +142,7 @@ class Compiler:
                 self._compile(recipe)
         return self._executables[recipe]
 
-    def keep_only(self, recipe: Recipe) -> None:
+    def keep_only(self, recipe: Recipe | None) -> None:
         """Frees the executables of the other candidates."""
         self._executables = {r: kept for r, kept in self._executables.items() if r == recipe}
 
@@ -111,42 +151,53 @@ class Compiler:
         content = _cache.read(self._executable_key(recipe))
         if content and not content.startswith(self.lines_digest.encode()):
             self._compile(recipe)
-        return peak_buffers(self.executable(recipe))
+        again = functools.partial(self._compiled, recipe)
+        return peak_buffers(None if self._placement.card else self.executable(recipe), (), again)
 
     def lower(self, recipe: Recipe) -> jax.stages.Lowered:
-        plain = recipe == PLAIN
-        return self._lower(
-            jaxpr_as_fun(self.program.jaxpr) if plain else self.candidate(recipe).run
-        )
+        program, layout = self.program, self.layout(recipe.tier)
+        run = self.candidate(recipe).run if recipe.rewritten else jaxpr_as_fun(program.jaxpr)
+        if recipe.rewritten and self.is_partitioned:
+            run = _on_each_device(run, self._placement.mesh, layout.specs)
+        return self._lower(_typed(run, program), layout.inputs, layout.outputs)
 
-    def _lower(self, run: Callable[..., Any]) -> jax.stages.Lowered:
-        program = self.program
+    def _lower(
+        self, run: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> jax.stages.Lowered:
+        program, placement = self.program, self._placement
 
         def flat(*arrays: Any) -> list[Any]:
             return list(run(*arrays))
 
         flat.__name__ = flat.__qualname__ = program.keywords.name
-        out_shardings = program.out_shardings
-        if program.committed and not any(shape.sharding for shape in program.inputs):
-            out_shardings = [
-                s or make_single_device_sharding(program.device) for s in out_shardings
-            ]
-        shardings = {"in_shardings": tuple(program.in_shardings), "out_shardings": out_shardings}
+        alone = len(placement.devices) == 1 and not placement.card
+        if alone and placement.committed and not any(shape.sharding for shape in program.inputs):
+            outputs = [s or make_single_device_sharding(placement.devices[0]) for s in outputs]
+        shapes = [
+            shape.update(sharding=plain_sharding(sharding)) if is_on_host(sharding) else shape
+            for shape, sharding in zip(program.inputs, inputs, strict=True)
+        ]
+        shardings = {"in_shardings": tuple(inputs), "out_shardings": list(outputs)}
         given: dict[str, Any] = {name: each for name, each in shardings.items() if any(each)}
         # An unused argument would vanish from the analysis, but not from memory.
         jitted = jax.jit(flat, donate_argnums=program.donated, keep_unused=True, **given)
         with self.settings():
-            return jitted.lower(*program.inputs)
+            return jitted.lower(*shapes)
+
+    def _compiled(self, recipe: Recipe, more_options: dict[str, Any]) -> jax.stages.Compiled:
+        untuned = UNTUNED if self._platform == "gpu" and not recipe.tuned else {}
+        options = untuned | self._options | more_options
+        with self.settings():
+            lowered, draft_first = self.lower(recipe), self._plain.has_batched_matmul
+            return compile_lowered(lowered, self._platform, options, draft_first)
 
     def _compile(self, recipe: Recipe) -> None:
-        if recipe != PLAIN:
+        if recipe.rewritten:
             self.candidates  # noqa: B018 (A graph that is too large is the user's to mend.)
         try:
-            with self.settings():
-                lowered, draft_first = self.lower(recipe), self._plain.has_batched_matmul
-                compiled = compile_lowered(lowered, self._platform, self._options, draft_first)
+            compiled = self._compiled(recipe, {})
         except Exception as error:
-            if recipe == PLAIN:
+            if not recipe.rewritten or recipe.tuned:
                 raise
             raise RewriteError(
                 f"snugfit rewrote {self.program.keywords.name} with {recipe}, and the result "
@@ -154,7 +205,8 @@ class Compiler:
             ) from error
         self._remember(recipe, compiled)
         _cache.write_json(self.key("footprint", recipe), self._footprints[recipe])
-        if not self._plain.calls_python and (content := serialize(compiled)):
+        storable = not self._plain.calls_python and not self._placement.card
+        if storable and (content := serialize(compiled)):
             _cache.write(self._executable_key(recipe), f"{self.lines_digest}\n".encode() + content)
 
     def _remember(self, recipe: Recipe, compiled: jax.stages.Compiled) -> None:
@@ -163,13 +215,17 @@ class Compiler:
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
+        if self._placement.card:
+            footprint = footprint._replace(workspace_bytes=workspace_bytes(compiled.as_text() or ""))
+        footprint = footprint._replace(host_bytes=analyse(compiled, "host_").device_bytes)
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
 
     def _executable_key(self, recipe: Recipe) -> tuple[Any, ...]:
         """JAX stores more with an executable than the graph shows, such as weak types."""
         program = self.program
         types = program.inputs, program.jaxpr.out_avals
-        places = program.device.id, program.committed, program.in_shardings, program.out_shardings
+        devices = [device.id for device in (*self._placement.devices, *self._placement.own)]
+        places = devices, self._placement.committed, program.in_shardings, program.out_shardings
         return self.key("executable", recipe, types, places)
 
     @functools.cached_property
@@ -178,16 +234,36 @@ class Compiler:
 
     @functools.cached_property
     def _plain(self) -> _Plain:
-        header, _, body = self.lower(PLAIN).as_text().partition("\n")
-        if (count := re.search(r"num_partitions = (\d+)", header)) and count[1] != "1":
-            name = self.program.keywords.name
-            raise ValueError(f"{ONE_DEVICE}, but {name} shards its values over {count[1]}.")
+        program, placement = self.program, self._placement
+        inputs, outputs = program.in_shardings, program.out_shardings
+        if placement.card or (placement.chooses and is_own_mesh(placement.mesh)):
+            # The graph is the same before and after the library has placed the arguments.
+            inputs, outputs = [None] * len(inputs), [None] * len(outputs)
+        lowered = self._lower(jaxpr_as_fun(program.jaxpr), inputs, outputs)
+        body = lowered.as_text().partition("\n")[2]
         return _Plain(
             # From jax 0.12 on, the text leaves out the values of constants.
             digest(body + content_digest(self._embedded)),
             calls_python=bool(re.search(r"custom_call @\w*callback", body)),
             has_batched_matmul=", batching_dims = " in body,
         )
+
+
+def _on_each_device(run: Callable[..., Any], mesh: Any, specs: Specs) -> Callable[..., Any]:
+    inputs, outputs = ([*map(partition_spec, each or ())] for each in (specs.inputs, specs.outputs))
+    return jax.shard_map(run, mesh=mesh, in_specs=tuple(inputs), out_specs=outputs, check_vma=False)
+
+
+def _typed(run: Callable[..., Any], program: Program) -> Callable[..., Any]:
+    """With the weak types that the function's results have."""
+
+    def typed(*arrays: Any) -> list[Any]:
+        return [
+            with_weak_type(array, aval.weak_type) if hasattr(aval, "weak_type") else array
+            for array, aval in zip(run(*arrays), program.jaxpr.out_avals, strict=True)
+        ]
+
+    return typed
 
 
 @functools.cache

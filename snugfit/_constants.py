@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from snugfit._compat_calls import generator_name, rebuilt, with_more_operands
 from snugfit._xla._analysis import size_bytes
@@ -57,6 +58,18 @@ def embedded_constants(closed: ClosedJaxpr) -> list[Any]:
         literals = [atom.val for atom in atoms if isinstance(atom, Literal) and np.ndim(atom.val)]
         found |= {id(value): value for value in (*getattr(jaxpr, "consts", ()), *literals)}
     return list(found.values())
+
+
+def inner_shardings(closed: ClosedJaxpr) -> set[Any]:
+    """The shardings and meshes of several devices that the function's own code names."""
+    found = set()
+    for jaxpr in nested_jaxprs(closed):
+        for value in (value for equation in jaxpr.eqns for value in equation.params.values()):
+            for item in value if isinstance(value, tuple) else (value,):
+                mesh = item.mesh if isinstance(item, NamedSharding) else item
+                if isinstance(mesh, Mesh) and mesh.size > 1:
+                    found.add(NamedSharding(mesh, PartitionSpec()))
+    return found
 
 
 def content_digest(arrays: list[Any]) -> str:

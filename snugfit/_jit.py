@@ -6,39 +6,68 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from snugfit._compat_calls import setting
+from snugfit._compiler import Compiler
 from snugfit._executable import Executable, Lowered
 from snugfit._keywords import Keywords
 from snugfit._limit import Size, check_limit, resolve_limit
-from snugfit._placement import check_devices
+from snugfit._placement import check_devices, is_on_host, lies_in
 from snugfit._plan import Plan, check_earlier
 from snugfit._planner import Planner
 from snugfit._program import trace
 from snugfit._pytrees import Boundary
 from snugfit._report import Report
 from snugfit._signature import Call
+from snugfit._xla._cards import Card, find_card
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class _Entry:
-    """What is known about one signature."""
+    """What is known about one signature, with its arguments placed in one way."""
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, call: Call) -> None:
         self.planner, self.report = planner, Report(planner)
+        self._placement, self._placed = call.placement(), _placed(call)
+
+    def serves(self, call: Call) -> bool:
+        """Whether the arguments lie as they did, or as the plan has since put them."""
+        placed = _placed(call)
+        if (call.placement(), placed) == (self._placement, self._placed):
+            return True
+        layout = self.planner.layout
+        if not layout.is_chosen or call.placement().devices != self._placement.devices:
+            return False
+        if call.card:  # Its layout is of devices that are not here.
+            return False
+        kept = all(placed.get(i) == sharding for i, sharding in self._placed.items())
+        return kept and all(lies_in(call.arrays[i], layout.inputs[i]) for i in placed)
 
     @functools.cached_property
     def executable(self) -> Executable:
         return Executable(self.planner, self.report)
 
 
+def _placed(call: Call) -> dict[int, Any]:
+    """The shardings that say more than which one device an argument is on."""
+    numbered = enumerate(call.shardings)
+    return {i: own for i, own in numbered if own and (own.num_devices > 1 or is_on_host(own))}
+
+
 class Jitted(Generic[P, R]):
     """A function that plans once for each signature, and then runs within its limit."""
 
-    def __init__(self, keywords: Keywords, memory_limit: Size | None, earlier: Plan | None) -> None:
+    def __init__(
+        self,
+        keywords: Keywords,
+        memory_limit: Size | None,
+        devices: int | None,
+        earlier: Plan | None,
+    ) -> None:
         functools.update_wrapper(self, keywords.function, updated=())
         self._keywords, self._memory_limit, self._earlier = keywords, memory_limit, earlier
-        self._entries: dict[Hashable, _Entry] = {}
+        self._devices = devices
+        self._entries: dict[Hashable, list[_Entry]] = {}
         self._executables: dict[Hashable, Executable] = {}
         self._planning = threading.RLock()
 
@@ -46,7 +75,7 @@ class Jitted(Generic[P, R]):
         if setting("disable_jit"):
             return self._keywords.function(*args, **kwargs)
         with Boundary() as boundary:
-            call = Call(self._keywords, self._keywords.split(args, kwargs), boundary)
+            call = Call(self._keywords, self._keywords.split(args, kwargs), boundary, self._devices)
             try:
                 executable = self._executables.get(key := call.quick_key())
             except TypeError:
@@ -56,15 +85,17 @@ class Jitted(Generic[P, R]):
                 call.check_concrete()
                 with self._planning:
                     executable = self._executables[key] = self._entry(call).executable
-            try:
-                return executable.run(call.arrays, boundary)
-            except ValueError:
-                call.check_device()
-                raise
+            return executable.run(call.arrays, boundary)
 
     def report(self, /, *args: Any, **kwargs: Any) -> Report:
-        """Plans for these arrays or `jax.ShapeDtypeStruct`s, and allocates nothing."""
-        return self._entry_for(args, kwargs).report
+        """Plans for these arrays or `jax.ShapeDtypeStruct`s, and allocates nothing.
+
+        With `target="t4"` or `target="ampere:8GiB"`, it plans for a GPU that is not here. A
+        `target` that is no string, or that is a static argument, goes to the function.
+        """
+        named = isinstance(kwargs.get("target"), str) and not self._keywords.is_static("target")
+        card = find_card(kwargs.pop("target")) if named else None
+        return self._entry_for(args, kwargs, card).report
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """The planned program for these arrays or shapes. It raises if none fits."""
@@ -82,22 +113,25 @@ class Jitted(Generic[P, R]):
     def __repr__(self) -> str:
         return f"snugfit.jit({self._keywords.name}, memory_limit={self._memory_limit!r})"
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Entry:
+    def _entry_for(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], card: Card | None = None
+    ) -> _Entry:
         with self._planning, Boundary() as boundary:
-            return self._entry(Call(self._keywords, self._keywords.split(args, kwargs), boundary))
+            arguments = self._keywords.split(args, kwargs)
+            return self._entry(Call(self._keywords, arguments, boundary, self._devices, card))
 
     def _entry(self, call: Call) -> _Entry:
         call.check_hashable()
-        signature = call.signature()
-        entry = self._entries.get(signature)
+        entries = self._entries.setdefault(call.signature(), [])
+        entry = next((each for each in reversed(entries) if each.serves(call)), None)
         # More memory may be free now than when the function was refused.
-        if entry is None or (self._memory_limit is None and not entry.planner.fits):
+        if entry is None or (entry.planner.limit.is_default and not entry.planner.fits):
             program = trace(call)
             arrays = [*call.arrays, *program.constants]
-            limit = resolve_limit(self._memory_limit, program.device, arrays)
-            entry = _Entry(Planner(self._keywords.name, program, limit, earlier=self._earlier))
-            entry.planner.fits  # noqa: B018 (It plans now, so that any error is raised here.)
-            self._entries[signature] = entry
+            limit = resolve_limit(self._memory_limit, program.placement, arrays)
+            planner = Planner(self._keywords.name, Compiler(program), limit, self._earlier)
+            planner.fits  # noqa: B018 (It plans now, so that any error is raised here.)
+            entries.append(entry := _Entry(planner, call))
         return entry
 
 
@@ -159,7 +193,8 @@ def jit(  # type: ignore[misc]
         fun: Any function that JAX can trace.
         memory_limit: A size such as "2GiB", "1.4GB" or "80%", or a number of bytes. It bounds the
             arguments, results and temporaries together. The default is what the device has free.
-        devices: The number of devices, which must be 1.
+        devices: The number of devices, over which the arguments that you have not placed are
+            spread. The limit holds for each.
         earlier: A plan to replay, wherever the function is the same and it still fits.
 
     The other keywords are those of `jax.jit`.
@@ -183,6 +218,6 @@ def jit(  # type: ignore[misc]
             inline=inline,
             compiler_options=compiler_options,
         )
-        return Jitted(keywords, memory_limit, earlier)
+        return Jitted(keywords, memory_limit, devices, earlier)
 
     return decorate if fun is None else decorate(fun)

@@ -93,6 +93,9 @@ class Keywords:
         typed = tuple((place, type(value), value) for place, value in static.items())
         return Arguments((dynamic_args, dynamic_kwargs), typed)
 
+    def is_static(self, name: str) -> bool:
+        return name in self._static
+
     def is_donated(self, place: Place, positional_count: int) -> bool:
         return _among(place, positional_count, self._donated)
 

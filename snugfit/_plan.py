@@ -21,6 +21,8 @@ class FunctionPlan:
     alternative: int = 0
     levers: tuple[Lever, ...] = field(default=(), compare=False)
     """What the recipe does, for people to read. Replaying does not use them."""
+    shardings: Any = field(default=None, compare=False, repr=False)
+    """As `Plan.shardings`."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,16 @@ class Plan:
     def levers(self) -> tuple[Lever, ...]:
         return tuple(lever for function in self.functions.values() for lever in function.levers)
 
+    @property
+    def shardings(self) -> Any:
+        """How the arguments lie, as a pytree like `args`, or like `(args, kwargs)` if need be.
+
+        Static arguments are left out, and an NNX or Equinox object has a list of its arrays'. For
+        several functions it is a dict by name. It is None in a plan that was read from JSON.
+        """
+        found = {name: function.shardings for name, function in self.functions.items()}
+        return found if len(found) > 1 else next(iter(found.values()))
+
     def __str__(self) -> str:
         lines = []
         for name, function in self.functions.items():
@@ -42,7 +54,10 @@ class Plan:
         return "\n".join(lines)
 
     def to_json(self) -> str:
-        functions = {name: dataclasses.asdict(each) for name, each in self.functions.items()}
+        functions = {}
+        for name, each in self.functions.items():
+            functions[name] = dataclasses.asdict(dataclasses.replace(each, shardings=None))
+            del functions[name]["shardings"]
         return json.dumps({"format_version": _FORMAT_VERSION, "functions": functions}, indent=2)
 
     @staticmethod

@@ -3,22 +3,37 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from snugfit import _cache, _process
+from snugfit import _cache, _hosts, _process
 from snugfit._compiler import Compiler, RewriteError
+from snugfit._layout import Layout
 from snugfit._limit import Limit
 from snugfit._passes._lever import Lever
+from snugfit._passes._sharding._spread import Level
 from snugfit._plan import Plan, earlier_recipe
-from snugfit._program import Program
-from snugfit._search._recipe import PLAIN, Recipe
-from snugfit._search._search import search
+from snugfit._search._recipe import PLAIN, Offload, Recipe, Tier
+from snugfit._search._search import Search
+from snugfit._xla._margin import is_out_of_memory, margin_bytes, widen_margin
 from snugfit._xla._platform import allowance_bytes, scratch_bytes
+from snugfit._xla._profile import profile_of
 
 _SIMILAR_LIMIT = 1.25
 """A plan for the memory that was free is used again until that many times as much is free."""
+
+
+def tiers_of(compiler: Compiler) -> list[Tier]:
+    """In the order in which they are tried."""
+    placement, levels = compiler.program.placement, [Level.BATCH]
+    if compiler.is_partitioned:
+        levels = list(Level) if placement.chooses else [Level.BATCH, Level.LAYERS]
+    tiers = [Tier(int(level)) for level in levels]
+    if profile_of(placement.platform).host_bandwidth:
+        tiers += [Tier(t.spread, int(offload)) for offload in list(Offload)[1:] for t in tiers[-2:]]
+    return tiers
 
 
 class Planner:
@@ -27,25 +42,41 @@ class Planner:
     def __init__(
         self,
         name: str,
-        program: Program,
+        compiler: Compiler,
         limit: Limit,
-        reserved_bytes: int = 0,
         earlier: Plan | None = None,
+        reserved_bytes: Callable[[Tier], int] = lambda tier: 0,
+        tiers: Sequence[Tier] | None = None,
     ) -> None:
-        self.name, self.program, self.limit = name, program, limit
-        self.reserved_bytes, self._earlier = reserved_bytes, earlier
-        self.compiler = Compiler(program)
+        self.name, self.compiler, self.program, self.limit = name, compiler, compiler.program, limit
+        self._placement, self._earlier = compiler.program.placement, earlier
+        self._reserved_bytes, self._tiers = reserved_bytes, tiers or tiers_of(compiler)
+        real = self._placement.is_real_accelerator
+        self._margin_bytes = margin_bytes(self._placement.own[0]) if real else 0
         self._recipe: Recipe | None = None
+        self._agreed_peaks: dict[Recipe, int] = {}
+
+    @property
+    def tier(self) -> Tier:
+        """That of the recipe or, where none need be looked for, the one that holds least."""
+        return min(self._tiers, key=self._fixed_bytes) if self.is_hopeless else self.recipe.tier
+
+    @property
+    def layout(self) -> Layout:
+        return self.compiler.layout(self.tier)
+
+    @property
+    def reserved_bytes(self) -> int:
+        return self._reserved_bytes(self.recipe.tier)
 
     @property
     def fixed_bytes(self) -> int:
-        """The part of the peak that no plan changes."""
-        held_bytes = self.program.argument_bytes + self.program.result_bytes
-        return held_bytes + self.allowance_bytes(held_bytes) + self.reserved_bytes
+        """The part of the peak that no lever changes."""
+        return self._fixed_bytes(self.tier)
 
     @property
     def is_hopeless(self) -> bool:
-        return self.fixed_bytes > self.limit.size_bytes
+        return all(self._fixed_bytes(tier) > self.limit.size_bytes for tier in self._tiers)
 
     @property
     def fits(self) -> bool:
@@ -55,17 +86,35 @@ class Planner:
     def recipe(self) -> Recipe:
         """The fastest one that fits or, if none does, the smallest."""
         if self._recipe is None:
-            self._recipe = self.replayed() or self._recalled() or self._search()
-            self.compiler.keep_only(self._recipe)
+            # A refusal's figures may be read by one process alone, so it waits for no other.
+            shared = self._placement.spans_processes and not self.is_hopeless
+            recipe = _hosts.agreed(self._placement, self._choose) if shared else self._choose()
+            if shared:
+                peaks = _hosts.from_all(self._placement, [self.peak_bytes(recipe)])
+                self._agreed_peaks[recipe] = max(peaks)[0]
+            self._recipe = recipe
+            self.compiler.keep_only(recipe)
         return self._recipe
 
     def allowance_bytes(self, program_bytes: int) -> int:
-        platform = self.program.device.platform
-        return allowance_bytes(platform) + scratch_bytes(platform, program_bytes)
+        placement = self._placement
+        own = allowance_bytes(placement.platform, len(placement.devices), len(placement.own))
+        return own + scratch_bytes(placement.platform, program_bytes) + self._margin_bytes
 
     def peak_bytes(self, recipe: Recipe) -> int:
-        program_bytes = self.compiler.footprint(recipe).device_bytes
-        return program_bytes + self.allowance_bytes(program_bytes) + self.reserved_bytes
+        footprint = self.compiler.footprint(recipe)
+        beside_bytes = footprint.workspace_bytes + self._reserved_bytes(recipe.tier)
+        own = footprint.device_bytes + self.allowance_bytes(footprint.device_bytes) + beside_bytes
+        return max(own, self._agreed_peaks.get(recipe, 0))
+
+    def retreat(self) -> None:
+        """The device ran out of memory although the recipe fitted, so the next must need less."""
+        peak_bytes = self.peak_bytes(self.recipe)
+        self._margin_bytes += widen_margin(self._placement.own[0], peak_bytes)
+        self.limit = self.limit._replace(size_bytes=min(self.limit.size_bytes, peak_bytes))
+        self._recipe = None
+        self.compiler.keep_only(None)
+        vars(self).pop("summary", None)
 
     def executable(self) -> jax.stages.Compiled | None:
         """None if nothing fits."""
@@ -82,7 +131,8 @@ class Planner:
         if self._earlier is None or self.is_hopeless:
             return None
         recipe = earlier_recipe(self._earlier, self.name, self.compiler.graph_digest)
-        return recipe if recipe is not None and self._fits(recipe) else None
+        usable = recipe is not None and recipe.tier in self._tiers
+        return recipe if recipe and usable and self._fits(recipe) else None
 
     @functools.cached_property
     def summary(self) -> tuple[tuple[Lever, ...], float]:
@@ -98,9 +148,17 @@ class Planner:
     def _fits(self, recipe: Recipe) -> bool:
         return self.peak_bytes(recipe) <= self.limit.size_bytes
 
+    def _fixed_bytes(self, tier: Tier) -> int:
+        held_bytes = self.compiler.layout(tier).held_bytes
+        return held_bytes + self.allowance_bytes(held_bytes) + self._reserved_bytes(tier)
+
+    def _choose(self) -> Recipe:
+        return self.replayed() or self._recalled() or self._search()
+
     def _outcome_key(self) -> Any:
-        room = "free" if self.limit.is_default else self.limit.size_bytes - self.reserved_bytes
-        return self.compiler.key("outcome", room)
+        beside_bytes = self._reserved_bytes(self._tiers[0]) + self._margin_bytes
+        room = "free" if self.limit.is_default else self.limit.size_bytes - beside_bytes
+        return self.compiler.key("outcome", room, self._tiers)
 
     def _recalled(self) -> Recipe | None:
         stored = _cache.read_json(self._outcome_key())
@@ -113,18 +171,36 @@ class Planner:
         return recipe if self._fits(recipe) == stored["fits"] else None
 
     def _search(self) -> Recipe:
-        compiler, limit_bytes = self.compiler, self.limit.size_bytes
+        compiler, limit_bytes, placement = self.compiler, self.limit.size_bytes, self._placement
         compiler.graph_digest  # noqa: B018 (What JAX cannot lower is the user's to mend.)
-        try:
-            with compiler.settings():
-                recipe = search(compiler.candidates, self.fixed_bytes, limit_bytes, self.peak_bytes)
-        except RewriteError as error:
-            if not self._fits(PLAIN):
-                raise
-            warnings.warn(f"{error}\nIt fits as it was written, and runs so.", stacklevel=2)
-            return PLAIN
+        recipe, several = PLAIN.at(self._tiers[0]), len(placement.devices) > 1
+        if not several or compiler.is_partitioned:
+            plain_first = several and not placement.chooses
+            search = Search(
+                compiler.candidates, limit_bytes, self._fixed_bytes, self.peak_bytes, plain_first
+            )
+            try:
+                with compiler.settings():
+                    recipe = search.best(self._tiers)
+            except RewriteError as error:
+                if not self._fits(recipe):
+                    raise
+                warnings.warn(f"{error}\nIt fits as it was written, and runs so.", stacklevel=2)
+                return recipe
+        if placement.platform == "gpu" and not placement.card and self._fits(recipe):
+            recipe = self._tuned(recipe)
         outcome = {"limit_bytes": limit_bytes, "fits": self._fits(recipe)}
         _cache.write_json(self._outcome_key(), outcome | {"recipe": dataclasses.asdict(recipe)})
         self._recipe = recipe
         self.summary  # noqa: B018 (It is stored while the candidate is at hand.)
         return recipe
+
+    def _tuned(self, recipe: Recipe) -> Recipe:
+        """With the fastest kernels, if there is room to time them and for their workspace."""
+        tuned = dataclasses.replace(recipe, tuned=True)
+        try:
+            return tuned if self._fits(tuned) else recipe
+        except Exception as error:
+            if not is_out_of_memory(error) and "autotun" not in str(error).lower():
+                raise
+            return recipe

@@ -6,19 +6,22 @@ from typing import Any, NamedTuple
 
 import jax
 
+from snugfit._compiler import Compiler
 from snugfit._errors import DoesNotFitError
 from snugfit._executable import Executable
 from snugfit._keywords import Keywords
+from snugfit._layout import share_bytes
 from snugfit._limit import Size, check_limit, resolve_limit
-from snugfit._placement import ONE_DEVICE, check_devices
+from snugfit._passes._sharding._spread import Level
+from snugfit._placement import check_devices
 from snugfit._plan import Plan, check_earlier
-from snugfit._planner import Planner
-from snugfit._program import Program, trace
+from snugfit._planner import Planner, tiers_of
+from snugfit._program import trace
 from snugfit._pytrees import Boundary
 from snugfit._report import Report
-from snugfit._search._recipe import UNPLANNED
+from snugfit._search._recipe import Offload, Tier
 from snugfit._signature import Call
-from snugfit._xla._analysis import size_bytes
+from snugfit._xla._cards import Card, find_card
 
 
 class Function:
@@ -43,21 +46,21 @@ class Function:
         self._arguments = self._keywords.split(tuple(args), dict(kwargs or {}))
         self._reserved_bytes = _checked_bytes(reserved_bytes)
 
-    def _trace(self) -> "_Traced":
+    def _trace(self, devices: int | None, card: Card | None) -> "_Traced":
         with Boundary() as boundary:
-            call = Call(self._keywords, self._arguments, boundary)
+            call = Call(self._keywords, self._arguments, boundary, devices, card)
             program = trace(call)
-        return _Traced(program, [*call.arrays, *program.constants], self._reserved_bytes)
+        return _Traced(Compiler(program), [*call.arrays, *program.constants], self._reserved_bytes)
 
 
 class _Traced(NamedTuple):
-    program: Program
+    compiler: Compiler
     arrays: list[Any]
     reserved_bytes: int
 
     def lasting(self) -> list[Any]:
         """The arrays that outlive a call: those that it updates, and those that it closes over."""
-        program = self.program
+        program = self.compiler.program
         return [self.arrays[i] for i in program.offered] + program.constants
 
 
@@ -102,6 +105,7 @@ def plan(
     state: Any = None,
     devices: int | None = None,
     earlier: Plan | None = None,
+    target: str | None = None,
 ) -> Planned:
     """Fits functions that run one after another under one limit, and allocates nothing.
 
@@ -122,31 +126,89 @@ def plan(
         state: The arrays or shapes that stay in memory between calls. Each function is charged for
             those that it does not take, which are told apart by identity. The default is all that
             any function donates or closes over.
-        devices: The number of devices, which must be 1.
+        devices: As for `snugfit.jit`. The state lies in one way for all the functions.
         earlier: A plan to replay, for each function that is the same and still fits.
+        target: A GPU that is not here, as for `.report`. Nothing that is planned for it can run.
     """
     check_limit(memory_limit)
     check_devices(devices)
     check_earlier(earlier)
     reserved_bytes = _checked_bytes(reserved_bytes)
-    traced = {name: [f._trace() for f in each] for name, each in _alternatives(functions).items()}
+    card = None if target is None else find_card(target)
+    alternatives = _alternatives(functions).items()
+    traced = {name: [f._trace(devices, card) for f in each] for name, each in alternatives}
     everything = [one for each in traced.values() for one in each]
-    device, *others = {one.program.device for one in everything}
-    if others:
-        raise ValueError(f"{ONE_DEVICE}, but the functions are on {device} and {others[0]}.")
+    placement, *others = (one.compiler.program.placement for one in everything)
+    if other := next((each for each in others if each.devices != placement.devices), None):
+        raise ValueError(
+            f"The functions must run on the same devices, not on {placement.devices} and "
+            f"{other.devices}."
+        )
     if state is None:
         state = [each[0].lasting() for each in traced.values()]
     lasting = {id(leaf): leaf for leaf in jax.tree.leaves(state) if hasattr(leaf, "dtype")}
     arrays = [*lasting.values(), *(array for one in everything for array in one.arrays)]
-    limit = resolve_limit(memory_limit, device, arrays)
+    limit = resolve_limit(memory_limit, placement, arrays)
+    if placement.chooses:
+        _share_state(everything, lasting)
 
-    def planner(name: str, one: _Traced) -> Planner:
+    def beside_bytes(one: _Traced, tier: Tier) -> int:
         taken = set(map(id, one.arrays))
-        idle_bytes = size_bytes([leaf for key, leaf in lasting.items() if key not in taken])
-        beside_bytes = reserved_bytes + one.reserved_bytes + idle_bytes
-        return Planner(name, one.program, limit, beside_bytes, earlier)
+        sizes = {key: share_bytes(x, getattr(x, "sharding", None)) for key, x in lasting.items()}
+        for each in everything:
+            held = zip(each.arrays, each.compiler.layout(tier).input_bytes, strict=True)
+            sizes |= {id(x): size for x, size in held if id(x) in sizes and id(x) not in taken}
+        return reserved_bytes + one.reserved_bytes + sum(sizes[k] for k in sizes.keys() - taken)
 
-    return Planned({name: _choose([planner(name, one) for one in traced[name]]) for name in traced})
+    def planned(tiers: list[Tier]) -> Planned:
+        def planner(name: str, one: _Traced) -> Planner:
+            beside = functools.cache(functools.partial(beside_bytes, one))
+            return Planner(name, one.compiler, limit, earlier, beside, tiers)
+
+        return Planned({name: _choose([planner(name, x) for x in traced[name]]) for name in traced})
+
+    tiers = max((tiers_of(one.compiler) for one in everything), key=len)
+    if len(everything) == 1:
+        return planned(tiers)
+    tried = []
+    for group in _by_layout(tiers, earlier):
+        if _agree_on_host(everything, group[0]):
+            tried.append(planned(group))
+            if tried[-1].fits:
+                return tried[-1]
+    return tried[0] if len(tried) == 1 else min(tried, key=lambda each: each.peak_bytes)
+
+
+def _share_state(everything: list[_Traced], lasting: Mapping[int, Any]) -> None:
+    """An array counts as a weight for all the functions if it is one for any."""
+    levels: dict[int, Level] = {}
+    for one in everything:
+        for array, level in zip(one.arrays, one.compiler.candidates.levels, strict=True):
+            if id(array) in lasting:
+                levels[id(array)] = max(level, levels.get(id(array), level))
+    for one in everything:
+        numbered = enumerate(map(id, one.arrays))
+        one.compiler.share_state({i: levels[key] for i, key in numbered if key in levels})
+
+
+def _by_layout(tiers: list[Tier], earlier: Plan | None) -> list[list[Tier]]:
+    """The tiers in groups that lay the state out alike. That of an earlier plan comes first."""
+    groups: dict[tuple[int, bool], list[Tier]] = {}
+    for tier in tiers:
+        groups.setdefault((tier.spread, tier.offload >= Offload.OPTIMIZER), []).append(tier)
+    recipes = [each.recipe for each in earlier.functions.values()] if earlier else []
+    used = {Tier(recipe.get("spread", 0), recipe.get("offload", 0)) for recipe in recipes}
+    return sorted(groups.values(), key=used.isdisjoint)
+
+
+def _agree_on_host(everything: list[_Traced], tier: Tier) -> bool:
+    """Whether every function that takes an array agrees on whether it lies on the host."""
+    hosted: dict[int, set[bool]] = {}
+    for one in everything:
+        own = one.compiler.layout(tier).specs.hosted
+        for i, array in enumerate(one.arrays):
+            hosted.setdefault(id(array), set()).add(i in own)
+    return all(len(answers) == 1 for answers in hosted.values())
 
 
 def _choose(planners: list[Planner]) -> tuple[int, Planner]:
@@ -158,7 +220,7 @@ def _choose(planners: list[Planner]) -> tuple[int, Planner]:
     for index, planner in numbered:
         if planner.fits:
             fitting.append((index, planner))
-            if planner.recipe == UNPLANNED:  # The later ones are there only to save memory.
+            if not planner.recipe.planned:  # The later ones are there only to save memory.
                 break
     if len(only := fitting or numbered) == 1:
         return only[0]

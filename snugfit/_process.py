@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from snugfit._compat_calls import has_started
+from snugfit._compat_calls import has_started, setting
 from snugfit._cpu import _host
 from snugfit._cpu._pages import WORTHWHILE_BYTES, in_tuned_memory
 from snugfit._limit import Size, check_limit, limit_bytes
-from snugfit._xla._startup import cap_gpu_allocator, gpu_total_bytes, set_cpu_devices
+from snugfit._placement import check_devices
+from snugfit._xla._driver import card_memory
+from snugfit._xla._startup import cap_gpu_allocator, set_cpu_devices
 
 _configured = False
 
@@ -22,15 +24,15 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
     It stops glibc from keeping freed blocks, and has large temporaries on CPU put in huge pages.
 
     Args:
-        memory_limit: On an NVIDIA GPU, JAX's allocator takes only this much of the card.
+        memory_limit: On an NVIDIA GPU, JAX's allocator takes only this much of the card. The
+            default is all that is free, less room for CUDA's own libraries.
         devices: Without a GPU, the number of CPU devices that JAX starts with.
     """
     global _configured
     check_limit(memory_limit)
-    if devices is not None and (type(devices) is not int or devices < 1):
-        raise ValueError(f"devices must be a whole number from 1 up, not {devices!r}.")
-    total_bytes = gpu_total_bytes()
-    if total_bytes is None and devices is not None:
+    check_devices(devices)
+    card = None if setting("platforms") == "cpu" else card_memory()
+    if card is None and devices is not None:
         if not has_started():
             set_cpu_devices(devices)
         elif (count := len(jax.local_devices(backend="cpu"))) != devices:
@@ -38,15 +40,15 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
                 f"devices={devices} comes too late, since JAX has started with {count}. "
                 "Call snugfit.configure_process before any array is made."
             )
-    if total_bytes is not None and memory_limit is not None:
-        if has_started():
-            warnings.warn(
-                "JAX has started, so its share of the GPU can no longer be capped. "
-                "Call snugfit.configure_process before any array is made.",
-                stacklevel=2,
-            )
-        else:
-            cap_gpu_allocator(limit_bytes(memory_limit, total_bytes), total_bytes)
+    if card is not None and not has_started():
+        capped = None if memory_limit is None else limit_bytes(memory_limit, card.total_bytes)
+        cap_gpu_allocator(capped, card)
+    elif card is not None and memory_limit is not None:
+        warnings.warn(
+            "JAX has started, so its share of the GPU can no longer be capped. "
+            "Call snugfit.configure_process before any array is made.",
+            stacklevel=2,
+        )
     _host.tune_allocator()
     _configured = True
 
@@ -57,10 +59,12 @@ def release_freed_memory() -> None:
         _host.trim()
 
 
-def run_on_cpu(start: Callable[[], list[Any]], temporary_bytes: int, spare_bytes: int) -> list[Any]:
+def run_on_cpu(
+    start: Callable[[], list[Any]], temporary_bytes: int, spare_bytes: int, devices: int
+) -> list[Any]:
     """Waits for the results, or the next call would allocate while this one still runs."""
     if _configured and temporary_bytes >= WORTHWHILE_BYTES:
-        return in_tuned_memory(start, temporary_bytes, spare_bytes)
+        return in_tuned_memory(start, temporary_bytes, spare_bytes, devices)
     results = start()
     # They all become ready together. The gradient of an integer is a NumPy array.
     first = next((result for result in results if not isinstance(result, np.ndarray)), None)

@@ -6,17 +6,16 @@ from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Var
-from jax.sharding import make_single_device_sharding
+from jax.sharding import NamedSharding, make_single_device_sharding
 
-from snugfit._compat_calls import rebuilt
-from snugfit._constants import hoist_constants
+from snugfit._compat_calls import lies_on_host, rebuilt
+from snugfit._constants import hoist_constants, inner_shardings
 from snugfit._donation import pair_donations
 from snugfit._keywords import Keywords
-from snugfit._placement import committed_device, default_device, flat_shardings, requested_device
+from snugfit._placement import Placement, flat_shardings, is_on_host, is_own_mesh, requested_device
 from snugfit._pytrees import Kind, Structure, nnx_objects
 from snugfit._settings import Settings
 from snugfit._signature import Call, Origin
-from snugfit._xla._analysis import size_bytes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,9 +36,8 @@ class Program:
     """The inputs that are overwritten."""
     in_shardings: list[Any]
     out_shardings: list[Any]
-    device: Any
-    committed: bool
-    """Whether the results are committed to the device."""
+    """Each as the user has placed it, or None."""
+    placement: Placement
     settings: Settings
     argument_structure: Structure
     result_structure: Structure
@@ -47,28 +45,22 @@ class Program:
     result_sources: list[int]
     """Where each array of that structure is found among the outputs, followed by the inputs."""
 
-    @property
-    def argument_bytes(self) -> int:
-        return size_bytes(self.inputs)
-
-    @property
-    def result_bytes(self) -> int:
-        """Of the results that are not written over an argument."""
-        return size_bytes(self.jaxpr.out_avals[len(self.donated) :])
-
 
 def trace(call: Call) -> Program:
     keywords = call.keywords
-    shapes = _input_shapes(call)
+    shapes = _input_shapes(call, as_given=False)
     jaxpr, structure, out_shardings = _trace_flat(call, shapes)
+    # State that an earlier plan left on the host is an ordinary argument to the function, unless
+    # the function itself moves arrays there.
+    if moves_to_host := any(map(lies_on_host, jaxpr.out_avals)):
+        shapes = _input_shapes(call, as_given=True)
+        jaxpr, structure, out_shardings = _trace_flat(call, shapes)
     for variable in jaxpr.jaxpr.constvars:
         _check_is_array(f"A value that {keywords.name} closes over", variable.aval)
     jaxpr, constants = hoist_constants(jaxpr)
     shapes += [_shape(aval, None) for aval in jaxpr.in_avals[len(shapes) :]]
 
-    count = sum(isinstance(place, int) for place, _, _ in call.arguments.static)
-    count += len(call.arguments.dynamic[0])
-    offered = {i for i, o in enumerate(call.origins) if keywords.is_donated(o.place, count)}
+    offered = _offered(call)
     forwarded, returns_objects = _unchanged_variables(jaxpr, call.structure, structure)
     # A function that returns new NNX objects treats the old ones as values, and has done with them.
     unchanged = set() if returns_objects else set(forwarded.values())
@@ -80,9 +72,19 @@ def trace(call: Call) -> Program:
     sources = {result: output for output, result in enumerate(order)}
     sources |= {result: len(order) + source for result, source in forwarded.items()}
 
-    on_device = call.device and make_single_device_sharding(call.device)
-    named = [("the arguments", on_device), *(("out_shardings", s) for s in out_shardings)]
-    device = committed_device(named)
+    inner = (("the function", sharding) for sharding in inner_shardings(jaxpr))
+    placement = call.placement([*(("out_shardings", s) for s in out_shardings), *inner])
+    in_shardings = list(call.in_shardings)
+    for i, own in enumerate(call.shardings):
+        if own and own.num_devices > 1:
+            moved = is_on_host(own) and i in offered and not moves_to_host
+            in_shardings[i] = in_shardings[i] or (own.with_memory_kind("device") if moved else own)
+        elif is_on_host(shapes[i].sharding):
+            in_shardings[i] = in_shardings[i] or own
+    if placement.mesh and placement.mesh.explicit_axes:  # The results' types say how they lie.
+        specs = (aval.sharding.spec for aval in jaxpr.out_avals)
+        typed = (NamedSharding(placement.mesh, spec) for spec in specs)
+        out_shardings = [given or own for given, own in zip(out_shardings, typed, strict=True)]
     return Program(
         keywords=keywords,
         jaxpr=rebuilt(jaxpr, outputs=[outputs[i] for i in order]),
@@ -92,10 +94,9 @@ def trace(call: Call) -> Program:
         offered=frozenset(offered),
         unchanged=frozenset(unchanged),
         donated=tuple(sorted(pairs)),
-        in_shardings=call.in_shardings + [None] * len(constants),
+        in_shardings=in_shardings + [None] * len(constants),
         out_shardings=[out_shardings[i] for i in order],
-        device=device or default_device(),
-        committed=device is not None,
+        placement=placement,
         settings=Settings.current(),
         argument_structure=call.structure,
         result_structure=structure,
@@ -103,13 +104,26 @@ def trace(call: Call) -> Program:
     )
 
 
-def _input_shapes(call: Call) -> list[jax.ShapeDtypeStruct]:
-    call.check_device()
-    moved = requested_device(call.keywords)
+def _offered(call: Call) -> set[int]:
+    count = sum(isinstance(place, int) for place, _, _ in call.arguments.static)
+    count += len(call.arguments.dynamic[0])
+    return {i for i, o in enumerate(call.origins) if call.keywords.is_donated(o.place, count)}
+
+
+def _input_shapes(call: Call, *, as_given: bool) -> list[jax.ShapeDtypeStruct]:
+    """What the library moves or has placed is traced with no sharding, as on the first call."""
+    placement, moved, offered = call.placement(), requested_device(call.keywords), _offered(call)
     shapes = []
-    for origin, aval, sharding in zip(call.origins, call.avals, call.shardings, strict=True):
-        _check_is_array(f"The argument {origin.path}", aval)
-        shapes.append(_shape(aval, make_single_device_sharding(moved) if moved else sharding))
+    for i, (origin, sharding) in enumerate(zip(call.origins, call.shardings, strict=True)):
+        _check_is_array(f"The argument {origin.path}", call.avals[i])
+        alone = sharding is None or sharding.num_devices == 1
+        if placement.card or (placement.chooses and (alone or is_own_mesh(placement.mesh))):
+            sharding = None
+        elif moved:
+            sharding = make_single_device_sharding(moved)
+        elif is_on_host(sharding) and i in offered and not as_given:
+            sharding = sharding.with_memory_kind("device")
+        shapes.append(_shape(call.avals[i], sharding))
     return shapes
 
 

@@ -61,6 +61,18 @@ class Structure(NamedTuple):
         """For each array, the kind of node that holds it."""
         return [node.kind for node in self.nodes() for _ in range(node.arrays)]
 
+    def filled(self, items: Iterable[Any]) -> Any:
+        """The pytree with an item in the place of each array, and a list for an object."""
+        rest = iter(items)
+
+        def node_of(node: Node) -> Any:
+            own = list(itertools.islice(rest, node.arrays))
+            if node.kind is Kind.NNX_STATE:
+                return node.treedef.unflatten(own)
+            return own[0] if node.kind is Kind.ARRAY else own
+
+        return self.treedef.unflatten(map(node_of, self.nodes()))
+
 
 class Boundary:
     """The crossings of one call: arguments go out of the caller and into the function, and results

@@ -17,7 +17,8 @@ class Report(Figures):
     """
 
     def to_json(self) -> str:
-        figures = ("name", "fits", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes")
+        figures = ["name", "fits", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes"]
+        figures += ["device", "devices", "compiled_only", "host_bytes"]
         details = ("parts", "arguments", "buffers", "obstacles", "advice")
         curves = ("live_bytes", "unplanned_live_bytes")
         values = {name: getattr(self, name) for name in (*figures, *details, *curves)}

@@ -18,9 +18,26 @@ class Figures:
     def __init__(self, planner: Planner, alternative: int = 0) -> None:
         self._planner, self._alternative = planner, alternative
         self.name = planner.name
-        self.limit_bytes = planner.limit.size_bytes
-        self.fixed_bytes = planner.fixed_bytes
-        """The part of the peak that no plan changes: all but the temporaries and the code."""
+        placement = planner.program.placement
+        self.devices = len(placement.devices)
+        """Every size is that on one of so many devices."""
+        self.device = placement.card.name if placement.card else placement.own[0].device_kind
+        self.compiled_only = placement.card is not None
+        """Whether the device is a target that is not here."""
+
+    @property
+    def limit_bytes(self) -> int:
+        return self._planner.limit.size_bytes
+
+    @property
+    def fixed_bytes(self) -> int:
+        """The part of the peak that no lever changes: all but the temporaries and the code."""
+        return self._planner.fixed_bytes
+
+    @property
+    def host_bytes(self) -> int:
+        """The pinned memory of the host that offload takes, for each device."""
+        return self._planner.compiler.footprint(self._planner.recipe).host_bytes
 
     @property
     def fits(self) -> bool:
@@ -52,13 +69,13 @@ class Figures:
             "results": footprint.output_bytes - footprint.alias_bytes,
             "temporaries": footprint.temporary_bytes,
             "code": footprint.code_bytes,
-            "allowance": planner.allowance_bytes(footprint.device_bytes),
+            "allowance": planner.allowance_bytes(footprint.device_bytes) + footprint.workspace_bytes,
             "reserved": planner.reserved_bytes,
         }
 
     @property
     def arguments(self) -> list[_advice.Argument]:
-        return _advice.arguments(self._planner.program)
+        return _advice.arguments(self._planner.program, self._planner.layout)
 
     @functools.cached_property
     def buffers(self) -> list[Buffer]:
@@ -73,20 +90,26 @@ class Figures:
     def plan(self) -> Plan:
         planner = self._planner
         graph, recipe = planner.compiler.graph_digest, dataclasses.asdict(planner.recipe)
-        return Plan({self.name: FunctionPlan(graph, recipe, self._alternative, self.levers)})
+        shardings = planner.compiler.layout(planner.recipe.tier).argument_shardings()
+        chosen = FunctionPlan(graph, recipe, self._alternative, self.levers, shardings)
+        return Plan({self.name: chosen})
 
     @functools.cached_property
     def obstacles(self) -> list[Obstacle]:
         """Where it does not fit, the largest values at the peak and why they were not split."""
         if self.fits:
             return []
+        if self.devices > 1 and not self._planner.compiler.is_partitioned:
+            cause = self._planner.compiler.candidates.unsupported or "its shardings share no mesh"
+            reason = f"No lever was used, since only XLA could partition the function: {cause}."
+            return [Obstacle(self.parts["temporaries"], "", "", reason)]
         with self._planner.compiler.settings():
             return self._planner.compiler.candidate(self._planner.recipe).obstacles()
 
     @property
     def advice(self) -> list[_advice.Advice]:
         """Changes to the user's code, each with the bytes that it would save."""
-        return _advice.advice(self._planner.program)
+        return _advice.advice(self._planner.program, self._planner.layout)
 
     @property
     def live_bytes(self) -> list[int]:

@@ -25,9 +25,26 @@ def text(report: Figures) -> str:
 def verdict(report: Figures) -> str:
     unplanned = f"Unplanned, it needs {format_size(report.unplanned_peak_bytes)}."
     if not report.fits:
-        return f"{_needs(report)} {unplanned}"
+        return f"{_needs(report)} {unplanned}{_caveat(report)}"
     sizes = f"{format_size(report.peak_bytes)} of {format_size(report.limit_bytes)}"
-    return f"{report.name} fits: {sizes}. {unplanned}"
+    return f"{report.name} fits: {sizes}{_where(report)}. {unplanned}{_caveat(report)}"
+
+
+def _where(report: Figures) -> str:
+    if report.devices > 1:
+        return f" on each of {report.devices} x {report.device}"
+    return "" if report.device == "cpu" else f" on {report.device}"
+
+
+def _caveat(report: Figures) -> str:
+    if report.compiled_only:
+        return (
+            "\nThis was compiled only. The card itself would choose its own kernels, and the "
+            "workspace of cuDNN is an estimate."
+        )
+    if report.device == "cpu":
+        return "\nThese are a CPU's figures. A GPU's differ: add target=\"t4\" or another card."
+    return ""
 
 
 def tables(report: Figures) -> list[Table]:
@@ -68,11 +85,13 @@ def _needs(report: Figures) -> str:
     limit, least = format_size(report.limit_bytes), format_size(report.peak_bytes)
     if limit == least:
         limit, least = f"{report.limit_bytes} bytes", f"{report.peak_bytes} bytes"
-    return f"{report.name} does not fit in {limit}. The smallest limit that fits is {least}."
+    opening = f"{report.name} does not fit in {limit}{_where(report)}."
+    return f"{opening} The smallest limit that fits is {least}."
 
 
 def _parts(report: Figures) -> Table:
-    return Table("Peak", [(format_size(size), part) for part, size in report.parts.items() if size])
+    parts = report.parts | {"of the host's pinned memory, outside the limit": report.host_bytes}
+    return Table("Peak", [(format_size(size), part) for part, size in parts.items() if size])
 
 
 def _arguments(report: Figures) -> Table:

@@ -1,15 +1,17 @@
 """One call's arguments as a flat list, and what about them decides the program."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
+from jax.sharding import make_single_device_sharding
 
 from snugfit._compat_calls import is_tracing, trace_context
 from snugfit._keywords import Arguments, Keywords, Place, is_hashable
-from snugfit._placement import committed_device, flat_shardings, requested_device
+from snugfit._placement import Placement, find_placement, flat_shardings, requested_device
 from snugfit._pytrees import Boundary
+from snugfit._xla._cards import Card
 
 
 class Origin(NamedTuple):
@@ -22,9 +24,17 @@ class Origin(NamedTuple):
 
 
 class Call:
-    def __init__(self, keywords: Keywords, arguments: Arguments, boundary: Boundary) -> None:
+    def __init__(
+        self,
+        keywords: Keywords,
+        arguments: Arguments,
+        boundary: Boundary,
+        devices: int | None = None,
+        card: Card | None = None,
+    ) -> None:
         refuse_transformations(keywords.name)
         self.keywords, self.arguments, self.boundary = keywords, arguments, boundary
+        self.devices, self.card = devices, card
         self.arrays, self.structure = boundary.flatten(arguments.dynamic)
         try:
             self.avals, self.shardings = _types_of(self.arrays)
@@ -33,17 +43,14 @@ class Call:
             raise
 
     def quick_key(self) -> Hashable:
-        """Cheap enough for every call, which hashing every sharding would not be.
-
-        Calls with equal keys have equal signatures, unless their arrays are on several devices.
-        The executable refuses those.
-        """
-        first = next(filter(None, self.shardings), None)
-        return self.structure, self.arguments.static, self.avals, first, trace_context()
+        """Calls with equal keys run the same executable. It is cheap enough for every call."""
+        shardings = tuple(self.shardings)
+        return self.structure, self.arguments.static, self.avals, shardings, trace_context()
 
     def signature(self) -> Hashable:
-        """It does not matter which of the arrays are committed to the device, if any is."""
-        return self.structure, self.arguments.static, self.avals, self.device, trace_context()
+        """All that decides the program, but for how each argument lies on the devices."""
+        types = tuple((aval.shape, aval.dtype, aval.weak_type) for aval in self.avals)
+        return self.structure, self.arguments.static, types, self.card, trace_context()
 
     @functools.cached_property
     def origins(self) -> list[Origin]:
@@ -61,16 +68,15 @@ class Call:
         prefix = tuple(given) if isinstance(given, list) else given
         return flat_shardings("in_shardings", prefix, args, self.arrays)
 
-    @functools.cached_property
-    def device(self) -> Any:
-        """The device to which the arguments commit the function, or None."""
-        own = zip((origin.path for origin in self.origins), self.shardings, strict=True)
+    def placement(self, more: Iterable[tuple[str, Any]] = ()) -> Placement:
+        """Where the arguments, and `more` named shardings, commit the function."""
+        own: Any = zip((origin.path for origin in self.origins), self.shardings, strict=True)
         if (requested := requested_device(self.keywords)) is not None:
-            return requested
-        return committed_device([*own, *(("in_shardings", given) for given in self.in_shardings)])
-
-    def check_device(self) -> None:
-        self.device  # noqa: B018 (Finding it refuses arguments on several devices.)
+            if (self.devices or 1) > 1 and self.keywords.device is not None:
+                raise ValueError(f"Give either device or devices={self.devices}, not both.")
+            own = [("the device", make_single_device_sharding(requested))]
+        given = (("in_shardings", sharding) for sharding in self.in_shardings)
+        return find_placement([*own, *given, *more], self.devices, self.card)
 
     def check_hashable(self) -> None:
         for origin, node in zip(self._node_origins(), self.structure.nodes(), strict=True):

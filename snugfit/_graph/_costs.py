@@ -6,31 +6,23 @@ from dataclasses import dataclass, field
 
 from snugfit._graph import _kinds
 from snugfit._graph._ir import Op, Value
-from snugfit._sizes import MIB
+from snugfit._xla._profile import Profile, profile_of
 
 _UNKNOWN_WORK = 2000
 """The simple operations that an element of a `while` loop or a decomposition is taken to cost."""
+_COLLECTIVE_LAUNCHES = 10
+"""Devices take about as long to meet as to launch so many kernels."""
 
 
-@dataclass(frozen=True)
-class Machine:
-    """Round figures for one kind of device."""
+@dataclass(frozen=True, kw_only=True)
+class Machine(Profile):
+    """A platform's constants, with the estimates that follow from them."""
 
-    platform: str
-    matmul_flops: float
-    elementwise_flops: float
-    memory_bandwidth: float
-    cache_bandwidth: float
-    cache_bytes: int
-    """Arrays up to this size are taken to stay in the cache."""
-    launch_seconds: float
     _known: dict[Op, float] = field(default_factory=dict, compare=False, repr=False)
 
     @staticmethod
     def of(platform: str) -> "Machine":
-        if platform == "cpu":
-            return Machine(platform, 8e10, 1.5e10, 1e10, 3e10, 2 * MIB, 3e-6)
-        return Machine(platform, 1e13, 5e12, 5e11, 1.5e12, 32 * MIB, 1e-5)
+        return Machine(**vars(profile_of(platform)))
 
     def traffic_seconds(self, values: Iterable[Value]) -> float:
         return sum(
@@ -41,6 +33,9 @@ class Machine:
     def compute_seconds(self, op: Op) -> float:
         if op.name in _kinds.PRODUCTS:
             return _product_flops(op) / self.matmul_flops
+        if op.name in _kinds.COLLECTIVES:
+            moved_bytes = max(value.nbytes for value in (*op.inputs, *op.outputs))
+            return _COLLECTIVE_LAUNCHES * self.launch_seconds + moved_bytes / self.link_bandwidth
         size = max((value.size for value in op.outputs), default=0)
         if op.name in _kinds.SCATTERS:
             size = op.inputs[2].size

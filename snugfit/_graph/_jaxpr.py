@@ -68,7 +68,7 @@ def _op(equation: core.JaxprEqn, inputs: list[Value], origin: Origin) -> Op:
         settings = {key: params[key] for key in ("length", "reverse", "unroll")}
         op = scan_op(body, inputs, constants, carries, origin, **settings)
         return op.replace(outputs=outputs)
-    effectful = bool(equation.effects)
+    effectful = _compat.has_effects(equation)
     repeatable = not effectful and not _calls_out(equation)
     return Op(
         name, equation.primitive, inputs, outputs, origin, params, None, effectful, repeatable

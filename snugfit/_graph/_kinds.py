@@ -39,6 +39,7 @@ REDUCTIONS = _names(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor"
 )
 PRODUCTS = _names("conv_general_dilated dot_general")
+COLLECTIVES = _names("all_gather all_to_all pmax pmin ppermute psum reduce_scatter")
 
 FUSIBLE = ELEMENTWISE | VIEWS | MOVES
 """XLA computes these inside the loop of the operation that uses them, where there is only one."""

@@ -17,7 +17,9 @@ def state_values(graph: Graph) -> set[Value]:
     state = {value for value in graph.outputs if value.shape in shapes}
     for op in reversed(graph.ops):
         name = op.params["root"] if op.name == "fusion" else op.name
-        if name in _SAME_SIZE and op.outputs[0] in state:
+        if name in _kinds.COLLECTIVES and op.outputs[0] in state:
+            state.update(op.inputs)
+        elif name in _SAME_SIZE and op.outputs[0] in state:
             written = op.inputs[:1] if name in _kinds.SCATTERS else op.inputs
             state.update(value for value in written if value.size == op.outputs[0].size)
     return state

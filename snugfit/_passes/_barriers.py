@@ -6,12 +6,14 @@ was made since the last one and is still needed. Later operations read the barri
 XLA drops an operand whose result is not used.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from jax import lax
 
 from snugfit._graph._ir import Graph, Op, Value
+from snugfit._passes._offload import TO_HOST
 
 
 def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> Graph:
@@ -28,12 +30,12 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
     behind: dict[object, dict[Value, Value]] = {}
     made: dict[Value, object] = {}
     fresh: list[Value] = []
-    written = 0
+    written = 0.0
     for place, op in enumerate(graph.ops):
         local = behind.setdefault(op.stretch, {}) if op.stretch else {}
         needs: list[Value] = []
         if op.stretch and any(
-            value.nbytes and value not in local and made.get(value) is not op.stretch
+            _is_array(value) and value not in local and made.get(value) is not op.stretch
             for value in op.inputs
         ):
             later = {value for other in graph.ops[place:] for value in other.outputs}
@@ -42,7 +44,7 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
             needs += [v for v in op.inputs if v in made or v.constant is not None]
         if needs or written >= written_bytes:
             live = [value for value in fresh if last_use.get(value, 0) >= place]
-            held = [value for value in dict.fromkeys(needs + live) if value.nbytes]
+            held = [value for value in dict.fromkeys(needs + live) if _is_array(value)]
             passed = [value.like() for value in held]
             inputs = [names.get(value, value) for value in held]
             if held:
@@ -55,7 +57,13 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
         made |= dict.fromkeys(op.outputs, op.stretch)
         fresh += op.outputs
         written += sum(value.nbytes for value in op.outputs if value in outputs)
+        if op.params["root"] == TO_HOST:  # Its memory is free only once the copy has been made.
+            written = math.inf
     return Graph(graph.inputs, ops, [names.get(value, value) for value in graph.outputs])
+
+
+def _is_array(value: Value) -> bool:
+    return value.dtype is not None and value.size > 0
 
 
 def _stretch_inputs(ops: Sequence[Op]) -> dict[object, dict[Value, None]]:

@@ -12,7 +12,7 @@ from snugfit._graph._ir import Graph, Op, Value
 from snugfit._passes._lever import Lever
 
 _NEGLIGIBLE_BYTES = 256
-_MOVABLE = _kinds.FUSIBLE | _kinds.REDUCTIONS
+_MOVABLE = _kinds.FUSIBLE | _kinds.REDUCTIONS | _kinds.COLLECTIVES
 
 
 def reorder(graph: Graph, overwritten: Mapping[int, Value]) -> Graph:

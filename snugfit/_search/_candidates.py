@@ -1,5 +1,6 @@
 """The programs that one traced function can be rewritten into, each with its estimates."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -7,7 +8,6 @@ from typing import Any
 
 from jax.extend import core
 
-from snugfit import _compat
 from snugfit._graph._costs import Machine
 from snugfit._graph._evaluate import evaluate
 from snugfit._graph._ir import Graph
@@ -22,14 +22,17 @@ from snugfit._passes._contract import contract
 from snugfit._passes._kernels import use_cpu_kernels
 from snugfit._passes._lever import Lever, levers_of
 from snugfit._passes._matmuls import fold_transposes
+from snugfit._passes._offload import movable_state, offload_state, offload_waiting
 from snugfit._passes._order import reorder
 from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
 from snugfit._passes._recompute import recompute
 from snugfit._passes._scatters import merge_scatters
+from snugfit._passes._sharding._placed import UnsupportedError
+from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
 from snugfit._search._obstacles import Obstacle, obstacles
-from snugfit._search._recipe import Recipe
+from snugfit._search._recipe import Offload, Recipe
 
 
 class Candidate:
@@ -60,52 +63,108 @@ class Candidate:
             self._fused, written_bytes if recipe.planned else math.inf, loops=recipe.planned
         )
         graph = use_cpu_kernels(graph) if self._machine.platform == "cpu" else graph
-        return [
-            _compat.with_weak_type(array, aval.weak_type) if hasattr(aval, "weak_type") else array
-            for array, aval in zip(evaluate(graph, arrays), self._jaxpr.out_avals, strict=True)
-        ]
+        return evaluate(graph, arrays)
 
 
 class Candidates:
-    def __init__(self, jaxpr: Any, donated: Sequence[bool], platform: str) -> None:
-        """`jaxpr` is closed, and its inputs are flat. Raises ValueError if it is too large."""
-        self._jaxpr, self._donated, self._machine = jaxpr, donated, Machine.of(platform)
-        self._traced = prune(graph_of(jaxpr))
+    def __init__(
+        self, jaxpr: Any, donated: Sequence[bool], platform: str, request: Request | None = None
+    ) -> None:
+        """`jaxpr` is closed, and its inputs are flat. Raises ValueError if it is too large.
+
+        With a `request`, the candidates are the programs of one device among several.
+        """
+        self._jaxpr, self._donated, self.machine = jaxpr, donated, Machine.of(platform)
+        self._request, self._traced = request, prune(graph_of(jaxpr))
         self._made: dict[Recipe, Candidate] = {}
         self._possible: Possible = {}
         self._looped: dict[tuple[int, ...], Graph] = {}
+        self.spread = functools.cache(self._spread)
+        self.sizes = functools.cache(self._sizes)
 
     def get(self, recipe: Recipe) -> Candidate:
+        recipe = dataclasses.replace(recipe, tuned=False)
         if recipe not in self._made:
-            self._made[recipe] = Candidate(recipe, self._fused(recipe), self._jaxpr, self._machine)
+            self._made[recipe] = Candidate(recipe, self._fused(recipe), self._jaxpr, self.machine)
         return self._made[recipe]
 
     @functools.cached_property
-    def sizes(self) -> list[int]:
+    def levels(self) -> list[Level]:
+        """For each input, the level at which it is split if it is state."""
+        return levels_of(self._contracted)
+
+    @property
+    def unsupported(self) -> str | None:
+        """Why the function can only run as it was written, if that is so."""
+        return str(self._spreader) if isinstance(self._spreader, UnsupportedError) else None
+
+    def hosted(self, spread: int) -> dict[int, int]:
+        """The optimiser's inputs that can lie on the host, each with its output."""
+        graph, levels = self._planned_graph(spread), self.levels
+        overwriting = (i for i, donated in enumerate(self._donated) if donated)
+        pairs = {source: output for output, source in enumerate(overwriting)}
+        return movable_state(graph, pairs, [i for i in pairs if levels[i] == Level.OPTIMIZER])
+
+    def _spread(self, level: int) -> Spread | None:
+        spreader = self._spreader
+        return spreader.at(Level(level)) if isinstance(spreader, Spreader) else None
+
+    def _sizes(self, spread: int) -> list[int]:
         """Those at which `large_bytes` makes a difference, in bytes."""
-        sizes = {value.nbytes for op in self._protected.walk() for value in op.outputs}
-        scans = (op for op in self._protected.walk() if op.name == "scan")
+        ops = list(self._planned_graph(spread).walk())
+        sizes = {value.nbytes for op in ops for value in op.outputs}
+        scans = (op for op in ops if op.name == "scan")
         return sorted(sizes | {sum(value.nbytes for value in op.outputs) for op in scans})
 
     @functools.cached_property
+    def _spreader(self) -> Spreader | UnsupportedError | None:
+        if self._request is None:
+            return None
+        try:
+            return Spreader(self._protected, self._request, self.machine, _prepared)
+        except UnsupportedError as error:
+            return error
+
+    @functools.cached_property
     def _contracted(self) -> Graph:
-        return merge_common(fold_transposes(contract(self._traced)))
+        return _contracted(self._traced)
 
     @functools.cached_property
     def _protected(self) -> Graph:
-        return protect_ties(expand_random_bits(self._contracted))
+        return _protected(self._contracted)
+
+    def _planned_graph(self, level: int) -> Graph:
+        return spread.graph if (spread := self.spread(level)) else self._protected
 
     def _fused(self, recipe: Recipe) -> Graph:
+        spread = self.spread(recipe.spread)
         if not recipe.rewritten:
-            return as_written(self._traced, self._machine)
+            return as_written(spread.graph if spread else self._traced, self.machine)
         if not recipe.planned:
-            # Only a CPU has a faster form for the random bits.
-            on_cpu = self._machine.platform == "cpu"
-            graph = expand_random_bits(self._contracted) if on_cpu else self._contracted
-            return as_written(merge_scatters(graph), self._machine)
-        key = recipe.large_bytes, recipe.room_bytes, recipe.slowdown
+            graph = spread.graph if spread else self._contracted
+            if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
+                graph = expand_random_bits(graph)
+            return as_written(merge_scatters(graph), self.machine)
+        key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown
         if key not in self._looped:
-            pipeline = Pipeline(self._machine, recipe.room_bytes, recipe.slowdown, self._possible)
-            graph = pipeline.with_loops(self._protected, recipe.large_bytes)
+            pipeline = Pipeline(self.machine, recipe.room_bytes, recipe.slowdown, self._possible)
+            graph = pipeline.with_loops(self._planned_graph(recipe.spread), recipe.large_bytes)
             self._looped[key] = reorder(graph, overwritten(graph, self._donated))
-        return recompute(self._looped[key], recipe.budget_bytes)
+        graph = recompute(self._looped[key], recipe.budget_bytes)
+        if recipe.offload >= Offload.OPTIMIZER:
+            graph = offload_state(graph, self.hosted(recipe.spread), self.machine)
+        if recipe.offload >= Offload.TEMPORARIES:
+            graph = offload_waiting(graph, recipe.budget_bytes, self.machine)
+        return graph
+
+
+def _contracted(graph: Graph) -> Graph:
+    return merge_common(fold_transposes(contract(graph)))
+
+
+def _protected(graph: Graph) -> Graph:
+    return protect_ties(expand_random_bits(graph))
+
+
+def _prepared(graph: Graph) -> Graph:
+    return _protected(_contracted(graph))

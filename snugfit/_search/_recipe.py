@@ -1,6 +1,23 @@
 """The few numbers that decide how a function is rewritten."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Offload(IntEnum):
+    """What waits on the host. Each level adds to those before it."""
+
+    NOTHING = 0
+    TEMPORARIES = 1
+    OPTIMIZER = 2
+
+
+class Tier(NamedTuple):
+    """The part of a recipe that says where arrays lie. The search tries tiers in turn."""
+
+    spread: int = 0
+    offload: int = 0
 
 
 @dataclass(frozen=True)
@@ -17,6 +34,19 @@ class Recipe:
     """Values are recomputed until all temporaries are estimated to fit in this."""
     slowdown: int = 4
     """How many times longer a group of operations may take once it is in loops."""
+    spread: int = 0
+    """On several devices, the `Level` of what is split."""
+    offload: int = 0
+    """An `Offload`."""
+    tuned: bool = False
+    """Whether a GPU's compiler may time its kernels, which takes memory on the card."""
+
+    @property
+    def tier(self) -> Tier:
+        return Tier(self.spread, self.offload)
+
+    def at(self, tier: Tier) -> "Recipe":
+        return replace(self, spread=tier.spread, offload=tier.offload)
 
 
 PLAIN = Recipe(rewritten=False, planned=False)

@@ -20,6 +20,10 @@ class Footprint(NamedTuple):
     """The outputs that are written over donated arguments."""
     temporary_bytes: int
     code_bytes: int
+    workspace_bytes: int = 0
+    """An allowance for the scratch of a cuDNN that is not here to be asked."""
+    host_bytes: int = 0
+    """What it has offloaded to the host's pinned memory."""
 
     @property
     def device_bytes(self) -> int:

@@ -11,19 +11,26 @@ import jax
 import jaxlib.version
 
 from snugfit._cpu import _host
-from snugfit._xla._startup import gpu_total_bytes
+from snugfit._xla._driver import LIBRARY_BYTES, card_memory
 
 
 def total_and_free_bytes(device: Any) -> tuple[int, int]:
+    """Free is what JAX can still allocate, beside other processes and CUDA's own libraries."""
     if device.platform == "cpu":
         return _host.total_and_free_bytes()
     stats = device.memory_stats() or {}
-    total = gpu_total_bytes() or stats.get("bytes_limit")
-    if total is None:
+    used_bytes, bounds = stats.get("bytes_in_use", 0), []
+    if stats.get("bytes_limit"):
+        bounds.append(stats["bytes_limit"])
+    card = card_memory(device.local_hardware_id or 0) if device.platform == "gpu" else None
+    if card:
+        pool_bytes = stats.get("pool_bytes") or stats.get("bytes_reserved") or used_bytes
+        bounds.append(pool_bytes + max(card.free_bytes - LIBRARY_BYTES, 0))
+    if not bounds:
         raise ValueError(
             f"{device} does not say how much memory it has. Give the memory limit as a size."
         )
-    return total, stats.get("bytes_limit", total) - stats.get("bytes_in_use", 0)
+    return card.total_bytes if card else bounds[0], max(min(bounds) - used_bytes, 0)
 
 
 def compiler_identity(device: Any) -> tuple[Any, ...]:

@@ -13,6 +13,8 @@ from snugfit._sizes import MIB
 
 YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 LEVEL_OPTION = "xla_backend_optimization_level"
+UNTUNED = {"xla_gpu_autotune_level": 0}
+"""Timing a GPU's kernels allocates their operands, which a candidate may have no room for."""
 _LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
 """Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
 

@@ -31,9 +31,16 @@ class Chunk(NamedTuple):
 
 
 def take(builder: Builder, value: Value, axis: int, chunk: Chunk) -> Value:
-    result, inputs = chunk.of(value, axis), [value, chunk.number]
-    params = {"axis": axis, "step": chunk.step(value, axis), "length": result.shape[axis]}
-    return builder.emit("take_chunk", _take, inputs, result, **params)
+    length = chunk.of(value, axis).shape[axis]
+    return take_at(builder, value, chunk.number, axis, chunk.step(value, axis), length)
+
+
+def take_at(
+    builder: Builder, value: Value, number: Value, axis: int, step: int, length: int
+) -> Value:
+    """`length` elements along the axis, from `number * step` on."""
+    params = {"axis": axis, "step": step, "length": length}
+    return builder.emit("take_chunk", _take, [value, number], value.resized(axis, length), **params)
 
 
 def put(builder: Builder, whole: Value, part: Value, axis: int, chunk: Chunk) -> Value:

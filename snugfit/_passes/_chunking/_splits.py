@@ -106,6 +106,14 @@ def _whole_axes(op: Op) -> Iterator[Split]:
     return _other_axes(op, cut + ([op.params["axis"]] if "axis" in op.params else []))
 
 
+@_rule(*sorted(_kinds.COLLECTIVES))
+def _collective(op: Op) -> Iterator[Split]:
+    """The axes along which devices neither join nor deal out their shares."""
+    names = ("all_gather_dimension", "scatter_dimension", "split_axis", "concat_axis")
+    if len(op.inputs) == 1 and len(op.inputs[0].shape) == len(op.outputs[0].shape):
+        yield from _other_axes(op, (op.params[name] for name in names if name in op.params))
+
+
 @_rule("concatenate", "sort")
 def _all_but_dimension(op: Op) -> Iterator[Split]:
     return _other_axes(op, [op.params["dimension"]])

@@ -33,11 +33,11 @@ def start(builder: Builder, op: Op, split: Split) -> list[Value]:
         return [op.inputs[0]]
     if reduction in ("argmax", "argmin"):
         dtype = op.inputs[0].dtype
-        best = builder.full(result.shape, _identity(reduction[3:], dtype), dtype)
+        best = builder.full(result.shape, identity(reduction[3:], dtype), dtype)
         return [best, builder.full(result.shape, 0, result.dtype)]
     if reduction in _COMBINERS:
         dtype = _widened(result.dtype, reduction)
-        return [builder.full(result.shape, _identity(reduction, dtype), dtype)]
+        return [builder.full(result.shape, identity(reduction, dtype), dtype)]
     return [builder.full(value.shape, 0, value.dtype) for value in op.outputs]
 
 
@@ -87,7 +87,8 @@ def _widened(dtype: Any, reduction: str) -> Any:
     return np.dtype(np.float32) if narrow and reduction in ("sum", "prod") else dtype
 
 
-def _identity(reduction: str, dtype: Any) -> Any:
+def identity(reduction: str, dtype: Any) -> Any:
+    """The number that changes no result of that reduction."""
     if reduction == "and":
         return ~np.zeros((), dtype)
     if reduction not in ("max", "min"):
