@@ -14,6 +14,7 @@ from snugfit import _cache
 from snugfit._compat import frames
 from snugfit._compat_calls import passes_constants
 from snugfit._constants import content_digest, embedded_constants, nested_jaxprs
+from snugfit._cpu._packing import packing_bytes
 from snugfit._digest import digest
 from snugfit._placement import ONE_DEVICE
 from snugfit._program import Program
@@ -163,6 +164,8 @@ class Compiler:
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
+        if self._platform == "cpu":
+            footprint = footprint._replace(workspace_bytes=packing_bytes(compiled.as_text() or ""))
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
 
     def _executable_key(self, recipe: Recipe) -> tuple[Any, ...]:

@@ -59,13 +59,15 @@ class Planner:
             self.compiler.keep_only(self._recipe)
         return self._recipe
 
-    def allowance_bytes(self, program_bytes: int) -> int:
+    def allowance_bytes(self, program_bytes: int, workspace_bytes: int = 0) -> int:
         platform = self.program.device.platform
-        return allowance_bytes(platform) + scratch_bytes(platform, program_bytes)
+        scratch = max(workspace_bytes, scratch_bytes(platform, program_bytes))
+        return allowance_bytes(platform) + scratch
 
     def peak_bytes(self, recipe: Recipe) -> int:
-        program_bytes = self.compiler.footprint(recipe).device_bytes
-        return program_bytes + self.allowance_bytes(program_bytes) + self.reserved_bytes
+        footprint = self.compiler.footprint(recipe)
+        allowance = self.allowance_bytes(footprint.device_bytes, footprint.workspace_bytes)
+        return footprint.device_bytes + allowance + self.reserved_bytes
 
     def executable(self) -> jax.stages.Compiled | None:
         """None if nothing fits."""

@@ -52,7 +52,7 @@ class Figures:
             "results": footprint.output_bytes - footprint.alias_bytes,
             "temporaries": footprint.temporary_bytes,
             "code": footprint.code_bytes,
-            "allowance": planner.allowance_bytes(footprint.device_bytes),
+            "allowance": planner.allowance_bytes(footprint.device_bytes, footprint.workspace_bytes),
             "reserved": planner.reserved_bytes,
         }
 

@@ -190,5 +190,6 @@ def _convert(key: str, value: Any, rule: Any) -> Any:
             return converted
         reason = "It does not fit in 64 bits"
     except ValidationError as error:
-        reason = error.errors()[0]["msg"]
+        is_nan = str(value).lower().lstrip("+-") == "nan"  # It fails whichever bound comes first.
+        reason = "Input should be a finite number" if is_nan else error.errors()[0]["msg"]
     raise InputError(f"Bad value {value!r} for the config key {key!r}. {reason}.")

@@ -20,6 +20,8 @@ class Footprint(NamedTuple):
     """The outputs that are written over donated arguments."""
     temporary_bytes: int
     code_bytes: int
+    workspace_bytes: int = 0
+    """An estimate of what its kernels allocate for themselves, beside `device_bytes`."""
 
     @property
     def device_bytes(self) -> int:

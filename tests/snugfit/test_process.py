@@ -71,6 +71,21 @@ with pytest.raises(ValueError, match="one device, but .* shards its values over 
     snugfit.jit(lambda x: jax.lax.with_sharding_constraint(x, spread))(np.ones(2))
 """
 
+WIDE_MATMUL = """
+import os, jax.numpy as jnp, snugfit
+from snugfit._cpu._host import ResidentWatch
+
+snugfit.configure_process()
+f, right = snugfit.jit(jnp.matmul), jnp.ones((256, 100_000))
+for rows, is_copied in ((256, True), (16, False)):
+    left = jnp.ones((rows, 256))
+    report, _ = f.report(left, right), f.lower(left, right)
+    watch = ResidentWatch()
+    f(left, right)
+    assert watch.peak_bytes() <= report.peak_bytes - report.parts["arguments"]
+    assert (report.parts["allowance"] > right.nbytes) == is_copied or os.cpu_count() > 4
+"""
+
 
 def run(script, folder):
     (folder / "train.py").write_text(script)
@@ -87,6 +102,10 @@ def test_importing_and_planning_change_nothing_in_a_users_own_train_py(tmp_path)
 
 def test_a_configured_process_keeps_its_limit_on_whichever_device_it_is_given(tmp_path):
     run(CONFIGURED, tmp_path)
+
+
+def test_the_plan_counts_the_copy_that_a_wide_matmul_makes(tmp_path):
+    run(WIDE_MATMUL, tmp_path)
 
 
 def test_a_call_on_cpu_has_ended_when_it_returns():

@@ -13,6 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from snugfit._cpu import _host
+from snugfit._cpu._packing import packing_bytes
 from snugfit._xla._analysis import analyse, compile_lowered
 from snugfit._xla._buffers import Buffer
 from snugfit._xla._platform import LEVEL_OPTION
@@ -70,7 +71,7 @@ class Analysis:
     host_bytes: int = 0
     """What it has offloaded."""
     workspace_bytes: int = 0
-    """An allowance for the scratch of an absent cuDNN."""
+    """An allowance for the scratch of Eigen's matmuls, or of an absent cuDNN."""
 
 
 def compile_program(
@@ -85,7 +86,9 @@ def compile_program(
     with _without_cache() if device.card else contextlib.nullcontext():
         compiled = _compile(lowered or lower(computation, levers), device, to_run, {})
     _host.trim()
-    workspace = _workspace_bytes(compiled.as_text() or "") if device.card else 0
+    workspace = 0
+    if device.card or device.platform == "cpu":
+        workspace = (_workspace_bytes if device.card else packing_bytes)(compiled.as_text() or "")
     on_device, on_host = analyse(compiled), analyse(compiled, "host_")
     return compiled, Analysis(on_device.device_bytes, on_host.device_bytes, workspace)
 

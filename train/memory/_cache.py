@@ -21,7 +21,7 @@ from train.memory._device import Device
 
 T = TypeVar("T")
 
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 _JAX_CACHE_FAULT = "Error (reading|writing) persistent compilation cache"
 
 

@@ -249,7 +249,7 @@ class Planner:
         return self._device.allowance_bytes(computation.caller_bytes)
 
     def _scratch_bytes(self, analysis: Analysis) -> int:
-        return analysis.workspace_bytes + self._device.scratch_bytes(analysis.device_bytes)
+        return max(analysis.workspace_bytes, self._device.scratch_bytes(analysis.device_bytes))
 
     def _analysis(self, computation: Computation, levers: Levers, to_run: bool = False) -> Analysis:
         known = self._cache.get(self._digest(computation, levers), Analysis)
