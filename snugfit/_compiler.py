@@ -15,6 +15,7 @@ from snugfit import _cache
 from snugfit._compat import frames, with_weak_type
 from snugfit._compat_calls import passes_constants
 from snugfit._constants import content_digest, embedded_constants, nested_jaxprs
+from snugfit._cpu._packing import packing_bytes
 from snugfit._digest import digest
 from snugfit._layout import Layout, Specs, partition_spec, request_for
 from snugfit._passes._sharding._spread import Level
@@ -215,8 +216,9 @@ class Compiler:
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
-        if self._placement.card:
-            footprint = footprint._replace(workspace_bytes=workspace_bytes(compiled.as_text() or ""))
+        if self._placement.card or self._platform == "cpu":  # A real card's is in the analysis.
+            estimate = workspace_bytes if self._placement.card else packing_bytes
+            footprint = footprint._replace(workspace_bytes=estimate(compiled.as_text() or ""))
         footprint = footprint._replace(host_bytes=analyse(compiled, "host_").device_bytes)
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
 

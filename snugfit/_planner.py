@@ -96,15 +96,16 @@ class Planner:
             self.compiler.keep_only(recipe)
         return self._recipe
 
-    def allowance_bytes(self, program_bytes: int) -> int:
+    def allowance_bytes(self, program_bytes: int, workspace_bytes: int = 0) -> int:
         placement = self._placement
         own = allowance_bytes(placement.platform, len(placement.devices), len(placement.own))
-        return own + scratch_bytes(placement.platform, program_bytes) + self._margin_bytes
+        scratch = max(workspace_bytes, scratch_bytes(placement.platform, program_bytes))
+        return own + scratch + self._margin_bytes
 
     def peak_bytes(self, recipe: Recipe) -> int:
         footprint = self.compiler.footprint(recipe)
-        beside_bytes = footprint.workspace_bytes + self._reserved_bytes(recipe.tier)
-        own = footprint.device_bytes + self.allowance_bytes(footprint.device_bytes) + beside_bytes
+        allowance = self.allowance_bytes(footprint.device_bytes, footprint.workspace_bytes)
+        own = footprint.device_bytes + allowance + self._reserved_bytes(recipe.tier)
         return max(own, self._agreed_peaks.get(recipe, 0))
 
     def retreat(self) -> None:
