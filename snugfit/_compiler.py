@@ -116,7 +116,15 @@ class Compiler:
         if len(placement.devices) > 1:
             given = program.in_shardings, program.out_shardings, program.unchanged, self._levels
             places = placement.mesh, placement.chooses, len(placement.own), digest(repr(given))
-        return self.graph_digest, _library_digest(), machine, program.settings, options, places, parts
+        return (
+            self.graph_digest,
+            _library_digest(),
+            machine,
+            program.settings,
+            options,
+            places,
+            parts,
+        )
 
     def candidate(self, recipe: Recipe) -> Candidate:
         with self.settings():

@@ -102,7 +102,9 @@ def request_for(program: Program, levels: dict[int, Level]) -> Request | None:
     sources = {output: source for source, output in others.items() if output >= count}
     return Request(
         axes=dict(mesh.shape),
-        chosen_axis=max(mesh.shape, key=mesh.shape.__getitem__) if program.placement.chooses else None,
+        chosen_axis=max(mesh.shape, key=mesh.shape.__getitem__)
+        if program.placement.chooses
+        else None,
         inputs=specs(program.in_shardings, jaxpr.in_avals),
         outputs=specs(program.out_shardings, jaxpr.out_avals),
         state=frozenset({*program.donated, *program.unchanged, *levels}),

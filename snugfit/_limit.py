@@ -12,6 +12,7 @@ from snugfit._layout import share_bytes
 from snugfit._placement import Placement
 from snugfit._sizes import GIB, MIB, format_size, parse_size
 from snugfit._xla._machine import total_and_free_bytes
+from snugfit._xla._startup import idle_card_advice
 
 Size = str | int | float
 
@@ -35,6 +36,8 @@ def resolve_limit(memory_limit: Size | None, placement: Placement, arrays: Itera
 
     `arrays` count towards the limit, so those that exist already are added to what is free.
     """
+    if placement.card is None and (advice := idle_card_advice()):
+        warnings.warn(advice, stacklevel=1)  # Python shows it once.
     if memory_limit is not None and placement.platform == "cpu" and "%" not in str(memory_limit):
         return Limit(min(from_all(placement, [limit_bytes(memory_limit, 0)]))[0], False)
     try:
@@ -45,7 +48,7 @@ def resolve_limit(memory_limit: Size | None, placement: Placement, arrays: Itera
         total_bytes = room_bytes = limit_bytes(memory_limit, 0)
     asked_bytes = room_bytes if memory_limit is None else limit_bytes(memory_limit, total_bytes)
     size_bytes = asked_bytes if placement.platform == "cpu" else min(asked_bytes, room_bytes)
-    if size_bytes < _NOTABLE_SHARE * asked_bytes:
+    if size_bytes < _NOTABLE_SHARE * asked_bytes and placement.card is None:
         warnings.warn(
             f"The limit is {format_size(asked_bytes)}, but only {format_size(room_bytes)} of the "
             "device can be had, so that is planned for. JAX takes 75% of a card unless "

@@ -2,13 +2,22 @@
 
 import collections
 import dataclasses
+import operator
 from collections.abc import Iterable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.layout import Format
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec, Sharding, make_single_device_sharding
+from jax.sharding import (
+    AbstractMesh,
+    AxisType,
+    Mesh,
+    NamedSharding,
+    PartitionSpec,
+    Sharding,
+    make_single_device_sharding,
+)
 
 from snugfit._compat_calls import setting
 from snugfit._keywords import Keywords
@@ -64,7 +73,9 @@ class Placement:
 
 def check_devices(devices: Any) -> None:
     if devices is not None and (type(devices) is not int or not 1 <= devices <= MAX_DEVICES):
-        raise ValueError(f"devices must be a whole number from 1 to {MAX_DEVICES}, not {devices!r}.")
+        raise ValueError(
+            f"devices must be a whole number from 1 to {MAX_DEVICES}, not {devices!r}."
+        )
 
 
 def requested_device(keywords: Keywords) -> Any:
@@ -163,7 +174,7 @@ def _device_count(array: Any) -> int:
 def _placement_of(shardings: list[Sharding], chooses: bool) -> Placement:
     meshes = {getattr(sharding, "mesh", None) for sharding in shardings}
     mesh = meshes.pop() if len(meshes) == 1 and shardings[0].num_devices > 1 else None
-    by_id = sorted(shardings[0].device_set, key=lambda device: device.id)
+    by_id = sorted(shardings[0].device_set, key=operator.attrgetter("id"))
     return Placement(tuple(mesh.devices.flat if mesh else by_id), mesh, chooses, True)
 
 

@@ -17,7 +17,7 @@ from snugfit._passes._sharding._spread import Level
 from snugfit._plan import Plan, earlier_recipe
 from snugfit._search._recipe import PLAIN, Offload, Recipe, Tier
 from snugfit._search._search import Search
-from snugfit._xla._margin import is_out_of_memory, margin_bytes, widen_margin
+from snugfit._xla._margin import is_failed_tuning, margin_bytes, widen_margin
 from snugfit._xla._platform import allowance_bytes, scratch_bytes
 from snugfit._xla._profile import profile_of
 
@@ -202,6 +202,6 @@ class Planner:
         try:
             return tuned if self._fits(tuned) else recipe
         except Exception as error:
-            if not is_out_of_memory(error) and "autotun" not in str(error).lower():
+            if not is_failed_tuning(error):
                 raise
             return recipe

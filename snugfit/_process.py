@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from snugfit._compat_calls import has_started, setting
+from snugfit._compat_calls import has_started
 from snugfit._cpu import _host
 from snugfit._cpu._pages import WORTHWHILE_BYTES, in_tuned_memory
 from snugfit._limit import Size, check_limit, limit_bytes
 from snugfit._placement import check_devices
-from snugfit._xla._driver import card_memory
-from snugfit._xla._startup import cap_gpu_allocator, set_cpu_devices
+from snugfit._xla._startup import cap_gpu_allocator, card_to_use, set_cpu_devices
 
 _configured = False
 
@@ -31,7 +30,7 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
     global _configured
     check_limit(memory_limit)
     check_devices(devices)
-    card = None if setting("platforms") == "cpu" else card_memory()
+    card = card_to_use(range(devices or 1))
     if card is None and devices is not None:
         if not has_started():
             set_cpu_devices(devices)
@@ -49,7 +48,8 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
             "Call snugfit.configure_process before any array is made.",
             stacklevel=2,
         )
-    _host.tune_allocator()
+    if card is None:  # Otherwise the limit is not on the host.
+        _host.tune_allocator()
     _configured = True
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from snugfit._report_figures import Figures
 from snugfit._sizes import format_size
+from snugfit._xla._cards import caveat
 
 _ROWS = 8
 """How many arguments, buffers or obstacles are listed."""
@@ -38,10 +39,7 @@ def _where(report: Figures) -> str:
 
 def _caveat(report: Figures) -> str:
     if report.compiled_only:
-        return (
-            "\nThis was compiled only. The card itself would choose its own kernels, and the "
-            "workspace of cuDNN is an estimate."
-        )
+        return f"\n{caveat(report.peak_bytes)}"
     if report.device == "cpu":
         return "\nThese are a CPU's figures. A GPU's differ: add target=\"t4\" or another card."
     return ""

@@ -1,6 +1,7 @@
 import gc
 import os
 
+import jax
 import pytest
 from hypothesis import settings
 
@@ -8,6 +9,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Tests compile far more than they run, and LLVM's optimisations change no buffer.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["JAX_PLATFORMS"] = "cpu"  # Also beside a card, which `python -m train card` checks.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.devices()  # It starts now, so that no test can choose another number for those after it.
 gc.set_threshold(50_000)  # Tracing makes many short-lived objects.
 
 

@@ -18,9 +18,10 @@ from orbax.checkpoint import v1 as ocp
 
 from snugfit._cpu import _host
 from snugfit._xla._analysis import size_bytes
+from snugfit._xla._margin import is_out_of_memory
 from train._attempt import CHECKPOINT_BUFFER_BYTES
 from train._blueprint import Variables, by_path
-from train._errors import DivergedError, InputError, NewerFormatError, is_out_of_memory
+from train._errors import DivergedError, InputError, NewerFormatError
 from train._formats import Format
 from train._processes import from_all
 from train._step import State

@@ -214,6 +214,7 @@ class Computations:
             independent_examples=independent,
             early_bytes=early_bytes,
             may_offload=self.device.platform != "cpu",
+            loop_work=self.device.profile.iteration_flops,
             faults_pages=self.device.platform == "cpu",
             stream_shares=self._stream_shares(placement),
         )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -29,6 +31,16 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def local_path(path: str | Path) -> Path:
+    """Refuses an address such as gs://bucket/run, which would become a local folder named `gs:`."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
+        raise InputError(
+            f"{path} is an address, and snugfit reads and writes only local paths. Mount the "
+            "storage, or copy the files."
+        )
+    return Path(path).expanduser()
+
+
 class DoesNotFitError(Exception):
     """No plan fits the limit (exit 3). `report.min_bytes` is the smallest limit that would."""
 
@@ -50,12 +62,6 @@ class DivergedError(Exception):
 
 class OutOfMemoryError(MemoryError):
     """The device has less memory than even the smallest plan needs (exit 3)."""
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """XLA has one class for all its errors, and raises some as ValueError."""
-    from_xla = isinstance(error, RuntimeError | ValueError)
-    return isinstance(error, MemoryError) or (from_xla and "out of memory" in str(error).lower())
 
 
 class LostProcessError(RuntimeError):

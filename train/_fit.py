@@ -27,6 +27,7 @@ from train._training import Training
 from train._workdir import Workdir
 from train.data._request import Request, reading
 from train.memory._device import Device
+from train.memory._plan import Plan
 from train.reports._console import say
 from train.reports._terminal import print_report
 
@@ -98,6 +99,10 @@ def fit(
         start_at(saved_step)  # This checks its files, which should not wait for the plan.
         refuse_idle_steps(computations, config, examples, setup.position(), last_step)
         report, executables = planning.training(examples.reader_bytes, folder.plan())
+        # Hosts may differ in their caches or their kernels, so all replay the first one's plan.
+        first = Plan.from_json(processes.from_leader(report.plan.to_json()))
+        if any(processes.from_all(report.plan != first)):
+            report, executables = planning.training(examples.reader_bytes, first)
         if executables is None:
             raise DoesNotFitError(with_fewest_devices(planning, report, examples.reader_bytes))
         processes.require_same("their plan", report.plan)

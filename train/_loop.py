@@ -13,12 +13,14 @@ from typing import Any, TypeVar, cast
 import jax
 
 from snugfit._cpu import _host
+from snugfit._xla._margin import is_out_of_memory
+from snugfit._xla._watch import Watch
 from train import _processes as processes
 from train._best import Standing, beats, scores_of
 from train._checkpoints import Checkpoints, Position, non_finite
 from train._computations import groups_of
 from train._config import Config
-from train._errors import DivergedError, InputError, is_out_of_memory
+from train._errors import DivergedError, InputError
 from train._executables import Executables
 from train._history import History
 from train._outputs import OwnFolder
@@ -29,7 +31,6 @@ from train._step import CHANGED, Clock, State
 from train._task import Batch, Data, Run, Stage
 from train._workdir import Workdir
 from train.data._pipeline import batches
-from train.memory._device import Watch
 from train.reports._console import format_metrics, say, status
 from train.reports._page import write_run_page
 from train.reports._progress import ProgressBar

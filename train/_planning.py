@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from snugfit._cpu._host import collecting_new_objects
+from snugfit._xla._margin import widen_margin
 from train import _machine as machine
 from train._attempt import Attempt
 from train._binding import task_of
@@ -67,12 +68,20 @@ class Planning:
         return room.added_to(report), None
 
     def tighter_than(self, failed: Report, reader_bytes: int) -> tuple[Report, Executables | None]:
-        """A plan halfway to the smallest or, where that would save little, the smallest."""
+        """After the device ran out of memory.
+
+        An accelerator has lacked workspace or a block in one piece, so it gets a plan a little
+        lower, and a wider margin in later runs. On CPU another program has taken the memory, so the
+        plan is halfway to the smallest or, where that would save little, the smallest.
+        """
         with status("Planning") as show:
             smallest = self.tightest(reader_bytes, show).smallest_bytes()
         if (spare := failed.peak_bytes - smallest) <= 0:
             return failed, None
         limit_bytes = smallest + (spare // 2 if spare > smallest // 4 else 0)
+        if self.device.platform != "cpu":
+            lower_bytes = widen_margin(self.device.own[0], failed.peak_bytes)
+            limit_bytes = max(smallest, failed.peak_bytes - lower_bytes)
         return self.under(limit_bytes).training(reader_bytes)
 
     def inference(

@@ -4,7 +4,9 @@ Every process runs every program, so whatever one of them decides, all must lear
 """
 
 import contextlib
+import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -13,6 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from snugfit._xla._driver import card_count
 from train._errors import InputError, LostProcessError
 from train._task import Batch, Program, Run
 from train.memory import _backend
@@ -46,7 +49,9 @@ def join(
     assert count is not None
     if devices is not None and (devices < count or devices % count):
         raise InputError(f"--devices={devices} counts all devices, so {count} must divide it.")
-    _backend.prepare((devices or count) // count, memory_limit, target=False)
+    cards = list(range(card_count())) if given else _own_cards()
+    where |= {"local_device_ids": cards} if cards and not given else {}
+    _backend.prepare((devices or count) // count, memory_limit, target=False, cards=cards)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     say(f"Waiting until all {count} processes have started.")
     jax.distributed.initialize(
@@ -55,6 +60,20 @@ def join(
         **where,
     )
     console.quiet = not is_leader()
+
+
+def _own_cards() -> list[int]:
+    """Those of this Slurm task. JAX would take only the one with the task's number on its node."""
+    visible, tasks = card_count(), []
+    # It reads like "2(x3),1": two tasks on each of three nodes, and one on the fourth.
+    layout = os.getenv("SLURM_STEP_TASKS_PER_NODE", "1")
+    for each, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout):
+        tasks += [int(each)] * int(nodes or 1)
+    sharing = tasks[min(int(os.getenv("SLURM_NODEID", "0")), len(tasks) - 1)]
+    if "SLURM_GPUS_PER_TASK" in os.environ or visible < sharing:  # It sees only its own.
+        return list(range(visible))
+    share, place = visible // sharing, int(os.getenv("SLURM_LOCALID", "0")) % sharing
+    return list(range(place * share, (place + 1) * share))
 
 
 def _from_flags(coordinator: str | None, count: int | None, index: int | None) -> dict[str, Any]:
@@ -86,6 +105,15 @@ def from_all(value: int) -> list[int]:
         return [value]
     halves = multihost_utils.process_allgather(np.array(divmod(value, 2**31), np.int32))
     return [int(high) * 2**31 + int(low) for high, low in halves]
+
+
+def from_leader(value: Any) -> Any:
+    """The leader's value, which must have a form in JSON."""
+    if jax.process_count() == 1:
+        return value
+    own = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    received = multihost_utils.broadcast_one_to_all(np.resize(own, from_all(len(own))[0]))
+    return json.loads(np.asarray(received, np.uint8).tobytes())
 
 
 def require_same(what: str, value: object) -> None:
@@ -146,6 +174,12 @@ def naming_losses() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if any(word in str(error) for word in ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE")):
+        named = any(word in str(error) for word in ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE"))
+        if named and jax.distributed.is_initialized():
             raise LostProcessError(error) from error
+        if "NCCL" in str(error):
+            error.add_note(
+                "The cards of this machine could not reach one another. NCCL_DEBUG=WARN shows why. "
+                "Too little free memory on a card and too small a /dev/shm are the usual causes."
+            )
         raise

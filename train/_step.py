@@ -132,7 +132,8 @@ class Step:
         if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
             # A loop over rows would gather the arrays, or fetch them, whole.
             group = replace(group, elementwise=False)
-        return Update(group, weights, optimizer, _factor(group, clock))
+        platform = self.placement.mesh.devices.flat[0].platform
+        return Update(group, weights, optimizer, _factor(group, clock), platform)
 
     def _updating(self, updates: list[Update]) -> "Step":
         """This step, with sites that apply `updates` to the early weights."""

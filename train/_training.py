@@ -9,9 +9,10 @@ from typing import Any
 import jax
 
 from snugfit._cpu import _host
+from snugfit._xla._margin import is_out_of_memory
 from train import _processes as processes
 from train._code import Code
-from train._errors import OutOfMemoryError, is_out_of_memory
+from train._errors import OutOfMemoryError
 from train._executables import Executables
 from train._fingerprint import TrainedOn
 from train._history import History

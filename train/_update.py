@@ -10,12 +10,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from snugfit._xla._analysis import size_bytes
+from snugfit._xla._profile import profile_of
 from train._blueprint import Variables
 from train._task import Group
 from train.memory._chunks import read_rows, write_rows
-
-_SLICE_BYTES = 2**20
-"""How much of a large array an elementwise optimiser works on at a time."""
 
 
 class Update:
@@ -26,9 +24,15 @@ class Update:
     """
 
     def __init__(
-        self, group: Group, weights: Variables, optimizer: optax.OptState, factor: ArrayLike | None
+        self,
+        group: Group,
+        weights: Variables,
+        optimizer: optax.OptState,
+        factor: ArrayLike | None,
+        platform: str = "cpu",
     ) -> None:
         self._group, self.weights, self._optimizer, self._factor = group, weights, optimizer, factor
+        self._slice_bytes = profile_of(platform).slice_bytes
         self._structure: Any
         self._nodes, self._structure = jax.tree.flatten(optimizer, is_leaf=self._by_parameter)
         self._whole = [weights, *filter(self._by_parameter, self._nodes)]
@@ -72,11 +76,12 @@ class Update:
 
         Adadelta's would otherwise be three times the largest array.
         """
-        small = {p: g for p, g in gradients.items() if size_bytes(g) <= 4 * _SLICE_BYTES}
+        small = {p: g for p, g in gradients.items() if size_bytes(g) <= 4 * self._slice_bytes}
         rows, nodes = self._apply(self.rows(small), small)
         self.finish(rows, {})
         for path in (path for path in gradients if path not in small):
-            self.finish(_over_rows(self.apply, self.rows([path]), {path: gradients[path]}), {})
+            rows, gradient = self.rows([path]), {path: gradients[path]}
+            self.finish(_over_rows(self.apply, rows, gradient, self._slice_bytes), {})
         weights, *moments = self._finished
         return weights, self._state(moments, nodes)
 
@@ -110,14 +115,18 @@ def either(condition: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
 
 
-def _over_rows(function: Callable[[Any, Any], Any], arrays: Any, gradient: Any) -> Any:
+def _over_rows(
+    function: Callable[[Any, Any], Any], arrays: Any, gradient: Any, slice_bytes: int
+) -> Any:
     """`function(arrays, gradient)`, written over `arrays` one slice of rows after another."""
     (shape,) = (g.shape for g in gradient.values())
     if len(shape) > 2:
         flat = jax.tree.map(lambda x: x.reshape(-1, shape[-1]), (arrays, gradient))
-        return jax.tree.map(lambda x: x.reshape(shape), _over_rows(function, *flat))
+        return jax.tree.map(
+            lambda x: x.reshape(shape), _over_rows(function, flat[0], flat[1], slice_bytes)
+        )
     length = shape[0]
-    size = max(1, length * _SLICE_BYTES // size_bytes(gradient))
+    size = max(1, length * slice_bytes // size_bytes(gradient))
 
     def overwrite(start: Any, size: int, arrays: Any) -> Any:
         part = read_rows((arrays, gradient), start, size)

@@ -16,7 +16,7 @@ from train._checkpoints import Checkpoints
 from train._code import Code
 from train._config import Config
 from train._config_files import is_file
-from train._errors import DiskFullError, InputError, is_disk_full
+from train._errors import DiskFullError, InputError, is_disk_full, local_path
 from train._files import is_partial, make_folder, sync, write_json
 from train._fingerprint import TrainedOn
 from train._formats import Format, damaged
@@ -39,7 +39,7 @@ _FORMATS = {
 
 class Workdir:
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.best = Checkpoints(self.path / "best")
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from models._mesh import platform
-from train import Sites
+from train import InputError, Sites
 
 Heads = Float[Array, "batch places heads depth"]
 
@@ -35,13 +35,7 @@ def attend(
 ) -> Heads:
     """Each query sees the first `lengths` keys and, if `causal`, none after its own place."""
     if fused and platform() == "gpu":
-        # cuDNN's kernel takes only 16-bit floats, which is why it is an opt-in.
-        return jax.nn.dot_product_attention(
-            *(x.astype(jnp.bfloat16) for x in (queries, keys, values)),
-            is_causal=causal,
-            key_value_seq_lengths=lengths,
-            implementation="cudnn",
-        ).astype(queries.dtype)
+        return _fused(queries, keys, values, lengths, causal)
     places = jnp.arange(keys.shape[1])[None, None]
 
     def rows(chunk: tuple[Array, Array]) -> Array:
@@ -53,3 +47,27 @@ def attend(
 
     items = queries.swapaxes(0, 1), jnp.arange(queries.shape[1])
     return sites.map("queries", rows, items).swapaxes(0, 1)
+
+
+def _fused(
+    queries: Heads, keys: Heads, values: Heads, lengths: Int[Array, " batch"], causal: bool
+) -> Heads:
+    """cuDNN's kernel takes only 16-bit floats, which is why it is an opt-in."""
+    remedy = "Set fused_attention=false, which needs at least as much memory."
+    if (depth := queries.shape[-1]) % 8 or depth > 128:
+        raise InputError(
+            f"fused_attention needs heads whose size is a multiple of 8 up to 128, and these have "
+            f"{depth}. {remedy}"
+        )
+    try:
+        return jax.nn.dot_product_attention(
+            *(x.astype(jnp.bfloat16) for x in (queries, keys, values)),
+            is_causal=causal,
+            key_value_seq_lengths=lengths,
+            implementation="cudnn",
+        ).astype(queries.dtype)
+    except (RuntimeError, NotImplementedError) as error:
+        raise InputError(
+            f"fused_attention needs cuDNN and an Ampere or later card, so --target cannot compile "
+            f"it. {remedy} JAX said: {error}"
+        ) from None

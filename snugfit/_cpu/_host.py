@@ -1,4 +1,4 @@
-"""The memory of this process: keeping it close to what is live, and watching its peak."""
+"""The memory of this process: keeping it close to what is live, and reading its level."""
 
 import contextlib
 import ctypes
@@ -6,7 +6,6 @@ import gc
 import platform
 import resource
 import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +21,6 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
-_SAMPLE_SECONDS = 0.004
 _ROOMY_BYTES = 64 * MIB
 _PYTHONS_OWN_FROZEN = 1000
 
@@ -100,34 +98,3 @@ def _cgroup_size(folder: Path, limit: str, usage: str, prefix: str) -> tuple[int
         cached = sum(int(counts[f"{prefix}{state}_file"]) for state in ("active", "inactive"))
         used_bytes = int((folder / usage).read_text()) - cached
     return limit_bytes, limit_bytes - used_bytes
-
-
-class ResidentWatch:
-    """Follows the growth of resident memory over its level when the watch began, per device.
-
-    The kernel's high-water mark is exact, but only once it passes what compiling reached.
-    Below that, a thread samples.
-    """
-
-    def __init__(self, devices: int = 1) -> None:
-        trim()
-        self._devices = devices
-        self.runtime_bytes = self._sampled = resident_bytes()
-        self._earlier_mark = high_water_bytes()
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._sample, daemon=True)
-        self._thread.start()
-
-    def peak_bytes(self) -> int:
-        mark = high_water_bytes()
-        exact = mark if mark > self._earlier_mark else 0
-        return (max(exact, self._sampled, resident_bytes()) - self.runtime_bytes) // self._devices
-
-    def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
-
-    def _sample(self) -> None:
-        process = psutil.Process()
-        while not self._closed.wait(_SAMPLE_SECONDS):
-            self._sampled = max(self._sampled, process.memory_info().rss)

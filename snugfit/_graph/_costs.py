@@ -26,7 +26,8 @@ class Machine(Profile):
 
     def traffic_seconds(self, values: Iterable[Value]) -> float:
         return sum(
-            v.nbytes / (self.memory_bandwidth, self.cache_bandwidth)[v.nbytes <= self.cache_bytes]
+            v.nbytes
+            / (self.cache_bandwidth if v.nbytes <= self.cache_bytes else self.memory_bandwidth)
             for v in values
         )
 

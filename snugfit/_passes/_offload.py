@@ -69,7 +69,9 @@ def movable_state(graph: Graph, pairs: Mapping[int, int], idle: Collection[int])
 
 def _gaps(graph: Graph, peak: int) -> dict[Value, tuple[int, int]]:
     """For each value that is live but not used at the peak, its uses just before and after."""
-    spans, before, after = lives(graph), {}, {}
+    spans = lives(graph)
+    before: dict[Value, int] = {}
+    after: dict[Value, int] = {}
     for place, op in enumerate(graph.ops):
         for value in (*op.inputs, *op.outputs):
             if place <= peak:

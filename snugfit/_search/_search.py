@@ -81,11 +81,14 @@ class Search:
             measured_bytes = self.measure(best.recipe) - fixed_bytes
             error = measured_bytes / max(1, best.temporary_bytes) / _LATER_MARGIN
             for other, offer in offers.items():
-                alike = (offer.temporary_bytes, offer.seconds) == (best.temporary_bytes, best.seconds)
+                alike = (offer.temporary_bytes, offer.seconds) == (
+                    best.temporary_bytes,
+                    best.seconds,
+                )
                 errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
 
     def _families(self, tier: Tier, room_bytes: int) -> list[Recipe]:
-        """Recipes that differ in their loops. Their sizes are powers of two, so limits share them."""
+        """Recipes that differ in their loops. Limits share them, as sizes are powers of two."""
         top, least = 2 ** int(math.log2(room_bytes)), self.candidates.machine.least_loop_bytes
         thresholds = self._distinct(tier, [top >> shift for shift in range(9)])
         rooms = dict.fromkeys(max(top >> shift, least) for shift in (0, 1, 3))

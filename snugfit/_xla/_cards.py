@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from jax.experimental import topologies
 
-from snugfit._sizes import GIB, MIB, parse_size
-from snugfit._xla._driver import CONTEXT_BYTES, LIBRARY_BYTES, installed_cuda
+from snugfit._sizes import GIB, MIB, format_size, parse_size
+from snugfit._xla._driver import CONTEXT_BYTES, LIBRARY_BYTES, OLDEST_CAPABILITY, installed_cuda
+
+BESIDE_BYTES = CONTEXT_BYTES + LIBRARY_BYTES
+"""What a card must have beyond the limit."""
 
 
 class Card(NamedTuple):
@@ -27,7 +30,7 @@ class Card(NamedTuple):
     @property
     def room_bytes(self) -> int:
         """What is left for JAX's allocator, if nothing else runs on the card."""
-        return self.memory_mib * MIB - CONTEXT_BYTES - LIBRARY_BYTES
+        return self.memory_mib * MIB - BESIDE_BYTES
 
 
 _PASCAL, _TURING = (128, 2048, 96), (64, 1024, 64)
@@ -78,7 +81,6 @@ _ARCHITECTURES = {
     "blackwell": "rtx5070",
 }
 """For each, the card that lends its other figures."""
-_OLDEST_FOR_CUDA_13 = (7, 5)
 
 
 def find_card(target: Any) -> Card:
@@ -105,7 +107,18 @@ def find_card(target: Any) -> Card:
     if size_bytes < GIB:
         raise ValueError(f"The target {target!r} must have at least 1 GiB.")
     label = card.name if plain(name) in cards else name.strip()
-    return card._replace(name=f"{label} with {size_bytes / GIB:g} GiB", memory_mib=size_bytes // MIB)
+    return card._replace(
+        name=f"{label} with {size_bytes / GIB:g} GiB", memory_mib=size_bytes // MIB
+    )
+
+
+def caveat(peak_bytes: int) -> str:
+    """What a report on a card that is not here must say."""
+    return (
+        "This was compiled without the card, and not run. The allowance is an estimate for the "
+        "workspace of cuDNN and for fragmentation. CUDA's context and libraries are outside the "
+        f"limit, so the card needs {format_size(peak_bytes + BESIDE_BYTES)} free in all."
+    )
 
 
 def workspace_bytes(program: str) -> int:
@@ -126,7 +139,7 @@ def stand_ins(card: Card, count: int) -> tuple[Any, ...]:
             "A target needs XLA's GPU compiler. In a clone, run: pip install '.[target]' "
             "(or put --extra=target after python run.py)"
         )
-    major, minor = max(card.capability, _OLDEST_FOR_CUDA_13) if cuda == 13 else card.capability
+    major, minor = max(card.capability, OLDEST_CAPABILITY[cuda])
     shared = card.shared_kib * 1024
     facts = {
         "core_count": card.cores,

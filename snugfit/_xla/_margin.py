@@ -29,3 +29,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         from_xla and any(word in str(error).lower() for word in words)
     )
+
+
+def is_failed_tuning(error: BaseException) -> bool:
+    """Whether a GPU's compiler had no room to time its kernels."""
+    return is_out_of_memory(error) or "autotun" in str(error).lower()

@@ -36,11 +36,6 @@ def scratch_bytes(platform: str, program_bytes: int) -> int:
     return min(int(_SCRATCH_SHARE * excess), _MOST_SCRATCH_BYTES)
 
 
-def cache_bytes(platform: str) -> int:
-    """How large the temporaries of a tight loop may be before they slow it down."""
-    return MIB if platform == "cpu" else 32 * MIB
-
-
 def compiler_options(platform: str, devices: int = 1) -> dict[str, Any]:
     """Those that `XLA_FLAGS` names are left to it."""
     named = {flag.lstrip("-").partition("=")[0] for flag in os.getenv("XLA_FLAGS", "").split()}

@@ -21,8 +21,12 @@ class Profile:
     host_bandwidth: float
     """Bytes a second to or from the host, or 0 if the device's memory is the host's."""
     launch_seconds: float
+    iteration_flops: float
+    """The work that could be done in the time that one more turn of a layer's loop costs."""
     cache_bytes: int
     """Arrays up to this size are taken to stay in the cache."""
+    slice_bytes: int
+    """How much a loop that is there only to bound its temporaries works on at a time."""
     least_loop_bytes: int
     """Smaller values are never chunked, since their kernels would mostly wait to be launched."""
 
@@ -36,7 +40,9 @@ _CPU = Profile(
     link_bandwidth=3e9,
     host_bandwidth=0,
     launch_seconds=3e-6,
+    iteration_flops=2e6,
     cache_bytes=2 * MIB,
+    slice_bytes=MIB,
     least_loop_bytes=256,
 )
 
@@ -53,6 +59,8 @@ def profile_of(platform: str) -> Profile:
         link_bandwidth=2.5e10,
         host_bandwidth=1.2e10,
         launch_seconds=1e-5,
+        iteration_flops=1e9,
         cache_bytes=32 * MIB,
+        slice_bytes=32 * MIB,
         least_loop_bytes=4 * MIB,
     )

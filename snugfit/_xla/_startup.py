@@ -1,16 +1,37 @@
 """What must be said before JAX starts: how many CPU devices, and how much of a GPU."""
 
 import os
+from collections.abc import Iterable
 
 import jax
 
-from snugfit._xla._driver import LIBRARY_BYTES, CardMemory
+from snugfit._xla._driver import (
+    LIBRARY_BYTES,
+    CardMemory,
+    fullest_card,
+    installed_cuda,
+    why_card_is_idle,
+)
 
 _PATIENCE = (
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds=1800 "
     "--xla_cpu_collective_call_terminate_timeout_seconds=3600"
 )
 """CPU devices that share cores can reach a collective minutes apart. XLA would abort after 40 s."""
+
+
+def card_to_use(ordinals: Iterable[int]) -> CardMemory | None:
+    """The fullest of these cards, or None if JAX will not run on them."""
+    return fullest_card(ordinals) if installed_cuda() and not _wants_cpu() else None
+
+
+def idle_card_advice() -> str | None:
+    """For a machine with a card that JAX does not use, though nobody asked for the CPU."""
+    return why_card_is_idle() if jax.default_backend() == "cpu" and not _wants_cpu() else None
+
+
+def _wants_cpu() -> bool:
+    return bool(jax.config.values["jax_platforms"] == "cpu")
 
 
 def cap_gpu_allocator(limit_bytes: int | None, card: CardMemory) -> None:

@@ -43,7 +43,7 @@ assert from_inside()[...].sum() == from_inside()[...].sum() == 2
 CONFIGURED = """
 import jax, jax.numpy as jnp, numpy as np, pytest, snugfit
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from snugfit._cpu._host import ResidentWatch
+from snugfit._xla._watch import Watch
 
 snugfit.configure_process(devices=2)
 first, second = jax.devices()
@@ -51,7 +51,7 @@ first, second = jax.devices()
 f = snugfit.jit(lambda x: jnp.exp(x @ x.T).sum(0) @ x, memory_limit="192MiB")
 x = jnp.zeros((8192, 4))
 f.lower(x)
-watch = ResidentWatch()
+watch = Watch(jax.devices()[:1])
 results = [f(x) for _ in range(4)]
 assert 0 < watch.peak_bytes() <= f.report(x).peak_bytes < f.report(x).unplanned_peak_bytes
 
@@ -72,15 +72,15 @@ with pytest.raises(ValueError, match="one device, but .* shards its values over 
 """
 
 WIDE_MATMUL = """
-import os, jax.numpy as jnp, snugfit
-from snugfit._cpu._host import ResidentWatch
+import os, jax, jax.numpy as jnp, snugfit
+from snugfit._xla._watch import Watch
 
 snugfit.configure_process()
 f, right = snugfit.jit(jnp.matmul), jnp.ones((256, 100_000))
 for rows, is_copied in ((256, True), (16, False)):
     left = jnp.ones((rows, 256))
     report, _ = f.report(left, right), f.lower(left, right)
-    watch = ResidentWatch()
+    watch = Watch(jax.devices()[:1])
     f(left, right)
     assert watch.peak_bytes() <= report.peak_bytes - report.parts["arguments"]
     assert (report.parts["allowance"] > right.nbytes) == is_copied or os.cpu_count() > 4

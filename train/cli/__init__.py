@@ -14,7 +14,7 @@ from train._errors import (
     is_disk_full,
 )
 from train._files import published
-from train.cli import _check, _eval, _export, _predict, _report, _sweep, _train
+from train.cli import _card, _check, _eval, _export, _predict, _report, _sweep, _train
 from train.cli._flags import parse
 
 _COMMANDS = {
@@ -25,6 +25,7 @@ _COMMANDS = {
     "sweep": _sweep,
     "check": _check,
     "export": _export,
+    "card": _card,
 }
 
 

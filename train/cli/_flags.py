@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from train._errors import InputError
+from train._errors import InputError, local_path
 
 _OVERRIDE = "--config."
 _SHARED: dict[str, dict[str, Any]] = {
@@ -108,4 +108,4 @@ def path(text: str) -> Path:
     """A shell leaves the tilde of `--flag=~/x` as it is."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return local_path(text)

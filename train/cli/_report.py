@@ -56,6 +56,8 @@ def run(flags: argparse.Namespace) -> None:
         from train.reports._report_page import report_page
 
         page.write_text(report_page(flags.config, report))
+    if report.device == "CPU":
+        say("These are a CPU's figures. A GPU's differ: add --target=t4, or another card.")
     if not report.fits:
         raise DoesNotFitError(report)
     print_report(report)

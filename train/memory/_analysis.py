@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +14,8 @@ from snugfit._cpu import _host
 from snugfit._cpu._packing import packing_bytes
 from snugfit._xla._analysis import analyse, compile_lowered
 from snugfit._xla._buffers import Buffer
-from snugfit._xla._platform import LEVEL_OPTION
+from snugfit._xla._cards import workspace_bytes
+from snugfit._xla._platform import LEVEL_OPTION, UNTUNED
 from train.memory._bounds import check_program
 from train.memory._buffers import peak_buffers
 from train.memory._device import Device
@@ -54,6 +53,8 @@ class Computation:
     batch_size: int = 1
     independent_examples: bool = False
     may_offload: bool = False
+    loop_work: float = 2e6
+    """What one more iteration of a loop costs, in floating-point operations."""
     faults_pages: bool = False
     """Whether its temporaries come fresh from the system for every call."""
     early_bytes: Callable[[], Mapping[str, int]] = dict
@@ -80,15 +81,19 @@ def compile_program(
     device: Device,
     to_run: bool = True,
     lowered: jax.stages.Lowered | None = None,
+    tuned: bool = False,
 ) -> tuple[jax.stages.Compiled, Analysis]:
-    """Unless it is `to_run`, the code may be slow. Its buffers are the same."""
+    """Unless it is `to_run`, the code may be slow. Its buffers are the same.
+
+    Only if it is `tuned` does a GPU time its kernels, which takes memory and may change buffers.
+    """
     # An executable for an absent card cannot be loaded again, so it is not worth storing.
     with _without_cache() if device.card else contextlib.nullcontext():
-        compiled = _compile(lowered or lower(computation, levers), device, to_run, {})
+        compiled = _compile(lowered or lower(computation, levers), device, to_run, {}, tuned)
     _host.trim()
     workspace = 0
     if device.card or device.platform == "cpu":
-        workspace = (_workspace_bytes if device.card else packing_bytes)(compiled.as_text() or "")
+        workspace = (workspace_bytes if device.card else packing_bytes)(compiled.as_text() or "")
     on_device, on_host = analyse(compiled), analyse(compiled, "host_")
     return compiled, Analysis(on_device.device_bytes, on_host.device_bytes, workspace)
 
@@ -105,9 +110,14 @@ def live_buffers(
 
 
 def _compile(
-    lowered: jax.stages.Lowered, device: Device, to_run: bool, more_options: dict[str, Any]
+    lowered: jax.stages.Lowered,
+    device: Device,
+    to_run: bool,
+    more_options: dict[str, Any],
+    tuned: bool = False,
 ) -> jax.stages.Compiled:
-    options = device.compiler_options() | more_options
+    untuned = UNTUNED if device.platform == "gpu" and not tuned else {}
+    options = untuned | device.compiler_options() | more_options
     if device.platform == "cpu" and not to_run and LEVEL_OPTION in options:
         options[LEVEL_OPTION] = 0  # It compiles in half the time.
     return compile_lowered(lowered, device.platform, options)
@@ -160,10 +170,3 @@ def lower(computation: Computation, levers: Levers) -> jax.stages.Lowered:
         )
         check_program(computation.name, traced.jaxpr)
         return traced.lower()
-
-
-def _workspace_bytes(program: str) -> int:
-    """Twice the largest result of a convolution: room to rearrange that and one operand."""
-    results = re.findall(r"= \(\w+?(\d+)\[([\d,]+)\].*__cudnn\$conv", program)
-    sizes = (int(bits) // 8 * math.prod(map(int, shape.split(","))) for bits, shape in results)
-    return 2 * max(sizes, default=0)

@@ -1,27 +1,36 @@
 """What must be said before JAX starts: which platform, how many CPU devices, how much GPU."""
 
-import contextlib
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 from jaxlib import xla_client
 
-from snugfit._xla._startup import cap_gpu_allocator, gpu_total_bytes, set_cpu_devices
+from snugfit._compat_calls import has_started
+from snugfit._xla._driver import card_count, installed_cuda
+from snugfit._xla._startup import cap_gpu_allocator, card_to_use, set_cpu_devices
 from train._sizes import parse_size
-from train.memory._cards import compiler_installed
 
 
-def prepare(cpu_devices: int | None, memory_limit: str | int | None, *, target: bool) -> None:
-    """Once JAX has started in this process, this changes nothing."""
-    total = None if target else gpu_total_bytes()
-    if total is None and compiler_installed() and not jax.config.values["jax_platforms"]:
+def prepare(
+    devices: int | None,
+    memory_limit: str | int | None,
+    *,
+    target: bool,
+    cards: Sequence[int] | None = None,
+) -> None:
+    """For so many `devices`, or these `cards`. Once JAX has started, this changes nothing."""
+    if has_started():
+        return
+    card = None if target else card_to_use(cards or range(devices or 1))
+    if installed_cuda() and (target or not card_count()) and not jax.config.values["jax_platforms"]:
         jax.config.update("jax_platforms", "cpu")  # Or the plugin prints why it found no GPU.
-    if total is not None and memory_limit is not None:
-        cap_gpu_allocator(parse_size(memory_limit, total), total)
-    if cpu_devices is not None and total is None:
-        with contextlib.suppress(RuntimeError):
-            set_cpu_devices(cpu_devices)
+    if card is not None:
+        limit_bytes = None if memory_limit is None else parse_size(memory_limit, card.total_bytes)
+        cap_gpu_allocator(limit_bytes, card)
+    elif devices is not None:
+        set_cpu_devices(devices)
 
 
 @functools.cache

@@ -10,8 +10,6 @@ from train.memory._analysis import Computation
 from train.memory._plan import Levers
 from train.memory._survey import FLOPS_PER_BYTE, Site
 
-_LOOP_WORK = 2e6
-"""What one more iteration of a loop costs, in floating-point operations."""
 _THINNER = 0.2
 """What halving the batch costs in efficiency, as a share of the forward pass."""
 _REREAD = 0.4
@@ -49,11 +47,11 @@ def estimate(computation: Computation, root: Site, levers: Levers) -> Rung:
         held = held / count + 1.5 * computation.gradient_bytes
         traffic = _ACCUMULATION_PASSES * computation.gradient_bytes * computation.mesh.size
         work += _THINNER * math.log2(count) * root.work
-        work += count * (_LOOP_WORK + FLOPS_PER_BYTE * traffic)
+        work += count * (computation.loop_work + FLOPS_PER_BYTE * traffic)
         # Each microbatch takes every step of a recurrence again, and reads its weights for it.
         for scan in (site for site in root.walk() if site.kind == "scan"):
             reading = _REREAD * FLOPS_PER_BYTE * scan.constant_bytes
-            work += (count - 1) * scan.length * (_LOOP_WORK + reading)
+            work += (count - 1) * scan.length * (computation.loop_work + reading)
     else:
         stacks = computation.early_bytes()
         held += computation.clipped_bytes
@@ -92,7 +90,7 @@ def _cost(computation: Computation, site: Site, levers: Levers) -> _Cost:
     if chunks <= 1:
         return plain
     loops = chunks * computation.batch_size / (levers.microbatch_size or computation.batch_size)
-    work += again + loops * (_LOOP_WORK + 3 * FLOPS_PER_BYTE * site.constant_bytes)
+    work += again + loops * (computation.loop_work + 3 * FLOPS_PER_BYTE * site.constant_bytes)
     if site.kind == "scan":
         # What passes is one step's. A chunk of several also sums its own gradient of what they
         # share. Early updates finish one beside the total.

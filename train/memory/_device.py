@@ -3,35 +3,29 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 
 from snugfit._cpu import _host
 from snugfit._cpu._pages import in_tuned_memory
+from snugfit._placement import MAX_DEVICES
 from snugfit._xla import _platform
+from snugfit._xla._cards import Card, find_card, stand_ins
 from snugfit._xla._machine import total_and_free_bytes
+from snugfit._xla._margin import margin_bytes
+from snugfit._xla._profile import Profile, profile_of
+from snugfit._xla._startup import idle_card_advice
+from snugfit._xla._watch import Watch
 from train._errors import InputError
 from train._sizes import MIB, parse_size
 from train.memory import _backend
-from train.memory._cards import Card, find_card, stand_ins
+from train.reports._console import say
 
-MAX_DEVICES = 1024
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
-_DRIVER_BYTES = 768 * MIB
-"""Left free on a GPU for the CUDA context and its libraries, which no allocator counts."""
 _ROUNDING_BYTES = 8 * MIB
 """How far a GPU's allocator may fall short of the limit to which it was capped."""
-
-
-class Watch(Protocol):
-    runtime_bytes: int
-    """The fixed footprint of imports and compiler, which the limit does not count."""
-
-    def peak_bytes(self) -> int: ...
-
-    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,8 @@ class Device:
     members: tuple[Any, ...]
     card: Card | None = None
     """Set if the members only stand in for this card: they compile, and run nothing."""
+    margin_bytes: int = 0
+    """What this kind of accelerator has needed beyond the plan, when it ran out of memory."""
 
     @staticmethod
     def default(
@@ -53,17 +49,23 @@ class Device:
         """Starts JAX. Without a `count`, one device, or all of them if there are many processes."""
         if count is not None and not 1 <= count <= MAX_DEVICES:
             raise InputError(f"--devices must be from 1 to {MAX_DEVICES}, not {count}.")
-        _host.tune_allocator()
         if not jax.distributed.is_initialized():
             _backend.prepare(None if target else count, memory_limit, target=bool(target))
+        if target or jax.default_backend() == "cpu":
+            _host.tune_allocator()
         if target:
-            card = find_card(target)
-            total = card.memory_mib * MIB
-            members = stand_ins(card, count or 1)
-            return Device("gpu", card.name, total, total - _DRIVER_BYTES, members, card)
+            try:
+                card = find_card(target)
+                members = stand_ins(card, count or 1)
+            except ValueError as error:
+                raise InputError(str(error)) from None
+            return Device("gpu", card.name, card.memory_mib * MIB, card.room_bytes, members, card)
+        if advice := idle_card_advice():
+            say(advice)
         first, present = jax.local_devices()[0], tuple(jax.devices())
         name = "CPU" if first.platform == "cpu" else first.device_kind
-        one = Device(first.platform, name, *total_and_free_bytes(first), (first,))
+        margin = 0 if first.platform == "cpu" else margin_bytes(first)
+        one = Device(first.platform, name, *_sizes(first, memory_limit), (first,), None, margin)
         alone = jax.process_count() == 1
         count = count or (1 if alone else len(present))
         found = one.with_count(count) if alone or count == len(present) else None
@@ -72,7 +74,18 @@ class Device:
                 f"--devices={count} does not match the {len(present)} x {one.name} found. "
                 "To plan for cards that you do not have, use report --target."
             )
+        if found.platform != "cpu":  # Another program may be using one of the cards.
+            free_bytes = min(_sizes(member, memory_limit)[1] for member in found.own)
+            found = dataclasses.replace(found, free_bytes=free_bytes)
         return found
+
+    @property
+    def profile(self) -> Profile:
+        return profile_of(self.platform)
+
+    @property
+    def times_kernels(self) -> bool:
+        return self.platform == "gpu" and self.card is None
 
     @property
     def count(self) -> int:
@@ -94,26 +107,22 @@ class Device:
     def limit_bytes(self, memory_limit: str | int | None) -> int:
         if memory_limit is None:
             return self.free_bytes
-        return parse_size(memory_limit, self.total_bytes)
+        limit_bytes = parse_size(memory_limit, self.total_bytes)
+        return min(limit_bytes, self.free_bytes) if self.card else limit_bytes
 
     def room_bytes(self, host_free_bytes: int, limit_bytes: int) -> int:
         """What each device can really hold, if this process may take that much of the host."""
         if self.platform == "cpu":
             return host_free_bytes // self._sharing
-        card_bytes = self.total_bytes - _DRIVER_BYTES * (self.platform == "gpu")
-        # An allocator that was capped to the limit says nothing about the card. One that started
-        # earlier, with less, cannot grow.
-        holds_limit = self.free_bytes + _ROUNDING_BYTES >= limit_bytes
-        return card_bytes if holds_limit else min(self.free_bytes, card_bytes)
+        holds_limit = 0 < limit_bytes - self.free_bytes <= _ROUNDING_BYTES
+        return limit_bytes if holds_limit else self.free_bytes
 
     def allowance_bytes(self, caller_bytes: int = 0) -> int:
-        return _platform.allowance_bytes(self.platform, self.count, self._sharing, caller_bytes)
+        own = _platform.allowance_bytes(self.platform, self.count, self._sharing, caller_bytes)
+        return own + self.margin_bytes
 
     def scratch_bytes(self, program_bytes: int) -> int:
         return _platform.scratch_bytes(self.platform, program_bytes)
-
-    def cache_bytes(self) -> int:
-        return _platform.cache_bytes(self.platform)
 
     def input_bytes(self, batch_bytes: int, reader_bytes: int) -> int:
         """Batches on their way to the device, which on CPU share its memory."""
@@ -136,27 +145,23 @@ class Device:
 
     def watch(self) -> Watch:
         """Starts to observe. Call it after compiling and before any state exists."""
-        if self.platform == "cpu":
-            return _host.ResidentWatch(self._sharing)
-        return _AllocatorWatch(self._own)
+        return Watch(self.own)
 
     @property
-    def _own(self) -> list[Any]:
+    def own(self) -> list[Any]:
         return [member for member in self.members if member.process_index == jax.process_index()]
 
     @property
     def _sharing(self) -> int:
         """How many devices share this process's memory."""
-        return max(1, len(self._own))
+        return max(1, len(self.own))
 
 
-@dataclass
-class _AllocatorWatch:
-    devices: list[Any]
-    runtime_bytes: int = 0
-
-    def peak_bytes(self) -> int:
-        return max(int(device.memory_stats()["peak_bytes_in_use"]) for device in self.devices)
-
-    def close(self) -> None:
-        """The allocator keeps its own count, so there is nothing to stop."""
+def _sizes(device: Any, memory_limit: str | int | None) -> tuple[int, int]:
+    """Its total and free memory. Where it does not tell, a limit that is a size stands for both."""
+    try:
+        return total_and_free_bytes(device)
+    except ValueError as error:
+        if memory_limit is None or "%" in str(memory_limit):
+            raise InputError(str(error)) from None
+        return (size_bytes := parse_size(memory_limit, 0)), size_bytes

@@ -11,6 +11,7 @@ import jax
 
 from snugfit._digest import digest
 from snugfit._xla._buffers import Buffer
+from snugfit._xla._margin import is_failed_tuning
 from train._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers, lower
 from train.memory._cache import AnalysisCache, mending_executables
@@ -205,10 +206,32 @@ class Planner:
         while (chosen := choose()).peak_bytes <= self._limit_bytes:
             levers, executable = self._compiled.get(computation.name, (None, None))
             if levers == chosen.levers:
-                return chosen, executable
+                return self._tuned(computation, chosen) or (chosen, executable)
             # The figure came from the cache. Should this correct it, the choice is made again.
             self._compile(computation, chosen.levers, True)
         return chosen, None
+
+    def _tuned(
+        self, computation: Computation, chosen: ProgramPlan
+    ) -> tuple[ProgramPlan, jax.stages.Compiled] | None:
+        """With a GPU's fastest kernels, if there is room to time them and for their workspace.
+
+        No verdict rests on these, since which kernel is fastest may differ from run to run.
+        """
+        if not self._device.times_kernels:
+            return None
+        lowered = self._lower(computation, chosen.levers)
+        try:
+            executable, analysis = compile_program(
+                computation, chosen.levers, self._device, True, lowered, tuned=True
+            )
+        except Exception as error:
+            if not is_failed_tuning(error):
+                raise
+            return None
+        more_bytes = self._peak(computation, analysis) - chosen.peak_bytes
+        tuned = dataclasses.replace(chosen, temporary_bytes=chosen.temporary_bytes + more_bytes)
+        return (tuned, executable) if tuned.peak_bytes <= self._limit_bytes else None
 
     def _lowest(self, computation: Computation, plans: Iterable[Levers], enough_bytes: int) -> int:
         peaks = []
@@ -222,7 +245,7 @@ class Planner:
         return self._cache.once(("survey", computation.name), lambda: survey(computation))
 
     def _outline(self, computation: Computation) -> Outline:
-        room = computation.stream_shares * self._device.cache_bytes()
+        room = computation.stream_shares * self._device.profile.slice_bytes
         return self._cache.once(("outline", computation.name), lambda: outline(computation, room))
 
     def _fastest(self, computation: Computation, temporary_bytes: int) -> Levers:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from snugfit._xla._cards import caveat
 from train._paths import without_paths
 from train._sizes import format_size
 from train.memory._plan import Levers
@@ -15,11 +16,6 @@ _SHARDINGS = [
     "shard the weights",
     "split the largest layers themselves",
 ]
-_UNCOUNTED = (
-    "This was compiled without the card, and not run. XLA could not count the workspace of cuDNN, "
-    "autotuning or fragmentation; the allowance is an estimate for them. The CUDA context and "
-    "NCCL's buffers are outside the limit."
-)
 
 
 def describe_model(report: Report) -> str:
@@ -140,7 +136,7 @@ def room(report: Report) -> list[str]:
 
 
 def notes(report: Report) -> list[str]:
-    sentences = [_UNCOUNTED] * report.compiled_only
+    sentences = [caveat(report.peak_bytes)] * report.compiled_only
     if report.opt_ins:
         sentences.append(f"The config opts in to other maths: {', '.join(report.opt_ins)}.")
     if report.observed_peak_bytes is not None:

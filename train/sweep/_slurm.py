@@ -21,7 +21,6 @@ _DEFAULT_PARALLEL = 64
 _PLANNING_BYTES = 8 * GIB
 _COMPILING_BYTES = GIB
 """Slurm kills a job at its request, and compiling briefly takes more than the runtime keeps."""
-_GPU_LIBRARY_BYTES = 4 * GIB
 _RESERVED = ("array", "error", "nodes", "ntasks", "ntasks_per_node", "output", "requeue", "signal")
 _CLUSTER_VARIABLES = ("SLURM_CLUSTERS", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 _VARIABLE_NAMES = {"array": "ARRAY_INX", "mem": "MEM_PER_NODE", "time": "TIMELIMIT"}
@@ -44,9 +43,6 @@ class Slurm(Launcher):
 
     def train(self, trial: Trial, running: Collection[Trial]) -> Job:
         need_bytes = trial.host_bytes() + _COMPILING_BYTES
-        if trial.state.platform != "cpu":
-            # Checkpoints pass through main memory.
-            need_bytes += _GPU_LIBRARY_BYTES + (trial.state.peak_bytes or 0)
         return self._start(trial.jobs, _worker.train_trials, [trial], need_bytes)
 
     def _start(

@@ -10,7 +10,7 @@ from typing import Any
 from train._code import Code
 from train._config import keys_of, stored_values, suggest
 from train._config_files import load_config
-from train._errors import DiskFullError, InputError, is_disk_full
+from train._errors import DiskFullError, InputError, is_disk_full, local_path
 from train.reports._console import say
 from train.sweep._comparison import Meaning
 from train.sweep._experiment import Experiment
@@ -44,7 +44,7 @@ def sweep(
     """
     config, swept = load_config(flags["config"]), list(points[0])
     check_keys(config, points[0], flags)
-    root = Path(flags["workdir"] or _new_folder(flags["config"])).resolve()
+    root = local_path(flags["workdir"] or _new_folder(flags["config"])).resolve()
     stored = read_register(root)
     configs = [config_of(config, p, flags, stored.base, stored.config_version) for p in points]
     wanted = [settings_of(c, point, flags) for c, point in zip(configs, points, strict=True)]

@@ -14,6 +14,8 @@ from train.sweep._worker import OUTCOME_FORMAT
 
 RUNTIME_BYTES = 768 * MIB
 """Imports and the compiler, which a process holds beside its planned peak."""
+_GPU_LIBRARY_BYTES = 4096 * MIB
+"""CUDA's libraries in main memory. This is an estimate."""
 
 
 class Trial:
@@ -77,8 +79,11 @@ class Trial:
 
     def host_bytes(self) -> int:
         """The main memory that its process needs."""
-        on_host = self.state.platform == "cpu"
-        return RUNTIME_BYTES + on_host * self.devices * (self.state.peak_bytes or 0)
+        planned_bytes = self.devices * (self.state.peak_bytes or 0)
+        if self.state.platform == "cpu":
+            return RUNTIME_BYTES + planned_bytes
+        # Offload and checkpoints pass through main memory, and neither exceeds the cards' share.
+        return RUNTIME_BYTES + _GPU_LIBRARY_BYTES + planned_bytes
 
     def __str__(self) -> str:
         values = ", ".join(f"{key}={value}" for key, value in self.values.items())

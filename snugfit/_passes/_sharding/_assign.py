@@ -104,7 +104,9 @@ class Assignment:
             ways += self._ways(op, shares, hint)
         elif sole_user and set(shares) == {PARTIAL} and (way := partial_way(op)):
             return way, self._machine.seconds(op)
-        leading = [(i, h.share) for i, h in enumerate(held) if h.leads and isinstance(h.share, Band)]
+        leading = [
+            (i, h.share) for i, h in enumerate(held) if h.leads and isinstance(h.share, Band)
+        ]
         following = [
             way
             for way in ways
@@ -134,7 +136,9 @@ class Assignment:
         self, values: Sequence[Value], held: Sequence[Held], wanted: Sequence[Share]
     ) -> float:
         moves = zip(values, held, wanted, strict=True)
-        size = sum(moved_bytes(value, each.share, share, self.count) for value, each, share in moves)
+        size = sum(
+            moved_bytes(value, each.share, share, self.count) for value, each, share in moves
+        )
         return size / self._machine.link_bandwidth
 
     def _forward_scan(self, op: Op, held: list[Held]) -> float:

@@ -72,7 +72,9 @@ class Exchange:
         array = self._padded(array, axis, 0, wanted.step * self.count - value.shape[axis])
         result = array.resized(axis, wanted.step)
         if not isinstance(held, Band):
-            return self._collective("reduce_scatter", _scatter, array, result, scatter_dimension=axis)
+            return self._collective(
+                "reduce_scatter", _scatter, array, result, scatter_dimension=axis
+            )
         result = result.resized(held.axis, held.step * self.count)
         axes = {"split_axis": axis, "concat_axis": held.axis}
         dealt = self._collective("all_to_all", _all_to_all, array, result, **axes)

@@ -24,7 +24,7 @@ from snugfit._passes._sharding._ways import split_ways
 def partition(
     graph: Graph, assignment: Assignment, inputs: Sequence[Share], outputs: Sequence[Share], at: Op
 ) -> Graph:
-    """The graph that takes and gives those shares. `at` lends its source line to the first steps."""
+    """The graph that takes and gives those shares. `at` is the source of its first steps."""
     writer = _Writer(graph, assignment, at)
     arrays = [local(value, share) for value, share in zip(graph.inputs, inputs, strict=True)]
     for value, share, array in zip(graph.inputs, inputs, arrays, strict=True):
@@ -96,7 +96,7 @@ class _Writer:
         return array
 
     def _made_again(self, value: Value, share: Share) -> Value | None:
-        """Each device makes a broadcast or an iota in the share that it needs, and moves nothing."""
+        """Each device makes its own share of a broadcast or an iota, and moves nothing."""
         op = self._producers.get(value)
         if op is None or op.name not in ("broadcast_in_dim", "iota"):
             return None

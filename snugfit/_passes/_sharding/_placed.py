@@ -101,7 +101,7 @@ def open_placed(graph: Graph) -> Graph:
 
 
 def _unchecked(builder: Builder, op: Op, producers: dict[Value, Op]) -> Sequence[Value] | None:
-    """JAX has checked which values vary among the devices, and its marks for that are not needed."""
+    """JAX has checked which values vary among the devices, so its marks for that can go."""
     if op.name == "shard_map":
         raise UnsupportedError("one `shard_map` lies inside another")
     if op.name in _compat.VARIANCE_MARKS:

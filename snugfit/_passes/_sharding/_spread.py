@@ -105,7 +105,9 @@ class Spreader:
                 outputs = [_with(*pair, name) for pair in zip(outputs, given, strict=True)]
         return Spread(open_placed(graph), tuple(inputs), tuple(outputs))
 
-    def _along(self, graph: Graph, name: str, level: Level) -> tuple[Graph, list[Share], list[Share]]:
+    def _along(
+        self, graph: Graph, name: str, level: Level
+    ) -> tuple[Graph, list[Share], list[Share]]:
         request, count = self._request, self._request.axes[name]
         stored = self._given(graph, name, level)
         seeds = self._batch if name == request.chosen_axis else {}

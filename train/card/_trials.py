@@ -1,0 +1,104 @@
+"""Two steps of one subject under one limit. Each trial needs a process in which JAX is fresh."""
+
+import contextlib
+import importlib.metadata
+import platform
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import snugfit
+from snugfit._xla._driver import suitable_cuda
+from snugfit._xla._watch import Watch
+from train._config_files import load_config
+from train._measure import random_batch
+from train._planning import Planning
+from train._sizes import format_size
+from train._step import Clock, State
+from train.card._steps import MODELS
+from train.memory._device import Device
+
+_PACKAGES = ("snugfit", "jax", "jaxlib", "flax", "optax")
+_DONATED = (0, 1)
+
+
+class Outcome(NamedTuple):
+    results: list[np.ndarray]
+    """Each is compared with the reference's by its norm."""
+    planned_bytes: int
+    observed_bytes: int = 0
+    smallest_bytes: int = 0
+    """Only the reference finds the smallest limit."""
+
+
+def describe_machine(devices: int) -> list[str]:
+    device, cuda = Device.default(devices), suitable_cuda()
+    sizes = f"{format_size(device.free_bytes)} free of {format_size(device.total_bytes)}"
+    versions = (f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
+    backend = " ".join(device.members[0].client.platform_version.split())
+    return [
+        f"Device: {devices} x {device.name}, {sizes} ({backend})",
+        *([f"Card: {cuda.reason}"] if cuda else []),
+        f"System: {platform.platform()}, Python {platform.python_version()}",
+        f"Versions: {', '.join(versions)}",
+    ]
+
+
+def run_trial(name: str, limit_bytes: int | None, devices: int) -> Outcome:
+    """Without a limit, it is the reference: `jax.jit` for a step, or else the config's own plan."""
+    return (_run_step if name in MODELS else _run_config)(name, limit_bytes, devices)
+
+
+def _run_step(name: str, limit_bytes: int | None, devices: int) -> Outcome:
+    snugfit.configure_process(limit_bytes, devices)
+    jax.config.update("jax_default_matmul_precision", "highest")
+    model = MODELS[name]
+    shapes = jax.eval_shape(model.arguments)
+    planned = snugfit.jit(
+        model.step, memory_limit=limit_bytes or "1MiB", devices=devices, donate_argnums=_DONATED
+    )
+    report = planned.report(*shapes)
+    if limit_bytes is None:
+        results = _two_steps(jax.jit(model.step, donate_argnums=_DONATED), model.arguments())
+        return Outcome(_flat(results), report.unplanned_peak_bytes, 0, report.peak_bytes)
+    step = planned.lower(*shapes).compile()
+    arguments = jax.jit(model.arguments, out_shardings=report.plan.shardings).lower().compile()
+    with contextlib.closing(Watch(jax.local_devices()[:devices])) as watch:
+        results = _two_steps(step, arguments())
+        observed_bytes = watch.peak_bytes()
+    return Outcome(_flat(results), report.peak_bytes, observed_bytes)
+
+
+def _two_steps(step: Any, arguments: Any) -> list[Any]:
+    weights, momentum, batch = arguments
+    first, weights, momentum = step(weights, momentum, batch)
+    second, _, momentum = step(weights, momentum, batch)
+    return jax.block_until_ready([first, second, momentum])
+
+
+def _run_config(name: str, limit_bytes: int | None, devices: int) -> Outcome:
+    device = Device.default(devices, limit_bytes)
+    planning = Planning(load_config(name), limit_bytes, device=device)
+    report, executables = planning.training(0)
+    if executables is None:
+        raise MemoryError(f"It needs {format_size(report.peak_bytes)}.")
+    stage, losses = executables.computations.stages[0], []
+    shapes = executables.computations.batch_shapes(stage)[-1]
+    with contextlib.closing(device.watch()) as watch:
+        state = State(executables.initialise(0), {})
+        executables.enter(stage, state)
+        for step in range(2):
+            batch = random_batch(shapes, np.random.default_rng(step))
+            state, metrics = executables.step(stage, state, batch, Clock.at(0, step))
+            losses.append([value for key, value in metrics.items() if "loss" in key])
+        outcome = Outcome(_flat(losses), report.peak_bytes, watch.peak_bytes())
+    if limit_bytes is None:
+        del state
+        smallest_bytes = planning.tightest(0, lambda _: None).smallest_bytes()
+        return outcome._replace(smallest_bytes=smallest_bytes)
+    return outcome
+
+
+def _flat(trees: list[Any]) -> list[np.ndarray]:
+    return [np.concatenate([*map(np.ravel, jax.tree.leaves(t))], dtype=float) for t in trees]
