@@ -110,12 +110,15 @@ class Planner:
 
     def retreat(self) -> None:
         """The device ran out of memory although the recipe fitted, so the next must need less."""
-        peak_bytes = self.peak_bytes(self.recipe)
+        failed, limit = self.recipe, self.limit
+        peak_bytes = self.peak_bytes(failed)
         self._margin_bytes += widen_margin(self._placement.own[0], peak_bytes)
-        self.limit = self.limit._replace(size_bytes=min(self.limit.size_bytes, peak_bytes))
-        self._recipe = None
+        self.limit, self._recipe = limit._replace(size_bytes=peak_bytes), None
         self.compiler.keep_only(None)
         vars(self).pop("summary", None)
+        # If no plan is that much lower, the smallest is still worth a try.
+        if peak_bytes < (least := self.peak_bytes(self.recipe)) < self.peak_bytes(failed):
+            self.limit = limit._replace(size_bytes=min(least, limit.size_bytes))
 
     def executable(self) -> jax.stages.Compiled | None:
         """None if nothing fits."""

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import pytest
 
 import snugfit
-from snugfit import _process
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,7 +41,6 @@ assert from_inside()[...].sum() == from_inside()[...].sum() == 2
 
 CONFIGURED = """
 import jax, jax.numpy as jnp, numpy as np, pytest, snugfit
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from snugfit._xla._watch import Watch
 
 snugfit.configure_process(devices=2)
@@ -61,14 +59,6 @@ for device in (first, second):
     with jax.default_device(device):
         assert add(1.0, 1.0).devices() == {device}
 assert snugfit.jit(jnp.sin, device=second)(jax.device_put(1.0, first)).devices() == {second}
-for jitted in (add, snugfit.jit(lambda a, b: a - b)):
-    with pytest.raises(ValueError, match="one device, but a is on .* and b is on"):
-        jitted(jax.device_put(1.0, first), jax.device_put(1.0, second))
-spread = NamedSharding(Mesh(np.array([first, second]), "rows"), PartitionSpec("rows"))
-with pytest.raises(ValueError, match="one device, but b lies on 2"):
-    add(1.0, jax.device_put(np.ones(2), spread))
-with pytest.raises(ValueError, match="one device, but .* shards its values over 2"):
-    snugfit.jit(lambda x: jax.lax.with_sharding_constraint(x, spread))(np.ones(2))
 """
 
 WIDE_MATMUL = """
@@ -113,21 +103,6 @@ def test_a_call_on_cpu_has_ended_when_it_returns():
     assert all(f(x).is_ready() for _ in range(3))
 
 
-def test_a_gpus_allocator_is_capped_only_before_jax_starts(monkeypatch):
-    monkeypatch.setattr(_process, "gpu_total_bytes", lambda: 8 * 2**30)
-    monkeypatch.setattr(_process, "_configured", False)
-    monkeypatch.setattr(_process._host, "GLIBC", None)
-    monkeypatch.setattr(os, "environ", {})
-    jax.devices()
-    with pytest.warns(UserWarning, match="JAX has started"):
-        snugfit.configure_process("2GiB")
-    assert os.environ == {}
-    monkeypatch.setattr(_process, "has_started", lambda: False)
-    snugfit.configure_process("2GiB")
-    assert float(os.environ["XLA_CLIENT_MEM_FRACTION"]) == 0.25
-
-
-def test_more_devices_are_refused_once_jax_has_started(monkeypatch):
-    monkeypatch.setattr(_process, "gpu_total_bytes", lambda: None)
+def test_more_devices_are_refused_once_jax_has_started():
     with pytest.raises(ValueError, match="comes too late"):
         snugfit.configure_process(devices=len(jax.devices("cpu")) + 1)

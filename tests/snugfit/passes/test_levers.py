@@ -9,7 +9,8 @@ import optax
 import pytest
 from jax import lax
 
-from snugfit._search._candidates import Candidates
+from snugfit._passes._offload import offload_waiting
+from snugfit._search._candidates import Candidate, Candidates
 from snugfit._search._recipe import PLAIN, UNPLANNED, Recipe
 from tests.snugfit.passes.support import (
     CHUNKED,
@@ -246,3 +247,20 @@ class TestScans:
 
         candidate = saves(ROOMY, 0.05, jax.grad(loss), normal(3, 4, 4) / 4, normal(499, 4))
         assert kinds(candidate) >= {"chunk", "scan"}
+
+
+def test_offloaded_activations_wait_on_the_host_and_keep_the_gradient():
+    def loss(weights, x):
+        for weight in weights:
+            x = jnp.tanh(x @ weight)
+        return (x**2).mean()
+
+    args = [normal(64, 64, seed=seed) / 8 for seed in range(6)], normal(1024, 64)
+    candidates = candidates_of(jax.grad(loss), *args)
+    kept = Recipe(large_bytes=NEVER, room_bytes=NEVER, budget_bytes=NEVER)
+    graph = offload_waiting(candidates.get(kept)._fused, 0, candidates.machine)
+    moved = Candidate(kept, graph, None, candidates.machine)
+    assert "offload" in kinds(moved)
+    assert moved.temporary_bytes < 0.6 * candidates.get(kept).temporary_bytes
+    assert "f32<host>[1024,64]" in str(jax.make_jaxpr(moved.run)(*jax.tree.leaves(args)))
+    assert_agree(run(moved, *args), jax.grad(loss)(*args))

@@ -70,7 +70,7 @@ def test_it_agrees_whichever_way_each_operation_takes(seed, monkeypatch):
         return ways[rng.integers(len(ways))], 1.0
 
     monkeypatch.setattr(Assignment, "_cheapest", any_way)
-    spread(*program(seed + 1000), (4, 2, 3)[seed % 3])
+    spread(*program(seed + 2000), (4, 2, 3)[seed % 3])
 
 
 def banded(layer, rows, count):

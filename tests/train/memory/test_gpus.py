@@ -3,55 +3,177 @@
 import dataclasses
 import json
 import os
+import types
 
 import jax
 import numpy as np
 import pytest
 
 import train
+from snugfit._xla import _cards
+from snugfit._xla._margin import margin_bytes
+from tests.driver import Driver, Gpu, allocator_gib
 from tests.support import TOY, assert_same_step, flags, run_command, take_step
 from tests.tasks import toy
-from train import Levers, Sites
+from train import Levers, Sites, _processes
+from train._planning import Planning
 from train._sizes import GIB, MIB
-from train.memory import _backend, _cards
+from train.card._check import judged
+from train.card._trials import Outcome
+from train.cli import main
+from train.memory import _analysis, _backend
+from train.memory._device import Device
 
-needs_compiler = pytest.mark.skipif(not _cards.compiler_installed(), reason="no target extra")
-
-
-@pytest.mark.parametrize(
-    ("typed", "name"),
-    [
-        ("H100", "H100"),
-        ("Tesla T4", "T4"),
-        ("NVIDIA GeForce RTX 3060", "RTX 3060"),
-        ("4090", "RTX 4090"),
-        ("a100_80GB", "A100 80GB"),
-    ],
-)
-def test_a_card_is_found_as_people_write_it(typed, name):
-    assert _cards.find_card(typed).name == name
+needs_compiler = pytest.mark.skipif(not _cards.installed_cuda(), reason="no target extra")
+OUT_OF_MEMORY = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB."
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"target": "h10"}, "Did you mean 'h100'"),
+        ({"target": "h10"}, "not known.*h100"),
         ({"target": "h100", "measure": True}, "needs the card itself"),
         ({"target": "h100"}, r"pip install '\.\[target\]'"),
     ],
 )
 def test_a_target_that_cannot_be_served_is_refused(monkeypatch, options, cause):
-    monkeypatch.setattr(_cards, "compiler_installed", lambda: False)
+    monkeypatch.setattr(_cards, "installed_cuda", lambda: None)
+    _cards.stand_ins.cache_clear()
     with pytest.raises(train.InputError, match=cause):
         train.plan(toy.config, **options)
 
 
-@pytest.mark.parametrize(("limit", "share"), [("4GiB", 0.25), ("80%", 0.8), ("20GiB", 1)])
-def test_the_allocator_is_capped_to_the_limit(monkeypatch, limit, share):
-    monkeypatch.setattr(_backend, "gpu_total_bytes", lambda: 16 * GIB)
-    monkeypatch.setattr(os, "environ", {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.9"})
+@pytest.mark.parametrize(
+    ("limit", "taken"), [("4GiB", 4), ("100%", 5.5), ("24GiB", 5.5), (None, 5.5)]
+)
+def test_the_allocator_is_capped_to_the_limit_and_to_what_is_free(monkeypatch, limit, taken):
+    Driver((6,)).install(monkeypatch)
     _backend.prepare(None, limit, target=False)
-    assert {k: float(v) for k, v in os.environ.items()} == {"XLA_CLIENT_MEM_FRACTION": share}
+    assert allocator_gib() == taken
+    Gpu({"bytes_limit": int(taken * GIB)}).install(monkeypatch)
+    device = Device.default(memory_limit=limit)
+    assert device.room_bytes(0, device.limit_bytes(limit)) == taken * GIB
+
+
+@needs_compiler
+def test_a_real_card_and_its_target_have_the_same_default_limit(monkeypatch):
+    absent = Device.default(target="rtx3070")
+    Driver((7.75,)).install(monkeypatch)
+    _backend.prepare(None, None, target=False)
+    assert allocator_gib() * GIB == absent.limit_bytes(None) == absent.limit_bytes("8GiB")
+
+
+def test_a_device_with_no_statistics_needs_a_size(monkeypatch):
+    Gpu(None, platform="other").install(monkeypatch)
+    assert Device.default(memory_limit="2GiB").free_bytes == 2 * GIB
+    with pytest.raises(train.InputError, match="Give the memory limit as a size"):
+        Device.default()
+
+
+def test_a_card_that_jax_does_not_use_is_pointed_out(monkeypatch, capsys):
+    Driver(capability=(6, 1)).install(monkeypatch)
+    assert Device.default().platform == "cpu"
+    assert "pip install 'jax[cuda12]'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_only_the_chosen_plan_has_its_kernels_timed(monkeypatch, tmp_path, has_room):
+    timed, compile_lowered = [], _analysis.compile_lowered
+
+    def as_on_a_card(lowered, platform, options):
+        timed.append(options.get("xla_gpu_autotune_level") != 0)
+        if timed[-1] and not has_room:
+            raise jax.errors.JaxRuntimeError(OUT_OF_MEMORY)
+        return compile_lowered(lowered, "cpu")
+
+    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
+    monkeypatch.setattr(_analysis, "compile_lowered", as_on_a_card)
+    device = dataclasses.replace(Device.default(), platform="gpu", free_bytes=GIB)
+    planning = Planning(toy.config, GIB, device=device)
+    report, executables = planning.inference(planning.computations.task.evaluation_programs(), 0)
+    assert report.fits
+    assert (timed[0], timed.count(True)) == (False, len(executables.compiled))
+
+
+def test_an_accelerator_that_ran_out_is_planned_a_little_lower_and_remembered(
+    monkeypatch, tmp_path
+):
+    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
+    device = dataclasses.replace(Device.default(), platform="other", free_bytes=GIB)
+    planning = Planning(toy.config, GIB, device=device)
+    failed = types.SimpleNamespace(peak_bytes=900 * MIB)
+    assert planning.tighter_than(failed, 0)[0].limit_bytes == (900 - 64) * MIB
+    assert margin_bytes(device.own[0]) == 64 * MIB
+    Gpu({"bytes_limit": GIB}, device_kind=device.own[0].device_kind).install(monkeypatch)
+    assert Device.default().allowance_bytes() == 128 * MIB
+
+
+@pytest.mark.parametrize(
+    ("variables", "visible", "cards"),
+    [
+        ({"STEP_TASKS_PER_NODE": "1(x2)", "LOCALID": "0"}, 4, [0, 1, 2, 3]),
+        ({"STEP_TASKS_PER_NODE": "4(x2),2", "NODEID": "2", "LOCALID": "1"}, 4, [2, 3]),
+        ({"STEP_TASKS_PER_NODE": "2", "LOCALID": "1", "GPUS_PER_TASK": "2"}, 2, [0, 1]),
+        ({"STEP_TASKS_PER_NODE": "2", "LOCALID": "1"}, 1, [0]),
+    ],
+)
+def test_a_slurm_task_takes_its_share_of_the_cards(monkeypatch, variables, visible, cards):
+    asked = {}
+    Driver((8,) * visible).install(monkeypatch)
+    os.environ |= {f"SLURM_{k}": v for k, v in (variables | {"STEP_NUM_TASKS": "2"}).items()}
+    monkeypatch.setattr(jax.distributed, "initialize", asked.update)
+    _processes.join(None, None, None, None, None)
+    assert asked["local_device_ids"] == cards
+
+
+def test_an_nccl_error_in_one_process_is_not_called_a_lost_one():
+    with pytest.raises(jax.errors.JaxRuntimeError, match="NCCL_DEBUG"), _processes.naming_losses():
+        raise jax.errors.JaxRuntimeError("INTERNAL: NCCL operation failed")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [f"--config={TOY}", "--workdir=gs://bucket/run"],
+        ["sweep", f"--config={TOY}", "--grid", "seed=1,2", "--workdir=s3://bucket/run"],
+        ["report", f"--config={TOY}", "--json=gs://bucket/report.json"],
+        ["eval", "--workdir=gs://bucket/run"],
+    ],
+)
+def test_an_address_never_becomes_a_local_folder(words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(words) == 2
+    assert "only local paths" in capsys.readouterr().err
+    with pytest.raises(train.InputError, match="only local paths"):
+        train.fit(toy.config, workdir="gs://bucket/run")
+    assert not list(tmp_path.iterdir())
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("heads", "cause"), [(4, "--target cannot compile"), (32, "multiple of 8")]
+)
+def test_fused_attention_that_cannot_be_compiled_is_refused(heads, cause):
+    overrides = {"fused_attention": True, "heads": heads, "length_buckets": 1}
+    with pytest.raises(train.InputError, match=cause):
+        train.plan("transformer_small", overrides=overrides, target="a100")
+
+
+def test_the_card_check_runs_on_cpu(capsys):
+    assert main(["card", "--only=recurrence"]) == 0
+    output = capsys.readouterr().out
+    assert f"jax {jax.__version__}" in output
+    assert output.count("| ok |") == output.count("| recurrence |") == 2
+    assert main(["card", "--only=recurence"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("result", "observed", "verdict"),
+    [(1.0, 101, "OVER THE LIMIT"), (1.01, 90, "OTHER RESULTS"), (np.nan, 90, "OTHER RESULTS")],
+)
+def test_the_card_check_can_fail(result, observed, verdict):
+    line = judged("x", 100, Outcome([np.array([result])], 95, observed), Outcome([np.ones(1)], 200))
+    assert (verdict in line.text, line.passed) == (True, False)
 
 
 def test_an_offloaded_block_sends_its_input_to_the_host_and_keeps_its_gradient():

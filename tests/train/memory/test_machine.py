@@ -101,9 +101,9 @@ def test_cpu_devices_and_processes_share_the_machine(machine, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("allocator_gib", "limit_gib", "room_gib"), [(4, 4, 15.25), (16, 99, 15.25), (12, 14, 12)]
+    ("allocator_gib", "limit_gib", "room_gib"), [(3.999, 4, 4), (15, 99, 15), (12, 4, 12)]
 )
-def test_a_gpu_holds_what_its_card_and_its_allocator_do(allocator_gib, limit_gib, room_gib):
+def test_a_gpu_holds_what_its_allocator_does(allocator_gib, limit_gib, room_gib):
     device = Device("gpu", "card", 16 * GIB, allocator_gib * GIB, ())
     assert device.room_bytes(0, limit_gib * GIB) == room_gib * GIB
 
