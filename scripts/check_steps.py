@@ -3,6 +3,8 @@
     python scripts/check_steps.py memory steps.py gpt=512MiB "gpt(layers=4)=1GiB"
     python scripts/check_steps.py results steps.py "gpt(length=128)"
     python scripts/check_steps.py speed steps.py "gpt(length=512)" "gpt(length=512)=400MiB"
+    python scripts/check_steps.py results steps.py --devices=3 "gpt(length=128)"
+    python scripts/check_steps.py target steps.py --target=t4 gpt
 
 Each name is a function in the file that returns `(step, make_arguments)`. The step maps
 `(params, state, batch)` to `(loss, params, state)`, and `state` holds Optax's Adam. Every case runs
@@ -10,8 +12,9 @@ in a process of its own, with an empty cache.
 
 memory   plans under the limit, and then runs two steps in a second process, from the cache. The
          observed peak is the kernel's high-water mark, over the level before any array was made.
-results  runs two steps at the smallest limit that fits, and gives the errors relative to `jax.jit`.
+results  runs two steps at the limit, or the smallest that fits, and compares with `jax.jit`.
 speed    times the step in turns with `jax.jit`, with snugfit's compiler options and with none.
+target   compiles for a card that is not here, and gives the unplanned and the smallest peaks.
 """
 
 import argparse
@@ -33,6 +36,7 @@ import optax
 
 import snugfit
 from snugfit._cpu import _host
+from snugfit._planner import Planner, tiers_of
 from snugfit._sizes import MIB
 from snugfit._xla._platform import compiler_options
 
@@ -45,6 +49,10 @@ class Case(NamedTuple):
     call: str
     limit: str | None
     options: argparse.Namespace
+
+    def jit(self, step: Any, limit: str | int | None) -> Any:
+        devices = self.options.devices
+        return snugfit.jit(step, memory_limit=limit, devices=devices, donate_argnums=DONATED)
 
     def build(self) -> Any:
         names = runpy.run_path(str(self.file))
@@ -64,7 +72,7 @@ def timed(function: Callable[[], Any]) -> tuple[Any, float]:
 def plan_cold(case: Case) -> Row:
     step, make_arguments = case.build()
     shapes = jax.eval_shape(make_arguments)
-    planned = snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED)
+    planned = case.jit(step, case.limit)
     report, seconds = timed(lambda: (report := planned.report(*shapes), report.fits)[0])
     if case.options.verbose:
         print(*report.levers, *report.obstacles, report.plan.to_json(), sep="\n", file=sys.stderr)
@@ -77,9 +85,10 @@ def observe(case: Case) -> Row:
     shapes = jax.eval_shape(make_arguments)
     _, trace_seconds = timed(lambda: jax.jit(lambda *args: step(*args)).trace(*shapes))
     jax.clear_caches()
-    planned = snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED)
+    planned = case.jit(step, case.limit)
     compiled, plan_seconds = timed(lambda: planned.lower(*shapes).compile())
-    make_arguments = jax.jit(make_arguments).lower().compile()
+    shardings = compiled.report.plan.shardings
+    make_arguments = jax.jit(make_arguments, out_shardings=shardings).lower().compile()
     _host.trim()
     idle_bytes = _host.resident_bytes()
     params, state, batch = jax.block_until_ready(make_arguments())
@@ -87,7 +96,7 @@ def observe(case: Case) -> Row:
     Path("/proc/self/clear_refs").write_text("5")  # The mark starts again from the present level.
     for _ in range(2):
         _, params, state = planned(params, state, batch)
-    observed_bytes = _host.high_water_bytes() - idle_bytes
+    observed_bytes = (_host.high_water_bytes() - idle_bytes) // case.options.devices
     cells = {
         "observed (MiB)": f"{observed_bytes / MIB:,.0f}",
         "trace (s)": f"{trace_seconds:.1f}",
@@ -99,9 +108,7 @@ def observe(case: Case) -> Row:
 def compare_results(case: Case) -> Row:
     step, make_arguments = case.build()
     make_arguments = jax.jit(make_arguments)
-    report = snugfit.jit(step, memory_limit="1MiB", donate_argnums=DONATED).report(
-        *make_arguments()
-    )
+    report = case.jit(step, case.limit or "1MiB").report(*make_arguments())
 
     def two_steps(step: Any) -> tuple[np.ndarray, np.ndarray]:
         params, state, batch = make_arguments()
@@ -111,7 +118,7 @@ def compare_results(case: Case) -> Row:
         gradient = np.concatenate([np.ravel(x) for x in moments], dtype=float)
         return np.array([first, step(params, state, batch)[0]], float), gradient
 
-    ours = two_steps(snugfit.jit(step, memory_limit=report.min_bytes, donate_argnums=DONATED))
+    ours = two_steps(case.jit(step, case.limit or report.min_bytes))
     theirs = two_steps(jax.jit(step, donate_argnums=DONATED))
     losses = abs(ours[0] / theirs[0] - 1)
     error = np.linalg.norm(ours[1] - theirs[1]) / np.linalg.norm(theirs[1])
@@ -129,7 +136,7 @@ def compare_speed(case: Case) -> Row:
     params, state, batch = jax.jit(make_arguments)()
     options = compiler_options(jax.default_backend())
     steps: list[Any] = [
-        snugfit.jit(step, memory_limit=case.limit, donate_argnums=DONATED),
+        case.jit(step, case.limit),
         jax.jit(step, donate_argnums=DONATED, compiler_options=options),
         jax.jit(step, donate_argnums=DONATED),
     ]
@@ -148,7 +155,27 @@ def compare_speed(case: Case) -> Row:
     return Row(cells, case.limit is not None or ours <= 1.05 * same)
 
 
-CHECKS = {"memory": [plan_cold, observe], "results": [compare_results], "speed": [compare_speed]}
+def compile_for_target(case: Case) -> Row:
+    step, make_arguments = case.build()
+    shapes = jax.eval_shape(make_arguments)
+    report = case.jit(step, "1MiB").report(*shapes, target=case.options.target)
+    planner = report._planner
+    tiers = [tier for tier in tiers_of(planner.compiler) if not tier.offload]
+    on_card = Planner(planner.name, planner.compiler, planner.limit, tiers=tiers)
+    sizes = {
+        "unplanned": report.unplanned_peak_bytes,
+        "smallest without offload": on_card.peak_bytes(on_card.recipe),
+        "smallest": report.peak_bytes,
+    }
+    return Row({name: f"{size / MIB:,.0f}" for name, size in sizes.items()}, True)
+
+
+CHECKS = {
+    "memory": [plan_cold, observe],
+    "results": [compare_results],
+    "speed": [compare_speed],
+    "target": [compile_for_target],
+}
 
 
 def check(case: Case) -> Row:
@@ -156,7 +183,8 @@ def check(case: Case) -> Row:
     with tempfile.TemporaryDirectory() as os.environ["SNUGFIT_CACHE"]:
         for part in CHECKS[case.options.check]:
             context = multiprocessing.get_context("spawn")
-            with ProcessPoolExecutor(1, context, snugfit.configure_process) as process:
+            settings = None, case.options.devices
+            with ProcessPoolExecutor(1, context, snugfit.configure_process, settings) as process:
                 cells, passed = process.submit(part, case).result()
             if not (row := Row(row.cells | cells, passed)).passed:
                 break
@@ -169,6 +197,8 @@ def main() -> None:
     parser.add_argument("check", choices=CHECKS)
     parser.add_argument("file", type=Path)
     parser.add_argument("cases", nargs="+", metavar="NAME[=LIMIT]")
+    parser.add_argument("--devices", type=int, default=1)
+    parser.add_argument("--target", default="t4")
     parser.add_argument("--tolerance", type=float, default=1e-4, help="of the gradient's norm")
     parser.add_argument("--turns", type=int, default=5, help="how many steps of each are timed")
     parser.add_argument("--verbose", action="store_true", help="print each plan too")

@@ -49,7 +49,9 @@ class Layout:
         if len(placement.devices) > 1 and specs.inputs is None:
             for output, source in enumerate(program.donated):  # Or it could not be overwritten.
                 self.outputs[output] = self.outputs[output] or self.inputs[source]
-        self.input_bytes = list(map(share_bytes, program.inputs, self.inputs))
+        # The shardings of a card that is not here forget their kind of memory.
+        shares = enumerate(map(share_bytes, program.inputs, self.inputs))
+        self.input_bytes = [0 if i in specs.hosted else size for i, size in shares]
         """Of each input, on one device."""
         made = list(zip(program.jaxpr.out_avals, self.outputs, strict=True))[len(program.donated) :]
         unknown = len(placement.devices)  # XLA may split an output that has no sharding yet.

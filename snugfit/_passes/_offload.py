@@ -24,7 +24,7 @@ def offload_waiting(graph: Graph, budget_bytes: int, machine: Machine) -> Graph:
         levels = live_bytes(graph)
         if (excess := levels.max(initial=0) - budget_bytes) <= 0:
             break
-        gaps = _gaps(graph, int(levels.argmax()))
+        gaps = _gaps(graph, int(levels.argmax()), machine.least_loop_bytes // 4)
         chosen = {}
         for value in sorted(gaps, key=lambda value: gaps[value][0] - gaps[value][1]):
             if excess > 0:
@@ -67,7 +67,7 @@ def movable_state(graph: Graph, pairs: Mapping[int, int], idle: Collection[int])
     }
 
 
-def _gaps(graph: Graph, peak: int) -> dict[Value, tuple[int, int]]:
+def _gaps(graph: Graph, peak: int, least_bytes: int) -> dict[Value, tuple[int, int]]:
     """For each value that is live but not used at the peak, its uses just before and after."""
     spans = lives(graph)
     before: dict[Value, int] = {}
@@ -81,7 +81,7 @@ def _gaps(graph: Graph, peak: int) -> dict[Value, tuple[int, int]]:
     return {
         value: (before[value], after[value])
         for value in spans
-        if value.nbytes >= LEAST_BYTES and before.get(value, peak) < peak and value in after
+        if value.nbytes >= least_bytes and before.get(value, peak) < peak and value in after
     }
 
 

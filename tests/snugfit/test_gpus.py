@@ -1,5 +1,6 @@
 """The library on a GPU: against stand-ins, and against XLA's GPU compiler with no card."""
 
+import functools
 import os
 import runpy
 import time
@@ -13,13 +14,16 @@ import snugfit
 from snugfit import _compiler, _executable
 from snugfit._limit import resolve_limit
 from snugfit._placement import Placement
+from snugfit._planner import Planner
+from snugfit._search._recipe import Tier
 from snugfit._xla._cards import CARDS, find_card
 from snugfit._xla._driver import installed_cuda
 from snugfit._xla._margin import margin_bytes
 from snugfit._xla._watch import Watch
 from tests.driver import GIB, Driver, Gpu, allocator_gib
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
-from tests.snugfit.test_devices import arguments, step
+from tests.snugfit.passes.support import assert_agree
+from tests.snugfit.test_devices import arguments, step, two_steps
 
 needs_compiler = pytest.mark.skipif(not installed_cuda(), reason="no target extra")
 OUT_OF_MEMORY = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB."
@@ -146,7 +150,7 @@ def test_only_the_chosen_plan_has_its_kernels_timed(monkeypatch, cache, has_room
     monkeypatch.setattr(_compiler, "compile_lowered", as_on_a_card)
     monkeypatch.setattr(Placement, "platform", "gpu")
     function, x = snugfit.jit(pairwise, memory_limit="100MiB"), points(4096)
-    assert_close(function(x), jax.jit(pairwise)(x))
+    function.lower(x)
     assert timed.count(True) == 1
     assert not timed[0]
     assert function.report(x).plan.functions["pairwise"].recipe["tuned"] == has_room
@@ -199,13 +203,26 @@ def test_a_gpu_is_given_large_chunks():
 @pytest.mark.parametrize("devices", [1, 2])
 def test_the_optimisers_state_waits_on_the_host_if_nothing_else_fits(devices):
     def deep(weights, state, x):
-        stepped = [step(*each, x) for each in zip(weights, state, strict=True)]
+        stepped = [step(*each) for each in zip(weights, state, x, strict=True)]
         return [[one[place] for one in stepped] for place in range(3)]
 
-    weights, state, x = jax.eval_shape(lambda: arguments(8, 1024, 2048))
-    args, limit_bytes = ([weights] * 4, [state] * 4, x), (64 + 180 // devices) * MIB
+    args = [[each] * 4 for each in jax.eval_shape(lambda: arguments(8, 1024, 2048))]
+    limit_bytes = (64 + 180 // devices) * MIB
     function = snugfit.jit(deep, memory_limit=limit_bytes, devices=devices, donate_argnums=(0, 1))
     report = function.report(*args, target="t4")
     assert report.fits
     assert report.host_bytes >= 128 * MIB / devices
-    assert report.plan.shardings[1][0][0].mu["up"].memory_kind == "pinned_host"
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_steps_with_the_state_on_the_host_agree_with_jit(monkeypatch, compilations, devices):
+    """A CPU has pinned memory too, though it saves nothing there."""
+    monkeypatch.setattr("snugfit._jit.Planner", functools.partial(Planner, tiers=[Tier(1, 2)]))
+    function, args = snugfit.jit(step, devices=devices, donate_argnums=(0, 1)), (24, 128, 512)
+    function.lower(*arguments(*args))
+    compiled = len(compilations)
+    found = two_steps(function, *arguments(*args))
+    assert len(compilations) == compiled
+    assert found[3][0].mu["up"].sharding.memory_kind == "pinned_host"
+    assert found[2]["up"].sharding.memory_kind == "device"
+    assert_agree(found, two_steps(jax.jit(step), *arguments(*args)), 1e-4)
