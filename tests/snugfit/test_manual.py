@@ -20,7 +20,7 @@ def test_the_examples_run(capsys):
 def test_each_lever_equals_the_code_that_explains_it():
     setup, *pairs = re.findall(r"```python\n(.*?)```", (DOCS / "levers.md").read_text(), re.DOTALL)
     exec(setup, names := {})
-    assert len(pairs) == 5
+    assert len(pairs) == 6
     for pair in pairs:
         exec(pair, names)
         assert_agree(*(names[form](names["x"], names["w"]) for form in ("planned", "written")))
