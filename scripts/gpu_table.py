@@ -1,6 +1,6 @@
 """Compiles configs for a GPU that need not be here, and prints what each device would hold.
 
-    python scripts/gpu_table.py capsnet pix2pix [--target=h100] [--devices 1 8 64]
+    python scripts/gpu_table.py capsnet pix2pix [--target=t4] [--devices 1 4]
 
 It needs the `target` extra. Translation is compiled for its longest sentences alone.
 """
@@ -25,17 +25,17 @@ def row(name: str, device: Device) -> list[str]:
         return report.peak_bytes
 
     *_, resident, offloaded = cramped.layouts()
-    sizes = [roomy.peak_bytes, smallest(resident), smallest(offloaded)]
+    sizes = [roomy.unplanned_peak_bytes, smallest(resident), smallest(offloaded)]
     return [f"`{name}`", str(device.count), *map(format_size, sizes)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="+")
-    parser.add_argument("--target", default="h100")
-    parser.add_argument("--devices", nargs="+", type=int, default=[1, 8, 64])
+    parser.add_argument("--target", default="t4")
+    parser.add_argument("--devices", nargs="+", type=int, default=[1])
     flags = parser.parse_args()
-    print("| config | devices | with no limit | smallest | with the optimiser on the host |")
+    print("| config | devices | unplanned | smallest | with the optimiser on the host |")
     print("|---|---|---|---|---|")
     for name in flags.configs:
         for count in flags.devices:
