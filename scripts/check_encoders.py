@@ -16,8 +16,8 @@ from safetensors.numpy import load_file
 from models.captioning import CaptioningConfig
 from models.captioning._examples import crop
 from models.captioning._pretrained import STANDARD, find_weights
-from train._planning import Planning
 from train.data import read_image
+from train.planning._planning import Planning
 
 _TOLERANCE = 1e-4
 

@@ -16,11 +16,11 @@ import tempfile
 from pathlib import Path
 
 from largest import largest_step
-from train._binding import bind
-from train._config_files import load_config
-from train._namesakes import built_in_names
-from train._planning import Planning
-from train._sizes import MIB
+from train.common._sizes import MIB
+from train.planning._planning import Planning
+from train.task._binding import bind
+from train.task._config_files import load_config
+from train.task._namesakes import built_in_names
 
 _CLOSE_SHARE, _CLOSE_MIB = 0.1, 32
 _SMALL_MIB, _MANY_SAVES = 512, ["--steps=10", "--config.checkpoint_every=1"]

@@ -16,15 +16,15 @@ import jax
 import numpy as np
 
 from largest import largest_step, random_batch
-from train._attempt import Attempt
-from train._config_files import load_config
-from train._executables import Executables
-from train._planning import Planning
-from train._sizes import MIB
-from train._step import Clock, State
+from train.common._sizes import MIB
 from train.memory._analysis import compile_program
 from train.memory._costs import Rung
 from train.memory._plan import Layout, Levers
+from train.planning._attempt import Attempt
+from train.planning._planning import Planning
+from train.step._executables import Executables
+from train.step._step import Clock, State
+from train.task._config_files import load_config
 
 _SHARES = (0.05, 0.3, 0.7, 2.0)
 """Where the limits lie between the smallest plan's peak and the unplanned step's."""

@@ -14,16 +14,16 @@ from orbax.checkpoint import v1 as ocp
 from PIL import Image
 
 from train import Layout, Levers, Sites
-from train._blueprint import Blueprint, variables_of
-from train._computations import Computations
-from train._config_files import load_config
-from train._executables import Executables
-from train._opt_ins import OptIns
-from train._planning import Planning
-from train._step import Clock, State, Step
 from train.memory._analysis import Computation, compile_program
 from train.memory._device import Device
 from train.memory._placement import Placement
+from train.planning._planning import Planning
+from train.step._blueprint import Blueprint, variables_of
+from train.step._computations import Computations
+from train.step._executables import Executables
+from train.step._opt_ins import OptIns
+from train.step._step import Clock, State, Step
+from train.task._config_files import load_config
 
 ROOT = Path(__file__).parents[1]
 TOY = str(ROOT / "tests/tasks/toy.py")

@@ -7,9 +7,9 @@ import pytest
 
 import train
 from tests.support import ROOT, read_lines, run_command
-from train._config import config_values
-from train._config_files import load_config
-from train._sizes import MIB
+from train.common._sizes import MIB
+from train.task._config import config_values
+from train.task._config_files import load_config
 
 
 def test_the_example_task_learns_under_a_limit_that_it_would_exceed(tmp_path, monkeypatch):

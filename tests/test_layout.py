@@ -1,4 +1,4 @@
-"""Imports run one way, configs -> models -> train -> snugfit, and models use train's public API."""
+"""Models and configs use the trainer's public API. import-linter holds the other rules."""
 
 import ast
 
@@ -8,9 +8,9 @@ import pytest
 import train
 import train.data
 from tests.support import ROOT
-from train._binding import bind, task_of
-from train._config_files import load_config
 from train.data._pipeline import batches
+from train.task._binding import bind, task_of
+from train.task._config_files import load_config
 
 
 def imports(package):
@@ -24,18 +24,6 @@ def imports(package):
                 yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-@pytest.mark.parametrize(
-    ("package", "above"),
-    [
-        ("snugfit", {"train", "models", "configs"}),
-        ("train", {"models", "configs"}),
-        ("models", {"configs"}),
-    ],
-)
-def test_no_package_imports_one_above_it(package, above):
-    assert [(file, name) for file, name in imports(package) if name.split(".")[0] in above] == []
-
-
 @pytest.mark.parametrize("package", ["models", "configs"])
 def test_only_the_public_api_is_used(package):
     public = {f"{m.__name__}.{name}" for m in (train, train.data) for name in m.__all__}
@@ -47,15 +35,6 @@ def test_the_tests_of_the_library_cannot_shadow_it():
     """A folder with an `__init__.py` would win wherever `tests` is on the import path."""
     assert (ROOT / "tests/snugfit").is_dir()
     assert not (ROOT / "tests/snugfit/__init__.py").exists()
-
-
-def test_no_family_imports_another():
-    families = {path.parent.name for path in (ROOT / "models").glob("[!_]*/__init__.py")}
-    assert families
-    for file, name in imports("models"):
-        top, _, rest = name.partition(".")
-        if top == "models" and rest.split(".")[0] in families:
-            assert file.relative_to(ROOT).parts[1] == rest.split(".")[0]
 
 
 def test_every_public_name_loads():

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from tests.support import ROOT
-from train._config import config_values, nearest_key
-from train._config_files import load_config
 from train.cli import _train, main
 from train.cli._flags import parse
+from train.task._config import config_values, nearest_key
+from train.task._config_files import load_config
 
 _, *PARTS = re.split(r"^## `(\w+)`", (ROOT / "docs/originals.md").read_text(), flags=re.MULTILINE)
 SECTIONS = dict(zip(PARTS[::2], PARTS[1::2], strict=True))

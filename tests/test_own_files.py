@@ -14,7 +14,7 @@ TRAP = "raise SystemExit('ran ' + __file__)"
 # Stand-ins for the built-in packages, which keep JAX out of the many processes below.
 BUILT_IN = {
     "models/beam_search.py": "WIDTH = 'our width'",
-    "models/pix2pix/__init__.py": "from models.pix2pix._config import Pix2PixConfig",
+    "models/pix2pix/__init__.py": "from models.pix2pix._task import Pix2PixConfig",
     "models/pix2pix/_config.py": (
         "import dataclasses, train\n"
         "@dataclasses.dataclass(frozen=True, kw_only=True)\n"
@@ -62,7 +62,7 @@ def load(home, tmp_path):
         write(tmp_path, {"train.py": TRAP, **files})
         script = (
             f"{first}\nimport _snugfit; _snugfit._import_engine()\n"
-            "from train._config_files import load_config\n"
+            "from train.task._config_files import load_config\n"
             f"for config in map(load_config, {sources}): print(config.seed, config.task())"
         )
         result = run([sys.executable, "-P", "-c", script], folder, *[tmp_path] * on_path, home)

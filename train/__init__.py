@@ -8,11 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from train._config import Config
-    from train._errors import DivergedError, DoesNotFitError, InputError
-    from train._fit import fit
-    from train._report import plan
-    from train._task import (
+    from train.advice._report import plan
+    from train.common._errors import DivergedError, DoesNotFitError, InputError
+    from train.memory._plan import Layout, Levers, Plan
+    from train.memory._sites import Sites
+    from train.reports._page import write_gallery
+    from train.reports._report import Report
+    from train.task._config import Config
+    from train.task._task import (
         Context,
         Data,
         Evaluation,
@@ -25,10 +28,7 @@ if TYPE_CHECKING:
         Task,
         Term,
     )
-    from train.memory._plan import Layout, Levers, Plan
-    from train.memory._sites import Sites
-    from train.reports._page import write_gallery
-    from train.reports._report import Report
+    from train.training._fit import fit
 
 __all__ = [
     "Config",
@@ -56,18 +56,18 @@ __all__ = [
     "write_gallery",
 ]
 
-_HOMES = dict.fromkeys(__all__, "_task") | {
-    "Config": "_config",
-    "DivergedError": "_errors",
-    "DoesNotFitError": "_errors",
-    "InputError": "_errors",
+_HOMES = dict.fromkeys(__all__, "task._task") | {
+    "Config": "task._config",
+    "DivergedError": "common._errors",
+    "DoesNotFitError": "common._errors",
+    "InputError": "common._errors",
     "Layout": "memory._plan",
     "Levers": "memory._plan",
     "Plan": "memory._plan",
     "Report": "reports._report",
     "Sites": "memory._sites",
-    "fit": "_fit",
-    "plan": "_report",
+    "fit": "training._fit",
+    "plan": "advice._report",
     "write_gallery": "reports._page",
 }
 

@@ -16,10 +16,10 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from snugfit._xla._driver import card_count
-from train._errors import InputError, LostProcessError
-from train._task import Batch, Program, Run
+from train.common._console import console, say
+from train.common._errors import InputError, LostProcessError
 from train.memory import _backend
-from train.reports._console import console, say
+from train.task._task import Batch, Program, Run
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from models._batching import groups, padded, spread
-from models.capsnet._config import CapsNetConfig
 from models.capsnet._confusion import Confusion, matrix_bytes
 from models.capsnet._examples import Examples
+from models.capsnet._keys import CapsNetKeys
 from models.capsnet._objective import CLASSIFY, DRAW, DRAWN_AT_ONCE, classifier, painter
 from train import Evaluation, Program, Run
 from train.data import write_image
@@ -27,7 +27,7 @@ _SWEEP = np.linspace(-0.25, 0.25, DRAWN_AT_ONCE, dtype=np.float32)
 Row = dict[str, str | Path]
 
 
-def evaluation_programs(config: CapsNetConfig) -> list[Program]:
+def evaluation_programs(config: CapsNetKeys) -> list[Program]:
     held = results_bytes(config, config.batch_size) + matrix_bytes(config.num_classes)
     held += max(
         _strip_bytes(config, config.num_targets, _EXAMPLE_HEIGHT),
@@ -37,7 +37,7 @@ def evaluation_programs(config: CapsNetConfig) -> list[Program]:
     return [*programs, painter(config, held)] if config.use_decoder else programs
 
 
-def results_bytes(config: CapsNetConfig, batch_size: int) -> int:
+def results_bytes(config: CapsNetKeys, batch_size: int) -> int:
     """The host memory for the capsules of two batches and of the pictures, and for the classes."""
     capsules = (2 * batch_size + _PICTURES) * 4 * config.class_width
     return config.num_classes * (capsules + _BYTES_PER_CLASS)
@@ -101,7 +101,7 @@ def _scale(height: int, width: int, least_height: int) -> int:
     return max(1, min(math.ceil(least_height / height), _ENLARGED_WIDTH // width))
 
 
-def _strip_bytes(config: CapsNetConfig, count: int, least_height: int) -> int:
+def _strip_bytes(config: CapsNetKeys, count: int, least_height: int) -> int:
     """The host memory that saving `count` pictures side by side takes: a few float32 copies."""
     height, width, channels = config.shape
     scale = _scale(height, count * width, least_height)

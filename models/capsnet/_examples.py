@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from models.capsnet._config import CapsNetConfig
+from models.capsnet._keys import CapsNetKeys
 from train.data import Items
 
 Example = dict[str, np.ndarray]
@@ -17,7 +17,7 @@ Example = dict[str, np.ndarray]
 class Examples:
     """Each is a function of a random generator, because an overlay draws its partner."""
 
-    config: CapsNetConfig
+    config: CapsNetKeys
     items: Items
     learnt: bool = False
     """Whether they count as training examples even when `eval` is given them as other data."""
@@ -58,7 +58,7 @@ class Examples:
         return int(rng.choice(np.flatnonzero(labels != labels[index])))
 
 
-def example_bytes(config: CapsNetConfig) -> int:
+def example_bytes(config: CapsNetKeys) -> int:
     """The host memory that making one example takes, beyond reading its items."""
     copies = 6 * config.num_targets  # Of the image: converted, padded, shifted and summed.
     return copies * 4 * math.prod(config.shape) + 32 * config.num_classes

@@ -7,7 +7,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from models.capsnet._config import CapsNetConfig
+from models.capsnet._keys import CapsNetKeys
 from models.capsnet._layers import PrimaryCapsules, RoutedCapsules, initializers
 from models.capsnet._routing import Capsules
 from models.convolution import Conv
@@ -17,7 +17,7 @@ Images = Float[Array, "batch height width channels"]
 
 
 class CapsNet(nnx.Module):
-    def __init__(self, config: CapsNetConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: CapsNetKeys, rngs: nnx.Rngs) -> None:
         deviation = 0.1 if config.init == "original" else None
         self.standardize = config.standardize
         self.conv = Conv(
@@ -72,7 +72,7 @@ class CapsNet(nnx.Module):
 class Decoder(nnx.Module):
     """Draws the input again from class capsules, of which all but one are masked to zero."""
 
-    def __init__(self, config: CapsNetConfig, deviation: float | None, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: CapsNetKeys, deviation: float | None, rngs: nnx.Rngs) -> None:
         self.shape = config.shape
         sizes = (
             config.num_classes * config.class_width,

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from models.capsnet._config import CapsNetConfig
+from models.capsnet._keys import CapsNetKeys
 from models.capsnet._layers import margin_loss
 from models.capsnet._network import CapsNet
 from models.capsnet._routing import lengths
@@ -19,7 +19,7 @@ CLASSIFY, DRAW = "classify", "draw"
 DRAWN_AT_ONCE = 11
 
 
-def training_stage(config: CapsNetConfig) -> Stage:
+def training_stage(config: CapsNetKeys) -> Stage:
     rate = optax.exponential_decay(
         config.learning_rate,
         config.decay_steps,
@@ -30,7 +30,7 @@ def training_stage(config: CapsNetConfig) -> Stage:
     return Stage("train", [phase], independent_examples=True)
 
 
-def batch_shapes(config: CapsNetConfig) -> dict[str, jax.ShapeDtypeStruct]:
+def batch_shapes(config: CapsNetKeys) -> dict[str, jax.ShapeDtypeStruct]:
     """For each target, `masks` has the capsules that the decoder sees, and `parts` its goal."""
     shapes = {"image": config.shape, "present": (config.num_classes,)}
     if config.use_decoder:
@@ -39,7 +39,7 @@ def batch_shapes(config: CapsNetConfig) -> dict[str, jax.ShapeDtypeStruct]:
     return {name: _floats(config.batch_size, *shape) for name, shape in shapes.items()}
 
 
-def _loss(config: CapsNetConfig, model: CapsNet, batch: Any, context: Context) -> dict[str, Term]:
+def _loss(config: CapsNetKeys, model: CapsNet, batch: Any, context: Context) -> dict[str, Term]:
     capsules = model(batch["image"], context.sites)
     examples = len(capsules)
     margin = margin_loss(lengths(capsules), batch["present"]).sum()
@@ -59,7 +59,7 @@ def _loss(config: CapsNetConfig, model: CapsNet, batch: Any, context: Context) -
     return terms
 
 
-def classifier(config: CapsNetConfig, batch_size: int, caller_bytes: int) -> Program:
+def classifier(config: CapsNetKeys, batch_size: int, caller_bytes: int) -> Program:
     """From images to their class capsules."""
     images = _floats(batch_size, *config.shape)
     return Program(
@@ -67,7 +67,7 @@ def classifier(config: CapsNetConfig, batch_size: int, caller_bytes: int) -> Pro
     )
 
 
-def painter(config: CapsNetConfig, caller_bytes: int) -> Program:
+def painter(config: CapsNetKeys, caller_bytes: int) -> Program:
     """From masked class capsules to images."""
     masked = _floats(DRAWN_AT_ONCE, config.num_classes, config.class_width)
     return Program(DRAW, lambda model, batch, _: model.decoder(batch), masked, caller_bytes)

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from models.capsnet._config import CapsNetConfig
+from models.capsnet._keys import CapsNetKeys
 from train.data import Fingerprint, Items, Labelled
 
 _TRAIN, _VALIDATION = 6000, 256
 
 
-def synthetic(config: CapsNetConfig, shape: tuple[int, int, int]) -> Labelled:
+def synthetic(config: CapsNetKeys, shape: tuple[int, int, int]) -> Labelled:
     classes = config.num_classes
     draw = _digits if config.sample == "digits" else functools.partial(_tone, classes)
 

@@ -11,7 +11,6 @@ import numpy as np
 from flax import nnx
 
 from models._batching import groups
-from models.capsnet._config import CapsNetConfig
 from models.capsnet._confusion import BYTES_PER_LABEL
 from models.capsnet._evaluation import (
     classify,
@@ -21,6 +20,7 @@ from models.capsnet._evaluation import (
     results_bytes,
 )
 from models.capsnet._examples import Examples, example_bytes
+from models.capsnet._keys import CapsNetKeys
 from models.capsnet._network import CapsNet
 from models.capsnet._objective import batch_shapes, classifier, training_stage
 from models.capsnet._sample import synthetic
@@ -34,7 +34,7 @@ _BANDS_AND_FRAMES = (36, 60)
 
 @dataclass(frozen=True)
 class CapsNetTask(Task):
-    config: CapsNetConfig
+    config: CapsNetKeys
     classes: tuple[str, ...] | None = None
     audio: bool | None = None
 
@@ -157,7 +157,7 @@ class CapsNetTask(Task):
         return found, border
 
 
-def _unfit(config: CapsNetConfig, found: Labelled) -> str | None:
+def _unfit(config: CapsNetKeys, found: Labelled) -> str | None:
     # The runs that made this mistake have label_folder=1, and may go on. New ones may not.
     if found.splits_as_classes and config.label_folder is None:
         return (
@@ -175,3 +175,9 @@ def _unfit(config: CapsNetConfig, found: Labelled) -> str | None:
 
 def _targets(found: Labelled) -> int:
     return int(found.train.labels.shape[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CapsNetConfig(CapsNetKeys):
+    def task(self) -> CapsNetTask:
+        return CapsNetTask(self)

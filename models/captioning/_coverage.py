@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from models.captioning._config import MOST_WORDS
 from models.captioning._examples import Split, Words
+from models.captioning._keys import MOST_WORDS
 from train.data import counted
 
 _LEAST_SHARE = 0.5

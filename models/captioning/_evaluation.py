@@ -9,9 +9,9 @@ from typing import Any, cast
 import numpy as np
 
 from models._batching import groups, spread
-from models.captioning._config import CaptioningConfig
 from models.captioning._examples import Examples, Split
 from models.captioning._features import feature_batches
+from models.captioning._keys import CaptioningKeys
 from models.captioning._metrics import BYTES_PER_REFERENCE_WORD, caption_scores
 from models.captioning._programs import Programs
 from train import Evaluation, Run
@@ -31,7 +31,7 @@ def evaluation_bytes(examples: Examples) -> int:
     return len(indices) * caption_bytes(config) + words * BYTES_PER_REFERENCE_WORD
 
 
-def caption_bytes(config: CaptioningConfig) -> int:
+def caption_bytes(config: CaptioningKeys) -> int:
     """What one image's caption takes as a list of words, as text and as an entry of the results."""
     return 512 + 32 * config.caption_words
 

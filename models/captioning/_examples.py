@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from models.captioning._config import CaptioningConfig
+from models.captioning._keys import CaptioningKeys
 from train.data import Captions, Fingerprint, RowFile, resize_image
 
 UNKNOWN = "UNK"
@@ -51,7 +51,7 @@ class Words:
 
 
 def crop(
-    config: CaptioningConfig, pixels: np.ndarray, rng: np.random.Generator | None = None
+    config: CaptioningKeys, pixels: np.ndarray, rng: np.random.Generator | None = None
 ) -> np.ndarray:
     """Resized whatever its aspect ratio, and cropped at random or, without `rng`, centrally."""
     whole, side = config.load_size, config.image_size
@@ -62,7 +62,7 @@ def crop(
     return pixels[row : row + side, column : column + side].copy()
 
 
-def crop_bytes(config: CaptioningConfig) -> int:
+def crop_bytes(config: CaptioningKeys) -> int:
     """The host memory that `crop` takes: four float32 copies of the resized image."""
     return 4 * 12 * config.load_size**2
 
@@ -71,7 +71,7 @@ def crop_bytes(config: CaptioningConfig) -> int:
 class Examples:
     """Each is a function of a random generator, which chooses its captions and its crop."""
 
-    config: CaptioningConfig
+    config: CaptioningKeys
     split: Split
     words: Words
     features: RowFile | None = None

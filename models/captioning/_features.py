@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from models._batching import groups
-from models.captioning._config import CaptioningConfig
 from models.captioning._examples import Split
+from models.captioning._keys import CaptioningKeys
 from models.captioning._programs import Programs
 from train import Run
 from train.data import Fingerprint, RowFile, replacing
@@ -21,7 +21,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def feature_batches(
-    config: CaptioningConfig, run: Run, split: Split, indices: Sequence[int], cache: Path | None
+    config: CaptioningKeys, run: Run, split: Split, indices: Sequence[int], cache: Path | None
 ) -> Iterator[np.ndarray]:
     """The rows of `Programs.size` images at a time, through the folder `cache` if there is one."""
     programs = Programs(config)
@@ -32,7 +32,7 @@ def feature_batches(
 
 
 def cached_features(
-    config: CaptioningConfig, run: Run, split: Split, indices: Sequence[int], folder: Path
+    config: CaptioningKeys, run: Run, split: Split, indices: Sequence[int], folder: Path
 ) -> RowFile:
     """One row for each index. `folder` keeps the file for the latest images and weights."""
     key = _encoder_fingerprint(config, run)
@@ -51,7 +51,7 @@ def cached_features(
     return RowFile.open(file, shape, np.float32, count=len(indices))
 
 
-def _encoder_fingerprint(config: CaptioningConfig, run: Run) -> Fingerprint:
+def _encoder_fingerprint(config: CaptioningKeys, run: Run) -> Fingerprint:
     """The features of fixed noise stand for the weights and for how the encoder computes.
 
     The user's own images would not do: a blank one can give the same features under any weights.

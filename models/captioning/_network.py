@@ -10,8 +10,8 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from models._dense import word_scores
 from models._dropout import dropout
-from models.captioning._config import CaptioningConfig
 from models.captioning._encoders import VGG16, Features, Keys, ResNet
+from models.captioning._keys import CaptioningKeys
 from models.token_loss import token_losses
 from train import Sites
 
@@ -28,7 +28,7 @@ Memory = tuple[Float[Array, "... hidden"], Float[Array, "... hidden"]]
 
 
 class Captioner(nnx.Module):
-    def __init__(self, config: CaptioningConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: CaptioningKeys, rngs: nnx.Rngs) -> None:
         self.encoder = (
             VGG16(config.encoder_width, config.image_size, config.encoder_dropout, rngs)
             if config.encoder == "vgg16"
@@ -57,7 +57,7 @@ class Captioner(nnx.Module):
 
 
 class LanguageModel(nnx.Module):
-    def __init__(self, config: CaptioningConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: CaptioningKeys, rngs: nnx.Rngs) -> None:
         words, hidden = config.vocab_size + 1, config.hidden_size
         self.embedding = nnx.Param(jax.random.normal(rngs.params(), (words, config.embedding_size)))
         self.from_input = _linear(config.embedding_size, 4 * hidden, rngs)

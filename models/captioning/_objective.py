@@ -8,12 +8,12 @@ import numpy as np
 import optax
 from flax import nnx
 
-from models.captioning._config import CaptioningConfig
+from models.captioning._keys import CaptioningKeys
 from models.captioning._network import Captioner
 from train import Context, Group, Phase, Stage, Term
 
 
-def stages(config: CaptioningConfig) -> list[Stage]:
+def stages(config: CaptioningKeys) -> list[Stage]:
     def halving(step: jax.Array) -> jax.Array:
         return 0.5 ** (jnp.maximum(step - config.decay_start, 0) / config.decay_steps)
 
@@ -37,7 +37,7 @@ def stages(config: CaptioningConfig) -> list[Stage]:
     return [frozen] if start < 0 else [frozen, tuned] if start else [tuned]
 
 
-def batch_shapes(config: CaptioningConfig, *, features: bool = False) -> dict[str, Any]:
+def batch_shapes(config: CaptioningKeys, *, features: bool = False) -> dict[str, Any]:
     size, side, shape = config.batch_size, config.image_size, jax.ShapeDtypeStruct
     captions = shape((size, config.captions_per_image, config.caption_words), np.int32)
     if features:

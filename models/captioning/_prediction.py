@@ -5,9 +5,9 @@ from pathlib import Path
 
 from models._batching import groups
 from models._inputs import input_images
-from models.captioning._config import CaptioningConfig
 from models.captioning._evaluation import caption_bytes, thumbnail
 from models.captioning._examples import Words, crop_bytes
+from models.captioning._keys import CaptioningKeys
 from models.captioning._programs import Programs
 from train import Prediction, Run, write_gallery
 
@@ -16,7 +16,7 @@ _PREDICTIONS = "predictions.jsonl"
 
 
 def prediction(
-    config: CaptioningConfig, words: Words, source: Path, output: Path, *, skip_bad: bool
+    config: CaptioningKeys, words: Words, source: Path, output: Path, *, skip_bad: bool
 ) -> Prediction:
     (folder, survey), programs = input_images(source, output, skip_bad=skip_bad), Programs(config)
     pictures = [f"gallery_images/{n}.jpg" for n in range(min(len(survey.sizes), _GALLERY_ROWS))]

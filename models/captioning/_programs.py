@@ -11,8 +11,8 @@ import numpy as np
 
 from models._batching import padded
 from models.beam_search import Hypotheses, beam_search
-from models.captioning._config import CaptioningConfig
 from models.captioning._examples import Words, crop
+from models.captioning._keys import CaptioningKeys
 from models.captioning._network import END, Captioner
 from train import Context, Program, Run
 
@@ -22,7 +22,7 @@ _BATCH = 8
 class Programs:
     """Each method takes up to `size` items, and gives each a result of its own."""
 
-    def __init__(self, config: CaptioningConfig) -> None:
+    def __init__(self, config: CaptioningKeys) -> None:
         self._config, self.size = config, min(config.batch_size, _BATCH)
 
     def for_prediction(self) -> list[Program]:
@@ -85,7 +85,7 @@ def _score(model: Captioner, batch: Any, context: Context) -> Any:
     return model.language.loss(model.see(batch["features"]), batch["captions"], context.sites)
 
 
-def _caption(config: CaptioningConfig, model: Captioner, cues: Any, context: Context) -> Hypotheses:
+def _caption(config: CaptioningKeys, model: Captioner, cues: Any, context: Context) -> Hypotheses:
     ids = jnp.arange(config.vocab_size + 1)
     keys = jax.vmap(jax.random.fold_in)(context.keys, cues["salt"])
 

@@ -11,7 +11,6 @@ from flax import nnx
 
 from models._sample_keys import ignored_keys
 from models.captioning import _objective
-from models.captioning._config import MOST_WORDS, CaptioningConfig
 from models.captioning._coverage import (
     count_words,
     coverage_note,
@@ -22,6 +21,7 @@ from models.captioning._coverage import (
 from models.captioning._evaluation import evaluate, evaluation_bytes
 from models.captioning._examples import Examples, Split, Words, crop_bytes
 from models.captioning._features import cached_features
+from models.captioning._keys import MOST_WORDS, CaptioningKeys
 from models.captioning._network import Captioner
 from models.captioning._prediction import prediction
 from models.captioning._pretrained import STANDARD, find_weights, loaders
@@ -34,7 +34,7 @@ from train.data import open_captions
 
 @dataclass(frozen=True)
 class CaptioningTask(Task):
-    config: CaptioningConfig
+    config: CaptioningKeys
     words: Words | None = None
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
@@ -152,3 +152,9 @@ class CaptioningTask(Task):
             config_values={"vocab_size": len(words.words), "max_length": length},
             vocabulary={"words": words.words},
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptioningConfig(CaptioningKeys):
+    def task(self) -> CaptioningTask:
+        return CaptioningTask(self)

@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from pydantic import TypeAdapter
 
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._network import Pix2Pix
 from train import InputError
 
@@ -22,7 +22,7 @@ _REMEDY = "Give the *_net_G.pth of a U-Net or ResNet generator with batch or ins
 
 
 def loaders(
-    config: Pix2PixConfig, shapes: Shapes, read: Callable[[str], np.ndarray]
+    config: Pix2PixKeys, shapes: Shapes, read: Callable[[str], np.ndarray]
 ) -> dict[str, Callable[[], np.ndarray]]:
     """For each of the generator's variables, what reads it. Names and sizes are checked now."""
     shapes = {name: shape for name, shape in shapes.items() if not name.endswith(_UNUSED)}
@@ -67,7 +67,7 @@ def _layout(keys: dict[str, Any], *, has_dropout: bool) -> dict[str, tuple[str, 
     """By our path, PyTorch's name and shape."""
     try:
         alone = keys | {"use_gan": False, "image_size": 2 ** keys.get("levels", 2)}
-        config = TypeAdapter(Pix2PixConfig).validate_python(alone)
+        config = TypeAdapter(Pix2PixKeys).validate_python(alone)
     except ValueError:
         raise InputError(f"No config has a generator of its size, {keys}. {_REMEDY}") from None
     unet = config.generator == "unet"

@@ -12,7 +12,7 @@ from flax import nnx
 
 from models._dropout import dropout
 from models.convolution import Conv, ConvTranspose
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._layers import Images, Keys, Norm, kernel_init
 from train import Sites
 
@@ -62,7 +62,7 @@ class _Layers:
 class UNet(nnx.Module):
     """An encoder and a decoder, with a skip from each level of one to the same of the other."""
 
-    def __init__(self, config: Pix2PixConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: Pix2PixKeys, rngs: nnx.Rngs) -> None:
         layer = _Layers(config.norm, rngs)
         inputs, outputs = config.channels
         widths = [config.ngf * min(2**level, 8) for level in range(config.levels)]
@@ -117,7 +117,7 @@ class UNet(nnx.Module):
 class ResNet(nnx.Module):
     """Johnson et al.'s generator: two halvings, residual blocks, and two doublings."""
 
-    def __init__(self, config: Pix2PixConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: Pix2PixKeys, rngs: nnx.Rngs) -> None:
         layer, ngf = _Layers(config.norm, rngs), config.ngf
         inputs, outputs = config.channels
         self.first = layer(Conv, inputs, ngf, 7)
@@ -159,7 +159,7 @@ class ResNet(nnx.Module):
 class PatchGAN(nnx.Module):
     """One logit for each patch of an input and its output: 70 x 70 pixels with three layers."""
 
-    def __init__(self, config: Pix2PixConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: Pix2PixKeys, rngs: nnx.Rngs) -> None:
         layer, depth = _Layers(config.norm, rngs), config.discriminator_layers
         widths = [sum(config.channels), *(config.ndf * min(2**i, 8) for i in range(depth + 1)), 1]
         self.layers = nnx.List(
@@ -187,7 +187,7 @@ class PatchGAN(nnx.Module):
 
 
 class Pix2Pix(nnx.Module):
-    def __init__(self, config: Pix2PixConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: Pix2PixKeys, rngs: nnx.Rngs) -> None:
         self.generator = UNet(config, rngs) if config.generator == "unet" else ResNet(config, rngs)
         if config.use_gan:
             self.discriminator = PatchGAN(config, rngs)

@@ -5,7 +5,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._layers import Images
 from models.pix2pix._network import Pix2Pix
 from train import Context, Group, Phase, Stage, Term
@@ -17,7 +17,7 @@ def generate(model: Pix2Pix, batch: Pairs, context: Context) -> Images:
     return model.generator(batch["input"], context.keys, context.sites)
 
 
-def training_stage(config: Pix2PixConfig) -> Stage:
+def training_stage(config: Pix2PixKeys) -> Stage:
     def adversarial(logits: Images, *, real: bool, weight: float) -> Term:
         if config.gan_mode == "lsgan":
             errors = jnp.square(logits - float(real))

@@ -3,11 +3,11 @@
 import numpy as np
 
 from models.pix2pix._colour import Picture, lab_to_rgb, rgb_to_lab
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from train.data import ImagePair, resize_image
 
 
-def prepare(config: Pix2PixConfig, pair: ImagePair, side: int) -> dict[str, Picture]:
+def prepare(config: Pix2PixKeys, pair: ImagePair, side: int) -> dict[str, Picture]:
     """A pair's input and target at `side` pixels. Each half is resized on its own."""
     if config.colorize:
         lab = rgb_to_lab(resize_image(pair.b, side, side))
@@ -19,13 +19,13 @@ def prepare(config: Pix2PixConfig, pair: ImagePair, side: int) -> dict[str, Pict
     }
 
 
-def working_bytes(config: Pix2PixConfig, side: int) -> int:
+def working_bytes(config: Pix2PixKeys, side: int) -> int:
     """The host memory that preparing or scoring one pair at `side` pixels takes."""
     copies = 10 if config.colorize else 5  # Of a float32 RGB picture.
     return copies * 12 * side**2
 
 
-def jitter(config: Pix2PixConfig, pair: ImagePair, rng: np.random.Generator) -> dict[str, Picture]:
+def jitter(config: Pix2PixKeys, pair: ImagePair, rng: np.random.Generator) -> dict[str, Picture]:
     """Enlarges the pair, and gives both halves the same random crop and flip."""
     side, enlarged = config.image_size, config.enlarged_side
     top, left = rng.integers(enlarged - side + 1, size=2)
@@ -36,12 +36,12 @@ def jitter(config: Pix2PixConfig, pair: ImagePair, rng: np.random.Generator) -> 
     }
 
 
-def as_input(config: Pix2PixConfig, pixels: np.ndarray, height: int, width: int) -> Picture:
+def as_input(config: Pix2PixKeys, pixels: np.ndarray, height: int, width: int) -> Picture:
     picture = resize_image(pixels, height, width)
     return rgb_to_lab(picture)[..., :1].copy() if config.colorize else picture * 2 - 1
 
 
-def as_rgb(config: Pix2PixConfig, source: Picture, result: Picture | None = None) -> Picture:
+def as_rgb(config: Pix2PixKeys, source: Picture, result: Picture | None = None) -> Picture:
     """What to show for an output or target that belongs to `source`, or for `source` itself."""
     if not config.colorize:
         return ((source if result is None else result) + 1) / 2

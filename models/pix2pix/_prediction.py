@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from models._inputs import input_images
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._objective import generate
 from models.pix2pix._pictures import as_input, as_rgb, working_bytes
 from models.pix2pix._side_by_side import are_pairs
@@ -19,12 +19,12 @@ _SIZE_STEP = 64
 """Sides are padded to a multiple of at least this, so that similar images share a program."""
 
 
-def generator_program(config: Pix2PixConfig, height: int, width: int, caller_bytes: int) -> Program:
+def generator_program(config: Pix2PixKeys, height: int, width: int, caller_bytes: int) -> Program:
     image = jax.ShapeDtypeStruct((1, height, width, config.channels[0]), np.float32)
     return Program(_name(height, width), generate, {"input": image}, caller_bytes)
 
 
-def prediction(config: Pix2PixConfig, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+def prediction(config: Pix2PixKeys, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
     folder, survey = input_images(source, output, skip_bad=skip_bad)
     names = _result_names(folder, survey.sizes)
     paired, notes = are_pairs(config, survey.sizes), list(survey.notes)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from models.pix2pix._config import Pix2PixConfig
+from models.pix2pix._keys import Pix2PixKeys
 from train import InputError
 
 _TOLERANCE = 1.02
@@ -16,7 +16,7 @@ _REMEDY = (
 )
 
 
-def are_pairs(config: Pix2PixConfig, sizes: Mapping[Path, tuple[int, int]]) -> bool:
+def are_pairs(config: Pix2PixKeys, sizes: Mapping[Path, tuple[int, int]]) -> bool:
     """`sizes` has each file's height and width. Raises InputError where both readings remain."""
     if config.predict_input != "auto":
         return config.predict_input == "pair"

@@ -12,8 +12,8 @@ import numpy as np
 from flax import nnx
 
 from models._sample_keys import ignored_keys
-from models.pix2pix._config import Pix2PixConfig
 from models.pix2pix._import import loaders
+from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._network import Pix2Pix
 from models.pix2pix._objective import training_stage
 from models.pix2pix._pictures import as_rgb, jitter, prepare, working_bytes
@@ -27,7 +27,7 @@ _GALLERY_ROWS = 8
 
 @dataclass(frozen=True)
 class Pix2PixTask(Task):
-    config: Pix2PixConfig
+    config: Pix2PixKeys
 
     def model(self, rngs: nnx.Rngs) -> Pix2Pix:
         return Pix2Pix(self.config, rngs)
@@ -108,12 +108,18 @@ class Pix2PixTask(Task):
         return prediction(self.config, source, output, skip_bad=skip_bad)
 
 
-def _scheduled_steps(config: Pix2PixConfig, pairs: int) -> int:
+def _scheduled_steps(config: Pix2PixKeys, pairs: int) -> int:
     """After so many steps the learning rate is 0."""
     return math.ceil((config.constant_epochs + config.decay_epochs) * pairs / config.batch_size)
 
 
-def _error(config: Pix2PixConfig, pair: ImagePair, output: np.ndarray) -> float:
+def _error(config: Pix2PixKeys, pair: ImagePair, output: np.ndarray) -> float:
     side = config.scored_side
     target = prepare(config, pair, side)["target"]
     return float(np.abs(resize_image(output, side, side) - target).mean())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pix2PixConfig(Pix2PixKeys):
+    def task(self) -> Pix2PixTask:
+        return Pix2PixTask(self)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from models._dense import dense, thin, weighted_sum, word_scores
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
-from models.rnnsearch._config import RNNsearchConfig
+from models.rnnsearch._keys import RNNsearchKeys
 from models.token_loss import token_losses
 from train import Sites
 
@@ -23,7 +23,7 @@ State = Float[Array, "... hidden"]
 class _Maker(NamedTuple):
     """Makes parameters with GroundHog's deviations, or with ones that keep the variance."""
 
-    config: RNNsearchConfig
+    config: RNNsearchKeys
     rngs: nnx.Rngs
 
     def normal(self, *shape: int, deviation: float = 0.01, fan_in: int = 0) -> nnx.Param[Array]:
@@ -153,7 +153,7 @@ class Readout(nnx.Module):
 
 
 class RNNsearch(Translator):
-    def __init__(self, config: RNNsearchConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: RNNsearchKeys, rngs: nnx.Rngs) -> None:
         make, hidden = _Maker(config, rngs), config.hidden_size
         self.encoder, self.attention = Encoder(make), Attention(make)
         self.to_start, self.start_bias = make.normal(hidden, hidden), make.zeros(hidden)

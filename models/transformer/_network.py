@@ -19,7 +19,7 @@ from models._translation.data import BOS
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.token_loss import token_losses
 from models.transformer._attention import Heads, attend, attention_weights, mix
-from models.transformer._config import TransformerConfig
+from models.transformer._keys import TransformerKeys
 from train import Sites
 
 States = Float[Array, "batch places width"]
@@ -33,7 +33,7 @@ _EMBEDDING = nnx.initializers.lecun_uniform(in_axis=1, out_axis=0)
 class Sublayer(nnx.Module):
     """Attention or a feed-forward network, and the norm after it, for every layer of a stack."""
 
-    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs, *, attends: bool) -> None:
+    def __init__(self, config: TransformerKeys, rngs: nnx.Rngs, *, attends: bool) -> None:
         layers, width, inner = config.layers, config.width, config.feed_forward_width
 
         def matrix(*shape: int) -> nnx.Param[Array]:
@@ -52,7 +52,7 @@ class Sublayer(nnx.Module):
 
 class Stack(nnx.Module):
     def __init__(
-        self, config: TransformerConfig, words: int, rngs: nnx.Rngs, *, decodes: bool
+        self, config: TransformerKeys, words: int, rngs: nnx.Rngs, *, decodes: bool
     ) -> None:
         self.embedding = nnx.Param(_EMBEDDING(rngs.params(), (words, config.width)))
         self.attention = Sublayer(config, rngs, attends=True)
@@ -124,7 +124,7 @@ class Stack(nnx.Module):
 
 
 class Transformer(Translator):
-    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: TransformerKeys, rngs: nnx.Rngs) -> None:
         source_words, target_words = config.vocab_sizes
         self.source = Stack(config, source_words, rngs, decodes=False)
         self.target = Stack(config, target_words, rngs, decodes=True)

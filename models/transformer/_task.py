@@ -1,17 +1,19 @@
 """The Transformer's network and optimiser, for the shared translation task."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
 
 from models._translation.task import TranslationTask
-from models.transformer._config import TransformerConfig
+from models.transformer._keys import TransformerKeys
 from models.transformer._network import Transformer
 from train import Group
 
 
-class TransformerTask(TranslationTask[TransformerConfig]):
+class TransformerTask(TranslationTask[TransformerKeys]):
     def model(self, rngs: nnx.Rngs) -> Transformer:
         return Transformer(self.config, rngs)
 
@@ -23,3 +25,9 @@ class TransformerTask(TranslationTask[TransformerConfig]):
 
         adam = optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9)
         return Group("all", nnx.Param, adam, elementwise=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformerConfig(TransformerKeys):
+    def task(self) -> TransformerTask:
+        return TransformerTask(self)

@@ -12,12 +12,12 @@ import optax
 
 from contenders import serve
 from largest import random_batch
-from train._config import config_values
-from train._config_files import load_config
-from train._errors import DoesNotFitError
-from train._planning import Planning
-from train._step import Clock, State
-from train._task import Group, Stage
+from train.common._errors import DoesNotFitError
+from train.planning._planning import Planning
+from train.step._step import Clock, State
+from train.task._config import config_values
+from train.task._config_files import load_config
+from train.task._task import Group, Stage
 
 
 class Snugfit:

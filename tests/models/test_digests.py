@@ -5,8 +5,8 @@ import pytest
 import soundfile
 
 from tests.support import noise, save_image
-from train._binding import bind
-from train._config_files import load_config
+from train.task._binding import bind
+from train.task._config_files import load_config
 
 # The seeds of each example's input and target.
 SPLITS = {"train": [(1, 0), (2, 1)], "val": [(1, 0), (3, 0), (1, 1)]}

@@ -9,7 +9,7 @@ from tests.models.captioning.test_network import TINY as CAPTIONING
 from tests.models.translation.test_networks import TINY as TRANSLATION
 from tests.support import TINY_PIX2PIX, trajectory
 from train import Layout, Levers
-from train._config_files import load_config
+from train.task._config_files import load_config
 
 TEXT = {"vocab_size": 7, "max_length": 5, "batch_size": 5, "length_buckets": 1, "dropout": 0.1}
 TINY = {

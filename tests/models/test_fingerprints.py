@@ -8,8 +8,8 @@ import pytest
 import soundfile
 
 from tests.support import noise, save_image
-from train._binding import bind
-from train._config_files import load_config
+from train.task._binding import bind
+from train.task._config_files import load_config
 
 
 def picture(path, seed):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from tests.support import TINY_PIX2PIX, noise, save_image
-from train._binding import bind, task_of
-from train._config_files import load_config
-from train._sizes import MIB
+from train.common._sizes import MIB
+from train.task._binding import bind, task_of
+from train.task._config_files import load_config
 
 
 def peak_bytes(work):

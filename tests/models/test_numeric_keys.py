@@ -8,12 +8,12 @@ import pytest
 
 import train
 from tests.support import ROOT
-from train._binding import bind
-from train._config_files import load_config
-from train._planning import Planning
-from train._size_keys import naming_sizes
 from train.data._keys import Column
 from train.data._pipeline import batches
+from train.planning._planning import Planning
+from train.planning._size_keys import naming_sizes
+from train.task._binding import bind
+from train.task._config_files import load_config
 
 SMALL = sorted(path.stem for path in (ROOT / "configs").glob("*_small.py"))
 VALUES = ("0", "-1", str(10**9), str(10**20), "1e300")

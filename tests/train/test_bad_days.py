@@ -15,11 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import command, read_lines
-from train import _log, _outputs
-from train._log import Log
-from train._planning import Planning
-from train._signals import deferred_signals
-from train._workdir import Workdir
+from train.common import _outputs
+from train.common._signals import deferred_signals
+from train.planning._planning import Planning
+from train.workdir import _log
+from train.workdir._log import Log
+from train.workdir._workdir import Workdir
 
 
 @pytest.mark.parametrize("words", ["eval", "predict --input=data/val.txt --output=out"])
@@ -96,7 +97,7 @@ def test_closing_the_terminal_saves(line):
 def test_a_disk_that_fills_during_a_save_gives_one_message(line):
     line.fit(2)
     script = (
-        "import resource, signal, sys, train._checkpoints as module, train.cli\n"
+        "import resource, signal, sys, train.workdir._checkpoints as module, train.cli\n"
         "save = module.Checkpoints.save\n"
         "def filling(*args):\n"
         "    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"

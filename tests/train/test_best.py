@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import train
-from train._best import beats
-from train._loop import Loop
-from train._workdir import Workdir
+from train.training._loop import Loop
+from train.workdir._best import beats
+from train.workdir._workdir import Workdir
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from train import InputError
-from train._config_files import load_config
+from train.task._config_files import load_config
 
 
 def test_typed_values_are_converted_by_their_annotation():

@@ -14,10 +14,10 @@ import train
 from tests.support import TOY, flags, read_lines, run_command, trajectory
 from tests.tasks import plain, toy
 from train import Layout, Levers
-from train._planning import Planning
-from train._sizes import MIB
-from train._workdir import Workdir
+from train.common._sizes import MIB
 from train.memory._device import Device
+from train.planning._planning import Planning
+from train.workdir._workdir import Workdir
 
 WIDE = {"width": 512, "layers": 4, "length": 2}
 

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import train
-from train._code import Code
-from train._config import as_stored, continued
-from train._fingerprint import TrainedOn
-from train._formats import Format
-from train._workdir import Workdir
 from train.cli import main
+from train.common._formats import Format
+from train.task._config import as_stored, continued
+from train.workdir._code import Code
+from train.workdir._fingerprint import TrainedOn
+from train.workdir._workdir import Workdir
 
 
 def edit(name, old, new):

@@ -13,19 +13,19 @@ from orbax.checkpoint import v1 as ocp
 import train
 from tests.support import TOY, flags, random_variables
 from train import Plan
-from train._binding import bind, task_of
-from train._checkpoints import Position
-from train._code import Code
-from train._computations import Computations
-from train._config import config_values
-from train._config_files import load_config
-from train._fingerprint import TrainedOn
-from train._origin import Origin
-from train._step import State
-from train._trained import in_file
-from train._weight_files import WeightFile
-from train._workdir import Workdir
 from train.cli import main
+from train.step._computations import Computations
+from train.step._step import State
+from train.task._binding import bind, task_of
+from train.task._config import config_values
+from train.task._config_files import load_config
+from train.weights._trained import in_file
+from train.weights._weight_files import WeightFile
+from train.workdir._checkpoints import Position
+from train.workdir._code import Code
+from train.workdir._fingerprint import TrainedOn
+from train.workdir._origin import Origin
+from train.workdir._workdir import Workdir
 
 STATEFUL = {"batch_norm": True, "layers": 1, "length": 2}
 

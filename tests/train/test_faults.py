@@ -16,10 +16,10 @@ from jax.experimental.compilation_cache import compilation_cache
 import train
 from tests.support import TOY, assert_same_run, flags, read_lines, run_command
 from tests.tasks import toy
-from train._executables import Executables
-from train._fingerprint import fingerprint
-from train._workdir import Workdir
 from train.cli import main
+from train.step._executables import Executables
+from train.workdir._fingerprint import fingerprint
+from train.workdir._workdir import Workdir
 
 VALUES = {"layers": 1, "checkpoint_every": 3, "eval_every": 6}
 CONFIG = dataclasses.replace(toy.config, **VALUES)

@@ -20,8 +20,8 @@ from tests.support import (
     run_command,
 )
 from tests.tasks import toy
-from train._sizes import MIB
-from train._workdir import Workdir
+from train.common._sizes import MIB
+from train.workdir._workdir import Workdir
 
 CONFIG = dataclasses.replace(toy.config, unfreeze_after=4, checkpoint_every=4, eval_every=3)
 

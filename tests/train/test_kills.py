@@ -6,7 +6,7 @@ import time
 
 import train
 from tests.support import TOY, assert_same_run, read_lines
-from train._workdir import Workdir
+from train.workdir._workdir import Workdir
 
 VALUES = {"layers": 1, "unfreeze_after": 12, "checkpoint_every": 4, "eval_every": 40}
 
@@ -21,7 +21,7 @@ def wait_for(condition, process):
 
 def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["train._fit"])  # Importing is most of a start.
+    context.set_forkserver_preload(["train.training._fit"])  # Importing is most of a start.
     rng, killed = random.Random(0), tmp_path / "killed"
     arguments = {"overrides": VALUES, "workdir": killed, "steps": 10**6}
 

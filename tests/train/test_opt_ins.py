@@ -12,9 +12,9 @@ import pytest
 import train
 from tests.support import TINY_PIX2PIX, assert_close, read_lines, take_step
 from tests.tasks import plain, toy
-from train._config_files import load_config
-from train._measure import random_batch
-from train._opt_ins import OptIns, _round_at_random
+from train.advice._measure import random_batch
+from train.step._opt_ins import OptIns, _round_at_random
+from train.task._config_files import load_config
 
 
 def test_random_rounding_takes_a_neighbour_and_is_right_on_average():

@@ -14,11 +14,11 @@ import safetensors.numpy
 
 import train
 from tests.support import noise, save_image
-from train import _files
-from train._executables import Executables
-from train._outputs import MANIFEST, OutputFolder, is_result
-from train._paths import without_paths
 from train.cli import main
+from train.common import _files
+from train.common._outputs import MANIFEST, OutputFolder, is_result
+from train.common._paths import without_paths
+from train.step._executables import Executables
 
 FILE_COMMANDS = {
     "check": ["check", "--config=line.py", "--data=data", "--json={}"],
@@ -118,7 +118,7 @@ def test_a_stopped_predict_leaves_the_earlier_results_alone(line, monkeypatch, n
 
 def test_what_a_killed_process_left_is_visible_and_goes_with_the_next_output(tmp_path):
     script = (
-        "import os, pathlib, sys, train._files as files\n"
+        "import os, pathlib, sys, train.common._files as files\n"
         "with files.replacing(pathlib.Path(sys.argv[1])) as partial:\n"
         "    partial.write_text('half'); os._exit(9)"
     )

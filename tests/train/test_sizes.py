@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from train import InputError
-from train._sizes import GIB, MIB, format_size, parse_size
+from train.common._sizes import GIB, MIB, format_size, parse_size
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from orbax.checkpoint import v1 as ocp
 
 import train
 from tests.support import read_lines
-from train._planning import Planning
 from train.data._pipeline import batches
+from train.planning._planning import Planning
 
 GOOD, BAD_LOSS, BAD_GRADIENT = 0, 1, 2
 

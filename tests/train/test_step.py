@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tests.support import assert_close, assert_same_step, random_variables, take_step
 from tests.tasks import toy
 from train import Context, Levers, Sites
-from train._blueprint import Blueprint
-from train._computations import Computations
-from train._step import Clock
+from train.step._blueprint import Blueprint
+from train.step._computations import Computations
+from train.step._step import Clock
 
 TASK = toy.config.task()
 

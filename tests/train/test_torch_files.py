@@ -9,8 +9,8 @@ import pytest
 
 from tests.support import ROOT
 from train import InputError
-from train._torch_files import MAX_PICKLE_BYTES, TorchFile
-from train._weight_files import WeightFile
+from train.weights._torch_files import MAX_PICKLE_BYTES, TorchFile
+from train.weights._weight_files import WeightFile
 
 SAVED = ROOT / "tests/models/pix2pix/generators"
 LEGACY, ZIP = SAVED / "resnet_legacy_shared.pth", SAVED / "unet_zip_half.pth"

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import assert_close, compiled
 from train import Group
-from train._update import Update
 from train.memory._device import Device
+from train.step._update import Update
 
 
 @pytest.mark.parametrize(

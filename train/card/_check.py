@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from train._config import suggest
-from train._errors import InputError
-from train._paths import without_paths
-from train._sizes import MIB
 from train.card._steps import MODELS
 from train.card._trials import Outcome, describe_machine, run_trial
+from train.common._errors import InputError
+from train.common._paths import without_paths
+from train.common._sizes import MIB
+from train.task._config import suggest
 
 _FAMILIES = ("capsnet", "captioning", "pix2pix", "rnnsearch", "transformer")
 SUBJECTS = (*MODELS, *(f"{family}_small" for family in _FAMILIES))

@@ -11,13 +11,13 @@ import numpy as np
 import snugfit
 from snugfit._xla._driver import suitable_cuda
 from snugfit._xla._watch import Watch
-from train._config_files import load_config
-from train._measure import random_batch
-from train._planning import Planning
-from train._sizes import format_size
-from train._step import Clock, State
+from train.advice._measure import random_batch
 from train.card._steps import MODELS
+from train.common._sizes import format_size
 from train.memory._device import Device
+from train.planning._planning import Planning
+from train.step._step import Clock, State
+from train.task._config_files import load_config
 
 _PACKAGES = ("snugfit", "jax", "jaxlib", "flax", "optax")
 _DONATED = (0, 1)

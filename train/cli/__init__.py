@@ -5,7 +5,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from train._errors import (
+from train.cli import _card, _check, _eval, _export, _predict, _report, _sweep, _train
+from train.cli._flags import parse
+from train.common._errors import (
     DivergedError,
     DoesNotFitError,
     InputError,
@@ -13,9 +15,7 @@ from train._errors import (
     OutOfMemoryError,
     is_disk_full,
 )
-from train._files import published
-from train.cli import _card, _check, _eval, _export, _predict, _report, _sweep, _train
-from train.cli._flags import parse
+from train.common._files import published
 
 _COMMANDS = {
     "train": _train,

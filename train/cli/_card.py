@@ -5,8 +5,8 @@ It takes a few minutes, and prints Markdown that can be pasted into a bug report
 
 import argparse
 
-from train._errors import InputError
 from train.cli._flags import add_shared
+from train.common._errors import InputError
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from train._errors import InputError
-from train._outputs import json_file
 from train.cli._flags import add_shared, path
+from train.common._errors import InputError
+from train.common._outputs import json_file
 
 if TYPE_CHECKING:
-    from train._check import Checked
+    from train.data._check import Checked
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -21,10 +21,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train._check import check
-    from train._config_files import load_config
+    from train.common._console import say, status
     from train.data import counted
-    from train.reports._console import say, status
+    from train.data._check import check
+    from train.task._config_files import load_config
 
     file = flags.json and json_file(flags.json, "--json", {"clean", "bad_records"})
     config = load_config(flags.config, flags.overrides)
@@ -45,7 +45,7 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _summary(checked: Checked) -> Iterator[str]:
-    from train._sizes import format_size
+    from train.common._sizes import format_size
 
     yield from checked.notes
     if checked.examples is None:

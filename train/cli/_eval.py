@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from train._errors import InputError
-from train._outputs import OutputFolder, OwnFolder, is_writable, json_file
 from train.cli._flags import add_shared, add_trained_run, path
+from train.common._errors import InputError
+from train.common._outputs import OutputFolder, OwnFolder, is_writable, json_file
 
 _SPELLINGS = dict.fromkeys(("val", "valid", "dev"), "validation")
 
@@ -26,9 +26,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train._inference import evaluate
     from train.cli._trained import opened
     from train.memory._device import Device
+    from train.weights._inference import evaluate
 
     if flags.weights and not flags.data:
         raise InputError("A file of weights does not say what to score. Add --data.")

@@ -16,8 +16,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     import jax
 
-    from train._export import export, export_file
     from train.cli._trained import opened
+    from train.weights._export import export, export_file
 
     # The weights only pass through, so a GPU is left to the run that may be using it.
     jax.config.update("jax_platforms", "cpu")

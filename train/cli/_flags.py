@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from train._errors import InputError, local_path
+from train.common._errors import InputError, local_path
 
 _OVERRIDE = "--config."
 _SHARED: dict[str, dict[str, Any]] = {
@@ -67,8 +67,8 @@ def parse(
 
 def _hint(unknown: Sequence[str], flags: argparse.Namespace) -> str:
     """Points from a flag such as `--lr` or `--stepz` to the config key or the flag for it."""
-    from train._config import nearest_key
-    from train._config_files import load_config
+    from train.task._config import nearest_key
+    from train.task._config_files import load_config
 
     config = load_config(flags.config) if getattr(flags, "config", None) else None
     known = [f"--{name}" for name in vars(flags) if name != "overrides"]

@@ -16,9 +16,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train._inference import predict
     from train.cli._trained import opened
     from train.memory._device import Device
+    from train.weights._inference import predict
 
     limit = flags.memory_limit
     device = Device.default(flags.devices, limit)

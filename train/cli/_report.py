@@ -3,9 +3,9 @@
 import argparse
 
 import train
-from train._errors import DoesNotFitError
-from train._outputs import json_file, page_file
 from train.cli._flags import add_shared, path
+from train.common._errors import DoesNotFitError
+from train.common._outputs import json_file, page_file
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train.reports._console import say
+    from train.common._console import say
     from train.reports._terminal import print_report
 
     file = flags.json and json_file(flags.json, "--json", {"fits", "programs"})

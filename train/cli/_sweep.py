@@ -3,8 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from train._errors import InputError
 from train.cli import _train
+from train.common._errors import InputError
 from train.sweep._space import MAX_TRIALS, points
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import argparse
 import contextlib
 from collections.abc import Iterator
 
-from train._errors import InputError
-from train._judging import with_best_weights
-from train._trained import Trained, in_file, in_workdir
+from train.common._errors import InputError
+from train.weights._judging import with_best_weights
+from train.weights._trained import Trained, in_file, in_workdir
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """The one home of readers for users' files. docs/data.md states their rules."""
 
 from snugfit._cache_folder import cache_folder
-from train._files import replacing
-from train._outputs import is_result
+from train.common._files import replacing
+from train.common._outputs import is_result
 from train.data._audio import find_audio, read_audio
 from train.data._captions import CaptionedImages, Captions, open_captions
 from train.data._fingerprint import Fingerprint

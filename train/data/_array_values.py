@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._arrays import Array
 from train.data._fingerprint import Fingerprint

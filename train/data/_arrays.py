@@ -19,8 +19,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from train._errors import InputError
-from train._sizes import format_size
+from train.common._errors import InputError
+from train.common._sizes import format_size
 from train.data._folders import open_file
 from train.data._request import over_limit
 from train.data._rows import RowFile

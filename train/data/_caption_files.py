@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Place
 from train.data._arrays import HDF5_SUFFIXES
 from train.data._caption_tables import caption_table

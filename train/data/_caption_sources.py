@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._arrays import HDF5_SUFFIXES
 from train.data._caption_files import Reader, read_coco, reader_of
 from train.data._caption_tables import CaptionTable

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._catalog import Catalog
 from train.data._images import SUFFIXES
 from train.data._keys import CaptionKeys

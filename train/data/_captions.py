@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._caption_sources import read_source
 from train.data._catalog import Catalog

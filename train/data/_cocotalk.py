@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._arrays import HDF5_SUFFIXES, check_hdf5, open_hdf5
 from train.data._caption_files import split_of
 from train.data._catalog import Catalog

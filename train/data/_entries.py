@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._audio import is_sound, read_audio
 from train.data._fingerprint import Fingerprint, file_digest

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._problems import brief, counted
 
 _MAX_FOLDERS = _MAX_LINKS = 1000

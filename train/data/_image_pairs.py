@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._fingerprint import Fingerprint
 from train.data._folders import existing

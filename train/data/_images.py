@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, UInt
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._deep_images import Decoded, deep_png, read_deep_png, read_deep_tiff
 from train.data._fingerprint import file_digest
 from train.data._folders import file_names, open_file

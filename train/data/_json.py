@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TextIO
 import ijson
 import pydantic
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._problems import BadRecord, Problems, RecordError, brief
 from train.data._text import NOT_TEXT, numbered_lines, open_text
 

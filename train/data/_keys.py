@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from train._errors import InputError
+from train.common._errors import InputError
 
 Column = str | int | None
 """A heading, or a position from 1. None leaves it to the reader."""

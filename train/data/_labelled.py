@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from train._errors import InputError
-from train._outputs import is_result
+from train.common._errors import InputError
+from train.common._outputs import is_result
 from train.data._account import FIRST_EXAMPLES, Account
 from train.data._arrays import ARCHIVE_SUFFIXES, ARRAY_SUFFIX
 from train.data._audio import is_sound

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._array_values import read_labelled, read_unlabelled
 from train.data._arrays import ARCHIVE_SUFFIXES, ARRAY_SUFFIX, Array, arrays_in

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account, Unheard
 from train.data._entries import SAY_WHERE, Entry, media_names, read_entries
 from train.data._folders import file_names

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._audio import is_sound
 from train.data._entries import Entry

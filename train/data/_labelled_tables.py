@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account, Place
 from train.data._audio import is_sound
 from train.data._entries import Entry

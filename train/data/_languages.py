@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._keys import SentenceKeys
 
 _NAMES = """

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._folders import composed, file_names
 from train.data._images import is_image

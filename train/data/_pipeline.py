@@ -7,7 +7,7 @@ from typing import Any, cast
 import grain
 import numpy as np
 
-from train._task import Batch, Data
+from train.task._task import Batch, Data
 
 _ENDLESS = 2**50
 """More examples than any run sees. Batching Grain's own endless length overflows."""

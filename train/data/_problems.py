@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._request import request
 
 _NAMED = 20

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from train._sizes import format_size
+from train.common._sizes import format_size
 
 if TYPE_CHECKING:
     from train.data._account import Description

@@ -13,7 +13,7 @@ from typing import IO, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from train._errors import InputError
+from train.common._errors import InputError
 
 _BLOCK_BYTES = 2**20
 

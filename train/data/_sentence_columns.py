@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._folders import composed
 from train.data._keys import SentenceKeys
 from train.data._languages import CODES, ROLES, language, languages, other_languages

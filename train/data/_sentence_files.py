@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._folders import file_names
 from train.data._keys import SentenceKeys, refuse_unused

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._folders import composed
 from train.data._problems import BadRecord, Problems, counted
 from train.data._text import numbered_lines, one_line

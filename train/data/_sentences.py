@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account, Place, Unheard
 from train.data._fingerprint import Fingerprint
 from train.data._folders import composed

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Place
 from train.data._folders import file_names
 from train.data._images import Embedded

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._keys import SplitKeys
 from train.data._problems import RecordError, brief, counted, listing

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account, Place, Unheard
 from train.data._folders import composed, open_file
 from train.data._json import json_lines, json_records

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._folders import open_file
 from train.data._problems import BadRecord, Problems, RecordError, brief
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.data._account import Account
 from train.data._folders import open_file
 from train.data._keys import SplitKeys

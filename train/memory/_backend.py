@@ -10,7 +10,7 @@ from jaxlib import xla_client
 from snugfit._compat_calls import has_started
 from snugfit._xla._driver import card_count, installed_cuda
 from snugfit._xla._startup import cap_gpu_allocator, card_to_use, set_cpu_devices
-from train._sizes import parse_size
+from train.common._sizes import parse_size
 
 
 def prepare(

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from train._errors import InputError
-from train._sizes import GIB
+from train.common._errors import InputError
+from train.common._sizes import GIB
 
 _MOST_OPERATIONS = 25_000
 _MOST_ARGUMENT_BYTES = 2**50

@@ -15,8 +15,8 @@ from pydantic_core import to_json
 
 from snugfit._cache_folder import cache_folder
 from snugfit._digest import digest
-from train._files import write_text
-from train._sizes import GIB
+from train.common._files import write_text
+from train.common._sizes import GIB
 from train.memory._device import Device
 
 T = TypeVar("T")

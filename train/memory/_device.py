@@ -17,10 +17,10 @@ from snugfit._xla._margin import margin_bytes
 from snugfit._xla._profile import Profile, profile_of
 from snugfit._xla._startup import idle_card_advice
 from snugfit._xla._watch import Watch
-from train._errors import InputError
-from train._sizes import MIB, parse_size
+from train.common._console import say
+from train.common._errors import InputError
+from train.common._sizes import MIB, parse_size
 from train.memory import _backend
-from train.reports._console import say
 
 _READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""

@@ -12,7 +12,7 @@ import jax
 from snugfit._digest import digest
 from snugfit._xla._buffers import Buffer
 from snugfit._xla._margin import is_failed_tuning
-from train._sizes import MIB
+from train.common._sizes import MIB
 from train.memory._analysis import Analysis, Computation, compile_program, live_buffers, lower
 from train.memory._cache import AnalysisCache, mending_executables
 from train.memory._costs import estimate

@@ -11,15 +11,15 @@ from typing import Any
 import matplotlib.backends.backend_svg  # noqa: F401  Loaded before memory is watched.
 from matplotlib.figure import Figure
 
-from train._config import Config, config_values
-from train._files import file_digest, published, replacing, write_text
-from train._history import History
-from train._paths import is_absolute, without_paths
-from train._sizes import format_size
-from train._task import Evaluation, Rows
+from train.common._files import file_digest, published, replacing, write_text
+from train.common._paths import is_absolute, without_paths
+from train.common._sizes import format_size
 from train.reports._html import svg, template
 from train.reports._report import Report
 from train.reports._words import describe_plan
+from train.task._config import Config, config_values
+from train.task._task import Evaluation, Rows
+from train.workdir._history import History
 
 _SYSTEM_DEPTH = 2
 """The root, and folders such as /home."""

@@ -5,8 +5,8 @@ import time
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from train._sizes import format_size
-from train.reports._console import console, say
+from train.common._console import console, say
+from train.common._sizes import format_size
 
 _LOG_SECONDS = 30
 

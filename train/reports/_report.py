@@ -9,7 +9,7 @@ from typing import Any
 
 from snugfit._cpu import _host
 from snugfit._xla._watch import Watch
-from train._sizes import format_size
+from train.common._sizes import format_size
 from train.memory._plan import Layout, Plan
 from train.memory._planner import ProgramPlan
 from train.reports._findings import Advice, Peak

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from train._sizes import GIB, MIB, format_size
+from train.common._sizes import GIB, MIB, format_size
 from train.reports import _tables as tables
 from train.reports import _words as words
 from train.reports._findings import Advice, Peak

@@ -1,6 +1,6 @@
 """The report's tables as text, for the terminal and the page. The first row holds the titles."""
 
-from train._sizes import format_size
+from train.common._sizes import format_size
 from train.memory._plan import Levers
 from train.reports._findings import Advice, Peak
 from train.reports._report import Report

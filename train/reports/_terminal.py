@@ -3,9 +3,9 @@
 from rich import box
 from rich.table import Table
 
+from train.common._console import console, say
 from train.reports import _tables as tables
 from train.reports import _words as words
-from train.reports._console import console, say
 from train.reports._report import Report
 
 _BUFFERS = 6

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from snugfit._xla._cards import caveat
-from train._paths import without_paths
-from train._sizes import format_size
+from train.common._paths import without_paths
+from train.common._sizes import format_size
 from train.memory._plan import Levers
 from train.reports._report import Report
 

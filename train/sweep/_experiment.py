@@ -5,13 +5,13 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from train._code import Code
-from train._config import Config, stored_values
-from train._fingerprint import differ
-from train._origin import ORIGIN_FORMAT, UNRECORDED, Origin
-from train._workdir import Workdir
 from train.sweep._state import Change, Recipe
 from train.sweep._trial import Trial
+from train.task._config import Config, stored_values
+from train.workdir._code import Code
+from train.workdir._fingerprint import differ
+from train.workdir._origin import ORIGIN_FORMAT, UNRECORDED, Origin
+from train.workdir._workdir import Workdir
 
 _BOOKKEEPING = ("checkpoint_every", "eval_every", "keep_checkpoints")
 """Keys that change neither the last weights nor their score."""

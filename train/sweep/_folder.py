@@ -11,12 +11,12 @@ from typing import Any
 
 import filelock
 
-from train._config import CONFIG_VERSION
-from train._errors import InputError
-from train._files import is_partial, make_folder
-from train._formats import Format
+from train.common._errors import InputError
+from train.common._files import is_partial, make_folder
+from train.common._formats import Format
 from train.sweep._settings import RESOURCES, Settings, identity
 from train.sweep._state import checked
+from train.task._config import CONFIG_VERSION
 
 ADVICE = (
     "Use another --workdir. Or pass --allow_changes to go on with the new values: "

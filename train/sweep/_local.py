@@ -10,8 +10,8 @@ import submitit
 from submitit.core.utils import environment_variables
 
 from snugfit._cpu._host import total_and_free_bytes
-from train._errors import InputError
-from train._sizes import format_size, parse_size
+from train.common._errors import InputError
+from train.common._sizes import format_size, parse_size
 from train.sweep import _worker
 from train.sweep._launcher import Job, Launcher, new_folder, python_command, submit
 from train.sweep._trial import Trial

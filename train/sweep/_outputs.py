@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._errors import InputError
-from train._formats import Format
-from train._outputs import MANIFEST, OutputFolder, is_result
+from train.common._errors import InputError
+from train.common._formats import Format
+from train.common._outputs import MANIFEST, OutputFolder, is_result
 from train.sweep._page import page, shareable
 from train.sweep._results import Results, Row
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._paths import without_paths
+from train.common._paths import without_paths
 from train.reports._html import template
 from train.sweep._plots import plots
 from train.sweep._results import Results

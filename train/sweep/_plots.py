@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from train._paths import without_paths
-from train._sizes import MIB
+from train.common._paths import without_paths
+from train.common._sizes import MIB
 from train.reports._html import PLOT_STYLE, data_url
 from train.sweep._results import Results, logged
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from train._config import suggest
-from train._errors import InputError
+from train.common._errors import InputError
 from train.sweep._comparison import Meaning, Source, objections
 from train.sweep._trial import Trial
+from train.task._config import suggest
 
 _HIGHER_IS_BETTER = re.compile(
     r"(^|[\W_])(acc|accuracy|auc|bleu|chrf|cider|f1|iou|map|meteor|precision|psnr|recall|reward"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from train._errors import InputError
+from train.common._errors import InputError
 from train.sweep._experiment import Experiment, recorded_digest
 from train.sweep._folder import ADVICE
 from train.sweep._state import State

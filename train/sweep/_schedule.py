@@ -7,9 +7,9 @@ from typing import Any
 
 import filelock
 
-from train._errors import DiskFullError, InputError
-from train._signals import StopRequest, deferred_signals
-from train.reports._console import say, status
+from train.common._console import say, status
+from train.common._errors import DiskFullError, InputError
+from train.common._signals import StopRequest, deferred_signals
 from train.sweep import _jobs, _worker
 from train.sweep._experiment import Experiment, history_after_launch
 from train.sweep._launcher import Job, Launcher

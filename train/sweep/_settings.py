@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from train._config import Config, config_values, continued, suggest, with_values
-from train._errors import InputError
-from train._sizes import parse_size
+from train.common._errors import InputError
+from train.common._sizes import parse_size
+from train.task._config import Config, config_values, continued, suggest, with_values
 
 Settings = dict[str, Any]
 """The config's keys as JSON values, and `RESOURCES`."""

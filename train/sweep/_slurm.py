@@ -11,8 +11,8 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from train._errors import InputError
-from train._sizes import GIB, MIB
+from train.common._errors import InputError
+from train.common._sizes import GIB, MIB
 from train.sweep import _worker
 from train.sweep._launcher import Job, Launcher, new_folder, python_command, submit
 from train.sweep._trial import Trial

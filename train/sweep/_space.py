@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from train._errors import InputError
+from train.common._errors import InputError
 
 MAX_TRIALS = 1000
 _DEFAULT_DRAWS = 10

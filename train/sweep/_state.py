@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from train._formats import Format, damaged
-from train._origin import Origin
+from train.common._formats import Format, damaged
+from train.workdir._origin import Origin
 
 T = TypeVar("T")
 Split = Literal["validation", "train", "test"]

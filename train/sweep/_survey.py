@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._binding import Bound
-from train._config_files import load_config
-from train._origin import Origin
-from train._setup import Setup
-from train._start import donor_at
-from train._workdir import Workdir
 from train.data._keys import SplitKeys
 from train.sweep._state import Recipe, Split, Survey
+from train.task._binding import Bound
+from train.task._config_files import load_config
+from train.training._setup import Setup
+from train.training._start import donor_at
+from train.workdir._origin import Origin
+from train.workdir._workdir import Workdir
 
 
 def survey(arguments: Mapping[str, Any]) -> dict[str, Any]:

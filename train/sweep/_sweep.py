@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from train._code import Code
-from train._config import keys_of, stored_values, suggest
-from train._config_files import load_config
-from train._errors import DiskFullError, InputError, is_disk_full, local_path
-from train.reports._console import say
+from train.common._console import say
+from train.common._errors import DiskFullError, InputError, is_disk_full, local_path
 from train.sweep._comparison import Meaning
 from train.sweep._experiment import Experiment
 from train.sweep._folder import enrol, locked, read_register, write_register
@@ -24,6 +21,9 @@ from train.sweep._settings import check_keys, comparable_values, config_of, sett
 from train.sweep._space import Point
 from train.sweep._terminal import print_memory, print_ranking, tally
 from train.sweep._trial import Trial
+from train.task._config import keys_of, stored_values, suggest
+from train.task._config_files import load_config
+from train.workdir._code import Code
 
 _WATCH_SECONDS = 15
 _FILE_FLAGS = ("config", "data", "init_from")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich import box
 from rich.table import Table
 
-from train._sizes import format_size
-from train.reports._console import console, say
+from train.common._console import console, say
+from train.common._sizes import format_size
 from train.sweep._results import Results, Row
 from train.sweep._state import State
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train._origin import Origin
-from train._sizes import MIB
-from train._workdir import Workdir
+from train.common._sizes import MIB
 from train.sweep._settings import RESOURCES, Settings
 from train.sweep._state import STATE_FORMAT, State, Survey, checked
 from train.sweep._worker import OUTCOME_FORMAT
+from train.workdir._origin import Origin
+from train.workdir._workdir import Workdir
 
 RUNTIME_BYTES = 768 * MIB
 """Imports and the compiler, which a process holds beside its planned peak."""

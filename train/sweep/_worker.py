@@ -16,8 +16,7 @@ import filelock
 import psutil
 
 import train
-from train._code import Code
-from train._errors import (
+from train.common._errors import (
     DiskFullError,
     DivergedError,
     DoesNotFitError,
@@ -25,7 +24,8 @@ from train._errors import (
     OutOfMemoryError,
     is_disk_full,
 )
-from train._formats import Format
+from train.common._formats import Format
+from train.workdir._code import Code
 
 OUTCOME_FORMAT = Format()
 """A job's answer about one trial: changes to its `State`."""

@@ -10,9 +10,9 @@ import tensorflow_datasets as tfds
 from models.capsnet._confusion import Confusion
 from tests.support import flags, read_lines, save_image
 from tests.tfds_sets import encoded, prepare_set
-from train._binding import bind
-from train._config_files import load_config
 from train.cli import main
+from train.task._binding import bind
+from train.task._config_files import load_config
 
 CLASSES = ["<b>left", "middle", "right"]
 TINY = {

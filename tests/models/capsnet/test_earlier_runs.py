@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from tests.support import ROOT, read_lines
-from train._config import continued
-from train._config_files import load_config
 from train.cli import main
 from train.data import Fingerprint
+from train.task._config import continued
+from train.task._config_files import load_config
 
 WORKDIR = "--workdir=runs/misread"
 CAUSE = "are splits and not classes"

@@ -7,10 +7,10 @@ from models.capsnet._examples import Examples
 from tests.models.capsnet import oracle
 from tests.support import assert_same_step, random_variables, take_step
 from train import InputError, Levers
-from train._blueprint import Blueprint
-from train._config_files import load_config
-from train._measure import random_batch
+from train.advice._measure import random_batch
 from train.data import Items
+from train.step._blueprint import Blueprint
+from train.task._config_files import load_config
 
 TINY = {
     "image_size": "11x14",

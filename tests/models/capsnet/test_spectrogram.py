@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from models.capsnet._spectrogram import log_mel
 from tests.support import ROOT
 from tests.train.data.sets import checking
-from train._config_files import load_config
+from train.task._config_files import load_config
 
 FSDD = ROOT.parent / "shared" / "data" / "fsdd" / "recordings"
 

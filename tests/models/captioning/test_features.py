@@ -7,7 +7,7 @@ import pytest
 
 from models.captioning._features import cached_features
 from tests.support import noise, save_image
-from train._config_files import load_config
+from train.task._config_files import load_config
 
 TINY = {"encoder_width": 1, "image_size": 32, "batch_size": 2}
 IMAGES = 5

@@ -8,9 +8,9 @@ from models.captioning._programs import Programs
 from tests.models.captioning import oracle
 from tests.support import assert_same_step, random_variables, run_program, take_step
 from train import Levers
-from train._blueprint import Blueprint
-from train._computations import Computations
-from train._config_files import load_config
+from train.step._blueprint import Blueprint
+from train.step._computations import Computations
+from train.task._config_files import load_config
 
 TINY = {
     "encoder_width": 1,

@@ -8,8 +8,8 @@ from safetensors.numpy import save_file
 from tests.models.captioning import oracle
 from tests.support import assert_close, run_program
 from train import InputError
-from train._blueprint import Blueprint
-from train._config_files import load_config
+from train.step._blueprint import Blueprint
+from train.task._config_files import load_config
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
 

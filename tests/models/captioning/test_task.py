@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support import noise, save_image
-from train._binding import bind
-from train._config import as_stored
-from train._config_files import load_config
 from train.data._request import Request, reading
+from train.task._binding import bind
+from train.task._config import as_stored
+from train.task._config_files import load_config
 
 WORDS = ["a", "b", "c", "d"]
 

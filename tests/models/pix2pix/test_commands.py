@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from tests.support import flags, noise, read_lines, save_image
-from train._config_files import load_config
 from train.cli import main
 from train.data import Fingerprint, read_image, write_image
+from train.task._config_files import load_config
 
 TINY = {"image_size": 64, "levels": 6, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
 SCHEDULE = {

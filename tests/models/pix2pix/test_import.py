@@ -14,11 +14,11 @@ from PIL import Image
 from models.pix2pix import Pix2PixConfig
 from tests.support import flags, noise, run_program, save_image
 from train import InputError
-from train._blueprint import Blueprint
-from train._config import with_values
-from train._torch_files import TorchFile
-from train._weight_files import WeightFile
 from train.cli import main
+from train.step._blueprint import Blueprint
+from train.task._config import with_values
+from train.weights._torch_files import TorchFile
+from train.weights._weight_files import WeightFile
 
 FOLDER = Path(os.environ.get("SNUGFIT_GENERATORS", Path(__file__).with_name("generators")))
 KEYS = json.loads((FOLDER / "configs.json").read_text())

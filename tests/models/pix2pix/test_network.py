@@ -8,7 +8,7 @@ from models.pix2pix import Pix2PixConfig
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_close, compiled, random_variables
 from train import InputError, Sites
-from train._blueprint import Blueprint, variables_of
+from train.step._blueprint import Blueprint, variables_of
 
 
 @pytest.mark.parametrize(

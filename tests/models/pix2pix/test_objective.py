@@ -7,8 +7,8 @@ from models.pix2pix import Pix2PixConfig
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_same_step, random_variables, take_step
 from train import Levers
-from train._computations import Computations
 from train.memory._survey import survey
+from train.step._computations import Computations
 
 CASES = {
     "unet, batch norm": {"norm": "batch", "image_size": 64, "levels": 6},

@@ -5,11 +5,11 @@ import pytest
 
 from tests.support import TINY_PIX2PIX, noise, save_image
 from train import InputError
-from train._binding import bind
-from train._config import as_stored, config_values
-from train._config_files import load_config
-from train._outputs import OutputFolder
+from train.common._outputs import OutputFolder
 from train.data import read_image
+from train.task._binding import bind
+from train.task._config import as_stored, config_values
+from train.task._config_files import load_config
 
 
 def config_with(**values):

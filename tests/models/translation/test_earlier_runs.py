@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
-from train._config_files import load_config
-from train._setup import Setup
-from train._workdir import Workdir
 from train.cli import main
+from train.task._config_files import load_config
+from train.training._setup import Setup
+from train.workdir._workdir import Workdir
 
 RUN = "runs/rnnsearch"
 

@@ -21,9 +21,9 @@ from tests.support import (
     take_step,
 )
 from train import Levers, Program, Sites
-from train._blueprint import Blueprint
-from train._config_files import load_config
-from train._update import Update
+from train.step._blueprint import Blueprint
+from train.step._update import Update
+from train.task._config_files import load_config
 
 TINY = {
     "transformer": {"layers": 2, "width": 8, "heads": 2, "feed_forward_width": 6},

@@ -9,9 +9,9 @@ import pytest
 from models._translation.copying import Copier
 from models._translation.data import EOS, UNK
 from train import InputError
-from train._binding import bind, task_of
-from train._config import continued, keys_of
-from train._config_files import load_config
+from train.task._binding import bind, task_of
+from train.task._config import continued, keys_of
+from train.task._config_files import load_config
 
 CONFIGS = ["rnnsearch", "rnnsearch_small", "transformer", "transformer_small"]
 ROOMS = [(f"Room {n} is free .", f"Salle {n} est libre .") for n in range(11, 20)]

@@ -5,9 +5,9 @@ import pytest
 
 from tests.train.data.sets import labelled
 from train import Config, InputError
-from train._config import as_stored, keys_of, with_values
 from train.data import LabelKeys
 from train.data._splits import named_paths
+from train.task._config import as_stored, keys_of, with_values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,6 @@ from models.pix2pix._sample import SyntheticFacades
 from tests.support import save_image
 from tests.train.data.sets import class_names, labelled, words, write
 from train import InputError
-from train._config_files import load_config
 from train.data import (
     CaptionKeys,
     ImagePairKeys,
@@ -26,6 +25,7 @@ from train.data import (
     open_image_pairs,
     open_sentence_pairs,
 )
+from train.task._config_files import load_config
 
 PAIRS = [*synthetic_pairs(0, 6), ('Well, "two" zebras; no more.', "Voilà, « deux » zèbres ; fini.")]
 SHAPES, FACADES = SyntheticShapes(range(3)), SyntheticFacades(range(2))

@@ -10,9 +10,9 @@ from jax.extend import core
 
 import train
 from tests.tasks import plain, toy
-from train._planning import Planning
 from train.memory import _bounds
 from train.memory._chunks import near_divisor
+from train.planning._planning import Planning
 
 
 @pytest.fixture(autouse=True)

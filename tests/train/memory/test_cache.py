@@ -12,7 +12,7 @@ from jax.experimental.compilation_cache import compilation_cache
 import train
 from tests.support import on_one_device
 from tests.tasks import plain
-from train._sizes import GIB, MIB
+from train.common._sizes import GIB, MIB
 from train.memory import _planner
 from train.memory._cache import AnalysisCache, cache_executables
 from train.memory._device import Device

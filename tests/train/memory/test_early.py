@@ -10,10 +10,10 @@ from flax import nnx
 import train
 from tests.support import assert_close, trajectory
 from train import Levers
-from train._computations import Computations
-from train._config_files import load_config
 from train.memory._analysis import compile_program
 from train.memory._device import Device
+from train.step._computations import Computations
+from train.task._config_files import load_config
 
 EARLY = Levers(early_updates=("layers",))
 

@@ -16,13 +16,13 @@ from tests.driver import Driver, Gpu, allocator_gib
 from tests.support import TOY, assert_same_step, flags, run_command, take_step
 from tests.tasks import toy
 from train import Levers, Sites, _processes
-from train._planning import Planning
-from train._sizes import GIB, MIB
 from train.card._check import judged
 from train.card._trials import Outcome
 from train.cli import main
+from train.common._sizes import GIB, MIB
 from train.memory import _analysis, _backend
 from train.memory._device import Device
+from train.planning._planning import Planning
 
 needs_compiler = pytest.mark.skipif(not _cards.installed_cuda(), reason="no target extra")
 OUT_OF_MEMORY = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB."

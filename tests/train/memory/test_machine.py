@@ -10,13 +10,14 @@ import train
 from snugfit._cpu import _host
 from tests.support import ROOT
 from tests.tasks import plain, toy
-from train import Levers, _machine
-from train._attempt import Attempt
-from train._errors import OutOfMemoryError
-from train._planning import Planning
-from train._sizes import GIB, MIB
+from train import Levers
 from train.cli import main
+from train.common._errors import OutOfMemoryError
+from train.common._sizes import GIB, MIB
 from train.memory._device import Device
+from train.planning import _machine
+from train.planning._attempt import Attempt
+from train.planning._planning import Planning
 
 WORDS = [f"--config={ROOT}/tests/tasks/plain.py", "--memory_limit=999TB"]
 

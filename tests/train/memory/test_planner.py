@@ -9,9 +9,9 @@ import train
 from tests.support import TOY, flags, planned, run_command
 from tests.tasks import toy
 from train import Levers
-from train._planning import Planning
-from train._sizes import GIB, MIB
+from train.common._sizes import GIB, MIB
 from train.memory._device import Device
+from train.planning._planning import Planning
 
 BIG = {"batch_size": 64, "length": 32, "width": 32, "vocabulary": 30_000}
 CONFIG = dataclasses.replace(toy.config, **BIG)

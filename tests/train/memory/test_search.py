@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tests.tasks import toy
 from train import Layout, Levers, Plan
-from train._computations import Computations
 from train.memory._costs import Rung, estimate
 from train.memory._ladder import Ladder, ladder
 from train.memory._search import search
 from train.memory._survey import survey
+from train.step._computations import Computations
 
 FIXED = 100
 

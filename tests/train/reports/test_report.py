@@ -15,9 +15,9 @@ import train
 from snugfit._sources import short_path
 from tests.support import ROOT
 from tests.tasks import plain
-from train._boundary import boundary
-from train._sizes import GIB, MIB
+from train.advice._boundary import boundary
 from train.cli import main
+from train.common._sizes import GIB, MIB
 from train.memory._device import Device
 
 SOURCE = ROOT / "tests/tasks/plain.py"
@@ -121,7 +121,7 @@ def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monke
 
 
 def test_a_run_that_fits_learns_its_room(monkeypatch):
-    monkeypatch.setattr("train._advice.POWERS", {"max_length": 1})
+    monkeypatch.setattr("train.advice._advice.POWERS", {"max_length": 1})
     report = train.plan(plain.config, memory_limit="128MiB", full=True)
     advice = report.advice
     assert report.plan.programs["train step"].microbatch_size

@@ -15,8 +15,8 @@ import pytest
 import safetensors.numpy
 
 from tests.support import read_lines
-from train._workdir import Workdir
 from train.cli import main
+from train.workdir._workdir import Workdir
 
 RUNS = ["capsnet", "captioning", "pix2pix", "rnnsearch", "transformer", "padded", "unsplit"]
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from train import InputError
-from train._files import write_json
+from train.common._files import write_json
 from train.sweep._folder import enrol, locked, read_register, write_register
 from train.sweep._trial import Trial
 

@@ -1,4 +1,4 @@
-from train._sizes import MIB
+from train.common._sizes import MIB
 from train.sweep import _local
 from train.sweep._local import Local
 from train.sweep._state import State

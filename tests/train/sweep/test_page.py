@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from train import InputError
-from train._files import write_json
+from train.common._files import write_json
 from train.sweep._comparison import Meaning
 from train.sweep._outputs import publish
 from train.sweep._results import rank

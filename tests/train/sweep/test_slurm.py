@@ -6,7 +6,7 @@ import signal
 import pytest
 import submitit
 
-from train._files import write_json
+from train.common._files import write_json
 from train.sweep import _jobs
 
 COMMANDS = {

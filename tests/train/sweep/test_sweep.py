@@ -11,8 +11,8 @@ import pytest
 
 from tests.support import ROOT, TOY, read_lines
 from train import InputError
-from train._files import write_json
 from train.cli import _sweep, main
+from train.common._files import write_json
 
 
 @pytest.mark.parametrize(
@@ -121,9 +121,9 @@ def test_each_trial_gets_its_devices_and_waits_for_its_cards(bench, monkeypatch)
 
 LAUNCH_AND_WAIT = """
 import pathlib, sys, time
-from train._code import Code
-from train._config import config_values
-from train._config_files import load_config
+from train.workdir._code import Code
+from train.task._config import config_values
+from train.task._config_files import load_config
 from train.sweep import _launcher, _local, _trial
 _launcher._IMPORT_PATH, root = sys.argv[1], pathlib.Path(sys.argv[2])
 settings = config_values(load_config(file := sys.argv[3], {"fate": "waits"}))

@@ -14,10 +14,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import train
-from train._code import Code
-from train._files import write_json
-from train._signals import deferred_signals
-from train._sizes import GIB, MIB, parse_size
+from train.common._files import write_json
+from train.common._signals import deferred_signals
+from train.common._sizes import GIB, MIB, parse_size
+from train.workdir._code import Code
 
 
 def plan(config, *, overrides, memory_limit, data, devices=None):

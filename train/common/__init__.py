@@ -1,0 +1,1 @@
+"""What every part of the trainer needs: errors, safe files, stored formats and the terminal."""

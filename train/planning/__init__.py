@@ -1,0 +1,1 @@
+"""Fits all programs of a run under one limit, and into what the machine has free."""

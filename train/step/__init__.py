@@ -1,0 +1,1 @@
+"""Turns a task into pure functions and shapes: initialisation, the training step, evaluation."""

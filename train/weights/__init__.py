@@ -1,0 +1,1 @@
+"""Trained weights: reading, exporting, scoring them and predicting with them."""

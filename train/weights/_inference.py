@@ -1,0 +1,167 @@
+"""`eval` and `predict`: runs that load the weights alone, planned under a limit like any other."""
+
+import contextlib
+import dataclasses
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from train.common._console import format_metrics, print_tables, say, status
+from train.common._errors import InputError
+from train.common._formats import Format
+from train.common._outputs import OutputFolder, OwnFolder, is_result
+from train.data._request import Request, reading
+from train.memory._device import Device
+from train.planning._planning import Planning
+from train.planning._size_keys import naming_sizes
+from train.reports._page import write_gallery_page
+from train.reports._report import Report, observations, observed
+from train.reports._words import describe_observed
+from train.task._binding import open_data
+from train.task._config import Config, default_values, keys_of, with_values
+from train.task._task import Data, Program, Run
+from train.weights._held_out import examples_to_score
+from train.weights._trained import Trained
+from train.workdir._best import scores_of
+from train.workdir._origin import lasting_path
+
+T = TypeVar("T")
+
+_SCORES_FORMAT = Format()
+
+
+def evaluate(
+    trained: Trained,
+    source: str | None,
+    gallery: OutputFolder | OwnFolder,
+    limit: str | None,
+    device: Device,
+    *,
+    split: str | None,
+    skip_bad: bool,
+) -> dict[str, Any]:
+    """Scores the run's own validation data, or `source`, and writes a gallery."""
+    config = _config_for_eval(trained, source)
+    model = _Model(trained, config, limit, device)
+    with naming_sizes(config):
+        data = _data_for_eval(model, trained, source, split, skip_bad)
+        scored = examples_to_score(data, trained, split, named=source is not None)
+        programs = model.task.evaluation_programs()
+    data, step = scored.data, trained.weights.step
+    with gallery.staging() as folder:
+        evaluation, report = model.run(
+            programs,
+            data.reader_bytes,
+            data.notes,
+            lambda run: model.task.evaluate(data, run, folder),
+        )
+        metrics = scored.named(scores_of(evaluation))
+        write_gallery_page(folder, step, dataclasses.replace(evaluation, metrics=metrics))
+    print_tables(evaluation.tables)
+    say(f"Step {step}: {format_metrics(metrics)}")
+    say(f"Samples: {gallery.path / 'index.html'}")
+    counts = {"examples": len(data.validation), "training_examples": scored.training_examples}
+    memory = {"peak_bytes": report.peak_bytes, **observations(report)}
+    return _SCORES_FORMAT.stamped(
+        {"step": step, "split": scored.split, **counts, **memory, **metrics, **evaluation.details}
+    )
+
+
+def predict(
+    trained: Trained,
+    source: Path,
+    output: Path,
+    limit: str | None,
+    device: Device,
+    *,
+    skip_bad: bool,
+) -> None:
+    model = _Model(trained, trained.config, limit, device)
+    results = OutputFolder(output, _inputs(source, output))
+    with _rereadable(source) as readable, results.staging() as folder:
+        with naming_sizes(trained.config), reading(Request(model.limit_bytes)):
+            job = model.task.prediction(readable, folder, skip_bad=skip_bad)
+        results.refuse_replacing(job.files)
+        count, _ = model.run(job.programs, job.reader_bytes, job.notes, job.write)
+    say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
+
+
+class _Model:
+    def __init__(self, trained: Trained, config: Config, limit: str | None, device: Device) -> None:
+        self._planning = Planning(config, limit, trained.weights.vocabulary(), device)
+        self.task, self.limit_bytes = self._planning.computations.task, self._planning.limit_bytes
+        self._load = trained.loader(self.task, self._planning.computations.blueprint.shapes)
+
+    def run(
+        self,
+        programs: Sequence[Program],
+        reader_bytes: int,
+        notes: Sequence[str],
+        work: Callable[[Run], T],
+    ) -> tuple[T, Report]:
+        for note in notes:
+            say(note)
+        report, executables = self._planning.inference(programs, reader_bytes)
+        with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
+            variables = self._load(executables.computations.variable_slots())
+            result = work(executables.runner(variables, self._planning.config.seed))
+            report = observed(report, watch)
+        say(describe_observed(report))
+        return result, report
+
+
+def _config_for_eval(trained: Trained, source: str | None) -> Config:
+    """It scores every example, and reads other data without the keys of the run's own."""
+    config = trained.stored_config
+    values: dict[str, Any] = dict.fromkeys(keys_of(config, "subset_keys"))
+    if source is not None and lasting_path(source) not in trained.data_places:
+        defaults = default_values(config)
+        values |= {key: defaults[key] for key in keys_of(config, "data_keys")}
+    return with_values(config, values | dict(trained.overrides))
+
+
+def _data_for_eval(
+    model: _Model, trained: Trained, source: str | None, split: str | None, skip_bad: bool
+) -> Data:
+    """The test split is read only where it may be scored, since it may well lack its targets."""
+
+    def opened(*, test: bool) -> Data:
+        with reading(Request(model.limit_bytes, test)):
+            if source is None:
+                return trained.own_data(model.task, skip_bad=skip_bad)
+            return open_data(model.task, source, skip_bad=skip_bad)
+
+    if split or source is None:
+        return opened(test=split == "test")
+    try:
+        return opened(test=True)
+    except InputError:
+        data = opened(test=False)
+        if len(data.validation) and (
+            data.unsplit is None or lasting_path(source) in trained.data_places
+        ):
+            return data
+        raise
+
+
+def _inputs(source: Path, output: Path) -> Iterator[Path]:
+    """Whatever a prediction may read. Where it writes among its inputs, results are not inputs."""
+    among = output.resolve().is_relative_to(source.resolve())
+    yield source
+    yield from (path for path in source.rglob("*") if not (among and is_result(path)))
+
+
+@contextlib.contextmanager
+def _rereadable(source: Path) -> Iterator[Path]:
+    """Inputs are read twice, to check them and to use them, so a pipe is copied to a file."""
+    if source.is_fifo():
+        with tempfile.TemporaryDirectory() as folder:
+            with source.open("rb") as pipe, (copy := Path(folder, source.name)).open("wb") as file:
+                shutil.copyfileobj(pipe, file)
+            yield copy
+    elif source.exists() and not (source.is_file() or source.is_dir()):
+        raise InputError(f"{source} is no file, folder or pipe. Check --input.")
+    else:
+        yield source

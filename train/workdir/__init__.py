@@ -1,0 +1,1 @@
+"""A run's folder: checkpoints, logs, and the record of what the run was started with."""
