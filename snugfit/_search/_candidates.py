@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jax.extend import core
+from jax.sharding import get_abstract_mesh
 
 from snugfit._graph._costs import Machine
 from snugfit._graph._evaluate import evaluate
@@ -19,6 +20,7 @@ from snugfit._passes._barriers import add_barriers
 from snugfit._passes._chunking._choice import Possible
 from snugfit._passes._common import merge_common
 from snugfit._passes._contract import contract
+from snugfit._passes._fences import add_fences
 from snugfit._passes._kernels import use_cpu_kernels
 from snugfit._passes._lever import Lever, levers_of
 from snugfit._passes._matmuls import fold_transposes
@@ -62,7 +64,9 @@ class Candidate:
         graph = add_barriers(
             self._fused, written_bytes if recipe.planned else math.inf, loops=recipe.planned
         )
-        graph = use_cpu_kernels(graph) if self._machine.platform == "cpu" else graph
+        if self._machine.platform == "cpu":
+            graph = use_cpu_kernels(graph)
+            graph = add_fences(graph) if get_abstract_mesh().manual_axes else graph
         return evaluate(graph, arrays)
 
 

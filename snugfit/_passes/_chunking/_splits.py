@@ -68,6 +68,12 @@ def _elementwise(op: Op) -> Iterator[Split]:
     return _along(op, range(rank))
 
 
+@_rule("optimization_barrier")
+def _barrier(op: Op) -> Iterable[Split]:
+    """One around a single array stays around each chunk. One that ties several is left alone."""
+    return _along(op, range(len(op.outputs[0].shape))) if len(op.inputs) == 1 else ()
+
+
 @_rule("broadcast_in_dim")
 def _broadcast(op: Op) -> Iterator[Split]:
     source, result = op.inputs[0].shape, op.outputs[0].shape

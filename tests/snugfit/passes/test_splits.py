@@ -64,6 +64,7 @@ def scatters(table, rows, updates):
 
 
 EXAMPLES = {
+    "barrier": (lax.optimization_barrier, X),
     "one operand": each(
         """abs acos acospi asin asinh asinpi atan atanh atanpi bessel_i0e bessel_i1e cbrt ceil cos
         cosh cospi digamma erf erf_inv erfc exp exp2 exp2m1 expm1 floor is_finite lgamma log log1p

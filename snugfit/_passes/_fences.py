@@ -1,0 +1,84 @@
+"""Fences, which keep CPU devices from waiting for one another for ever.
+
+A collective blocks one thread of a pool that may have only one for each device. XLA starts them in
+the order of its schedule, but does not wait for a loop to end before it starts the next one. A device
+that is ahead can so block two threads, and leave none for the loop that the others are waiting in.
+
+So a scalar is passed from each communicating operation to the next, which fixes their order, and
+every such loop is followed by a tiny collective that reads its result.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from snugfit._graph import _kinds
+from snugfit._graph._ir import Graph, Op, Value, scalar
+
+_LOOPS = ("scan", "while", "cond")
+
+
+def add_fences(graph: Graph) -> Graph:
+    """`graph` is fused, and is the program of one device among several."""
+    graph = graph.with_ops(
+        [op.replace(body=add_fences(op.body)) if op.body else op for op in graph.ops]
+    )
+    ordered = [op for op in graph.ops if _communicates(op)]
+    last = min(_numbers(graph.outputs), key=lambda value: value.nbytes, default=None)
+    if last is None or len(ordered) < 2 or not any(map(_is_loop, ordered)):
+        return graph
+    ops: list[Op] = []
+    names: dict[Value, Value] = {}
+
+    def emit(function: Callable[..., Any], inputs: list[Value], at: Op) -> list[Value]:
+        ops.append(Op("fence", function, inputs, [value.like() for value in inputs], at.origin))
+        return list(ops[-1].outputs)
+
+    baton = scalar(0, np.int32)
+    for op in graph.ops:
+        communicates, op = op in ordered, op.reading(names)
+        if communicates and (first := _numbers(op.inputs)[:1]):
+            baton, passed = emit(_together, [baton, *first], op)
+            op = op.reading({first[0]: passed})
+        ops.append(op)
+        if communicates and (made := _numbers(op.outputs)):
+            baton, *results = emit(_after_loop if _is_loop(op) else _together, [baton, *made], op)
+            names.update(zip(made, results, strict=True))
+    _, names[last] = emit(_using, [baton, names.get(last, last)], ordered[-1])
+    return Graph(graph.inputs, ops, [names.get(value, value) for value in graph.outputs])
+
+
+def _communicates(op: Op) -> bool:
+    """A `while` or a `cond` is not entered, so it is taken to."""
+    inner = op.body.walk() if op.body else [op]
+    return any(step.name in _kinds.COLLECTIVES or step.name in ("while", "cond") for step in inner)
+
+
+def _is_loop(op: Op) -> bool:
+    return op.params.get("root", op.name) in _LOOPS
+
+
+def _numbers(values: Sequence[Value]) -> list[Value]:
+    arrays = (value for value in values if value.size and value.constant is None)
+    return [value for value in arrays if isinstance(value.dtype, np.dtype) and value.nbytes]
+
+
+def _together(*arrays: Any) -> Any:
+    return lax.optimization_barrier(arrays)
+
+
+def _after_loop(baton: Any, *results: Any) -> Any:
+    """The results of a loop all appear when it ends. The baton is never negative."""
+    smallest = min(results, key=lambda array: array.size)
+    ended = (smallest[(0,) * smallest.ndim] != 0).astype(np.int32)
+    axes = tuple(jax.sharding.get_abstract_mesh().manual_axes)
+    return _together(lax.pmax(baton | ended, axes), *results)
+
+
+def _using(baton: Any, array: Any) -> Any:
+    """XLA would drop a baton that nothing reads."""
+    return baton, lax.select(baton < 0, jnp.zeros_like(array), array)
