@@ -1,8 +1,8 @@
 """Fences, which keep CPU devices from waiting for one another for ever.
 
 A collective blocks one thread of a pool that may have only one for each device. XLA starts them in
-the order of its schedule, but does not wait for a loop to end before it starts the next one. A device
-that is ahead can so block two threads, and leave none for the loop that the others are waiting in.
+the order of its schedule, but does not wait for a loop to end before it starts the next one. So a
+device can block two threads, and leave none for the loop in which the others are waiting for it.
 
 So a scalar is passed from each communicating operation to the next, which fixes their order, and
 every such loop is followed by a tiny collective that reads its result.

@@ -1,10 +1,11 @@
 """The passes in their order, for a whole function and for the body of a loop."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from snugfit._graph._costs import Machine
-from snugfit._graph._ir import Graph
+from snugfit._graph._ir import Graph, Value
 from snugfit._graph._liveness import peak_bytes
 from snugfit._graph._scan import body_of, is_scan
 from snugfit._passes._barriers import add_barriers
@@ -13,6 +14,7 @@ from snugfit._passes._chunking._chunk import Chunking
 from snugfit._passes._fuse import fuse
 from snugfit._passes._order import reorder
 from snugfit._passes._recompute import recompute
+from snugfit._passes._scan_updates import update_in_scans
 from snugfit._passes._scans import shorten_scans
 from snugfit._passes._scatters import merge_scatters
 from snugfit._passes._sink import sink_constants
@@ -40,9 +42,12 @@ class Pipeline:
     slowdown: float
     possible: Possible
 
-    def with_loops(self, graph: Graph, large_bytes: int, depth: int = 0) -> Graph:
+    def with_loops(
+        self, graph: Graph, large_bytes: int, overwritten: Mapping[int, Value], depth: int = 0
+    ) -> Graph:
         """The fused graph, in which no value above `large_bytes` exists that loops can avoid."""
-        graph = sink_constants(shorten_scans(graph, large_bytes), large_bytes)
+        graph = update_in_scans(shorten_scans(graph, large_bytes), overwritten, large_bytes)
+        graph = sink_constants(graph, large_bytes)
         bodies = [
             op.replace(body=self._body(body_of(op), large_bytes, depth)) if is_scan(op) else op
             for op in graph.ops
@@ -63,6 +68,6 @@ class Pipeline:
         fused = as_written(merge_scatters(body), self.machine)
         if peak_bytes(fused) > self.room_bytes:
             fused = recompute(
-                reorder(self.with_loops(body, large_bytes, depth), {}), self.room_bytes
+                reorder(self.with_loops(body, large_bytes, {}, depth), {}), self.room_bytes
             )
         return add_barriers(fused, math.inf)

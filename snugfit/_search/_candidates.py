@@ -152,7 +152,10 @@ class Candidates:
         key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown
         if key not in self._looped:
             pipeline = Pipeline(self.machine, recipe.room_bytes, recipe.slowdown, self._possible)
-            graph = pipeline.with_loops(self._planned_graph(recipe.spread), recipe.large_bytes)
+            graph = self._planned_graph(recipe.spread)
+            graph = pipeline.with_loops(
+                graph, recipe.large_bytes, overwritten(graph, self._donated)
+            )
             self._looped[key] = reorder(graph, overwritten(graph, self._donated))
         graph = recompute(self._looped[key], recipe.budget_bytes)
         if recipe.offload >= Offload.OPTIMIZER:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ SEEDS = range(int(os.getenv("SNUGFIT_TEST_PROGRAMS", "12")))
 
 
 def spread(function, args, count, recipe=UNPLANNED, specs=None):
-    """The graph of one device, once `count` of them have given the results of `jax.jit`."""
+    """One device's graph and the executable, once `count` devices have agreed with `jax.jit`."""
     jaxpr, arrays = jax.make_jaxpr(function)(*args), jax.tree.leaves(args)
     request = Request(
         axes={"devices": count},
@@ -41,9 +42,9 @@ def spread(function, args, count, recipe=UNPLANNED, specs=None):
     candidates = Candidates(jaxpr, [False] * len(arrays), "cpu", request)
     shared, mesh = candidates.spread(recipe.spread), Mesh(jax.devices()[:count], ("devices",))
     run = _on_each_device(candidates.get(recipe).run, mesh, Specs(shared.inputs, shared.outputs))
-    found = jax.jit(run).lower(*arrays).compile(compiler_options("cpu", count))(*arrays)
-    assert_agree(found, jax.jit(function)(*args), 1e-4, floor=1e-5)
-    return shared.graph
+    compiled = jax.jit(run).lower(*arrays).compile(compiler_options("cpu", count))
+    assert_agree(compiled(*arrays), jax.jit(function)(*args), 1e-4, floor=1e-5)
+    return shared.graph, compiled
 
 
 def names(graph):
@@ -55,7 +56,7 @@ def test_a_random_program_agrees_with_one_device(seed):
     function, args = program(seed)
     recipe = (UNPLANNED, CHUNKED, TIGHTEST)[seed // 4 % 3]
     recipe = dataclasses.replace(recipe, spread=Level(seed // 2 % 4))
-    graph = spread(function, args, (2, 3, 4)[seed % 3], recipe)
+    graph, _ = spread(function, args, (2, 3, 4)[seed % 3], recipe)
     assert names(graph) & {"psum", "all_gather", "reduce_scatter"}
 
 
@@ -83,7 +84,7 @@ def banded(layer, rows, count):
 
     args = normal(4, 3, 2, 2), normal(1, -(-rows // count) * count, 64, 2)
     specs = [((),) * 4, ((), ("devices",), (), ())]
-    return spread(jax.value_and_grad(loss, (0, 1)), args, count, specs=specs)
+    return spread(jax.value_and_grad(loss, (0, 1)), args, count, specs=specs)[0]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -131,3 +132,17 @@ def test_an_operation_that_reads_neighbouring_rows_agrees(name, rows, count):
     graph = banded(NEIGHBOURS[name], rows, count)
     if "pool" in name or "slice" in name:
         assert "all_gather" not in names(graph) or rows % count
+
+
+def test_a_collective_after_a_loop_that_communicates_waits_for_its_end():
+    """Otherwise CPU devices can deadlock, which only some runs would show."""
+
+    def function(x, y):
+        looped = lax.scan(lambda x, _: (jnp.tanh(x - x.mean(0)), None), x, length=3)[0]
+        return looped, y.sum(0)
+
+    specs, args = [(("devices",), ())] * 2, (normal(64, 32), normal(64, 32, seed=1))
+    _, compiled = spread(function, args, 4, specs=specs)
+    entry = compiled.as_text().partition("ENTRY")[2]
+    assert re.findall(r" (while|all-reduce)\(", entry) == ["while", "all-reduce", "all-reduce"]
+    assert "pmax" in next(line for line in entry.splitlines() if " all-reduce(" in line)
