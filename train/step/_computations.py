@@ -237,6 +237,7 @@ class Computations:
             key = jax.random.fold_in(jax.random.key(clock.seed), 2)
             context = Context(sites, jnp.broadcast_to(key, (leading_size(batch),)))
             model = self.blueprint.build(placement.gather(variables))
+            model.eval()
             with watching(model, sites, as_blocks=False):
                 return program.function(model, batch, context)
 
