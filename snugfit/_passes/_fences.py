@@ -1,18 +1,18 @@
 """Fences, which keep CPU devices from waiting for one another for ever.
 
-A collective blocks one thread of a pool that may have only one for each device. XLA starts them in
-the order of its schedule, but does not wait for a loop to end before it starts the next one. So a
-device can block two threads, and leave none for the loop in which the others are waiting for it.
+A collective blocks one thread of a pool that may have only one for each device. XLA starts them
+in the order of its schedule, but runs a loop beside them as soon as its operands exist. So a device
+can block two threads, and leave none for the collective in which the others are waiting for it.
 
-So a scalar is passed from each communicating operation to the next, which fixes their order, and
-every such loop is followed by a tiny collective that reads its result.
+A scalar, the baton, is passed from each communicating operation to the next, which fixes their
+order. A loop that communicates gets a tiny collective on either side: one whose result it reads,
+and one that reads its result.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -28,7 +28,8 @@ def add_fences(graph: Graph) -> Graph:
         [op.replace(body=add_fences(op.body)) if op.body else op for op in graph.ops]
     )
     ordered = [op for op in graph.ops if _communicates(op)]
-    last = min(_numbers(graph.outputs), key=lambda value: value.nbytes, default=None)
+    made = [value for value in _numbers(graph.outputs) if value.constant is None]
+    last = min(made, key=lambda value: value.nbytes, default=None)
     if last is None or len(ordered) < 2 or not any(map(_is_loop, ordered)):
         return graph
     ops: list[Op] = []
@@ -41,13 +42,15 @@ def add_fences(graph: Graph) -> Graph:
     baton = scalar(0, np.int32)
     for op in graph.ops:
         communicates, op = op in ordered, op.reading(names)
-        if communicates and (first := _numbers(op.inputs)[:1]):
-            baton, passed = emit(_together, [baton, *first], op)
-            op = op.reading({first[0]: passed})
+        numbers = _numbers(op.inputs) if communicates else []
+        if first := min(numbers, key=lambda value: value.nbytes, default=None):
+            baton, passed = emit(_before_loop if _is_loop(op) else _together, [baton, first], op)
+            op = op.reading({first: passed})
         ops.append(op)
         if communicates and (made := _numbers(op.outputs)):
             baton, *results = emit(_after_loop if _is_loop(op) else _together, [baton, *made], op)
             names.update(zip(made, results, strict=True))
+    # XLA would drop a baton that nothing reads.
     _, names[last] = emit(_using, [baton, names.get(last, last)], ordered[-1])
     return Graph(graph.inputs, ops, [names.get(value, value) for value in graph.outputs])
 
@@ -63,22 +66,29 @@ def _is_loop(op: Op) -> bool:
 
 
 def _numbers(values: Sequence[Value]) -> list[Value]:
-    arrays = (value for value in values if value.size and value.constant is None)
-    return [value for value in arrays if isinstance(value.dtype, np.dtype) and value.nbytes]
+    return [value for value in values if isinstance(value.dtype, np.dtype) and value.nbytes]
 
 
 def _together(*arrays: Any) -> Any:
     return lax.optimization_barrier(arrays)
 
 
+def _before_loop(baton: Any, operand: Any) -> Any:
+    baton, operand = _together(baton, operand)
+    return _using(_met(baton), operand)
+
+
 def _after_loop(baton: Any, *results: Any) -> Any:
-    """The results of a loop all appear when it ends. The baton is never negative."""
+    """The results of a loop all appear when it ends."""
     smallest = min(results, key=lambda array: array.size)
     ended = (smallest[(0,) * smallest.ndim] != 0).astype(np.int32)
-    axes = tuple(jax.sharding.get_abstract_mesh().manual_axes)
-    return _together(lax.pmax(baton | ended, axes), *results)
+    return _together(_met(baton | ended), *results)
+
+
+def _met(baton: Any) -> Any:
+    return lax.pmax(baton, tuple(jax.sharding.get_abstract_mesh().manual_axes))
 
 
 def _using(baton: Any, array: Any) -> Any:
-    """XLA would drop a baton that nothing reads."""
-    return baton, lax.select(baton < 0, jnp.zeros_like(array), array)
+    """The array as it was. The baton is never negative, but XLA cannot know that."""
+    return baton, lax.select(baton < 0, (array == 0).astype(array.dtype), array)

@@ -134,7 +134,7 @@ def test_an_operation_that_reads_neighbouring_rows_agrees(name, rows, count):
         assert "all_gather" not in names(graph) or rows % count
 
 
-def test_a_collective_after_a_loop_that_communicates_waits_for_its_end():
+def test_a_loop_that_communicates_is_fenced_off_from_other_collectives():
     """Otherwise CPU devices can deadlock, which only some runs would show."""
 
     def function(x, y):
@@ -144,5 +144,5 @@ def test_a_collective_after_a_loop_that_communicates_waits_for_its_end():
     specs, args = [(("devices",), ())] * 2, (normal(64, 32), normal(64, 32, seed=1))
     _, compiled = spread(function, args, 4, specs=specs)
     entry = compiled.as_text().partition("ENTRY")[2]
-    assert re.findall(r" (while|all-reduce)\(", entry) == ["while", "all-reduce", "all-reduce"]
-    assert "pmax" in next(line for line in entry.splitlines() if " all-reduce(" in line)
+    order = re.findall(r"%(while|pmax|psum)[\w.]* = .* (?:while|all-reduce)\(", entry)
+    assert order == ["pmax", "while", "pmax", "psum"]
