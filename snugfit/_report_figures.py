@@ -104,7 +104,8 @@ class Figures:
             reason = f"No lever was used, since only XLA could partition the function: {cause}."
             return [Obstacle(self.parts["temporaries"], "", "", reason)]
         with self._planner.compiler.settings():
-            return self._planner.compiler.candidate(self._planner.recipe).obstacles()
+            candidate = self._planner.compiler.candidate(self._planner.recipe)
+            return candidate.obstacles(self.parts["temporaries"])
 
     @property
     def advice(self) -> list[_advice.Advice]:

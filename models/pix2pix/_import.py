@@ -3,7 +3,8 @@
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 from flax import nnx
@@ -19,6 +20,14 @@ _UNUSED = (".running_mean", ".running_var", ".num_batches_tracked")
 """pix2pix normalises by the statistics of the image at hand, even in testing."""
 _FIRST_BLOCK = 10
 _REMEDY = "Give the *_net_G.pth of a U-Net or ResNet generator with batch or instance norm."
+
+
+@dataclass(frozen=True, kw_only=True)
+class _GeneratorKeys(Pix2PixKeys):
+    """The keys that a file gives away, which serve only to work out a generator's shapes."""
+
+    def task(self) -> NoReturn:
+        raise TypeError("These keys describe a generator, and no run.")
 
 
 def loaders(
@@ -67,7 +76,7 @@ def _layout(keys: dict[str, Any], *, has_dropout: bool) -> dict[str, tuple[str, 
     """By our path, PyTorch's name and shape."""
     try:
         alone = keys | {"use_gan": False, "image_size": 2 ** keys.get("levels", 2)}
-        config = TypeAdapter(Pix2PixKeys).validate_python(alone)
+        config = TypeAdapter(_GeneratorKeys).validate_python(alone)
     except ValueError:
         raise InputError(f"No config has a generator of its size, {keys}. {_REMEDY}") from None
     unet = config.generator == "unet"

@@ -53,8 +53,8 @@ class Candidate:
         """Its operations, which decide how long it takes to compile."""
         return sum(1 for _ in self._fused.walk())
 
-    def obstacles(self) -> list[Obstacle]:
-        return obstacles(self._fused)
+    def obstacles(self, compiled_bytes: int) -> list[Obstacle]:
+        return obstacles(self._fused, compiled_bytes)
 
     def run(self, *arrays: Any) -> list[Any]:
         recipe = self.recipe

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from snugfit._graph._ir import Graph, Op
-from snugfit._graph._liveness import live_bytes, lives, without_barriers
+from snugfit._graph._liveness import live_bytes, lives, peak_bytes, without_barriers
 from snugfit._graph._scan import body_of, is_scan, results
 from snugfit._graph._state import state_values
 from snugfit._passes._chunking._splits import RULES, splits
@@ -19,14 +19,29 @@ class Obstacle:
     reason: str
 
 
-def obstacles(graph: Graph) -> list[Obstacle]:
-    """The largest in a fused graph. Like values from one line are added up."""
+def obstacles(graph: Graph, compiled_bytes: int) -> list[Obstacle]:
+    """The largest in a fused graph. Like values from one line are added up.
+
+    `compiled_bytes` is what XLA found that its temporaries take.
+    """
     sizes: dict[tuple[str, str, str], int] = {}
     for found in _at_peak(graph, in_loop=False):
         key = found.shape, found.source, found.reason
         sizes[key] = sizes.get(key, 0) + found.size_bytes
     merged = [Obstacle(size, *key) for key, size in sizes.items()]
+    merged += _not_entered(graph, compiled_bytes)
     return sorted(merged, key=lambda obstacle: -obstacle.size_bytes)[:_MOST]
+
+
+def _not_entered(graph: Graph, compiled_bytes: int) -> list[Obstacle]:
+    """The estimates cannot see into a `while` or a `cond`, so most of a large gap lies there."""
+    closed = [op for op in graph.walk() if op.name in ("while", "cond")]
+    unseen_bytes = compiled_bytes - peak_bytes(graph)
+    if not closed or unseen_bytes < compiled_bytes / 2:
+        return []
+    lines = ", ".join(list(dict.fromkeys(op.origin.line for op in closed))[:3])
+    reason = "About this much is inside a `while` or a `cond`, where no lever reaches."
+    return [Obstacle(unseen_bytes, "temporaries", lines, reason)]
 
 
 def _at_peak(graph: Graph, *, in_loop: bool) -> list[Obstacle]:

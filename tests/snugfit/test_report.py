@@ -141,3 +141,12 @@ def test_a_rewrite_that_fails_to_compile_is_not_called_a_misfit(cache, monkeypat
         snugfit.jit(pairwise, memory_limit=limit)(points())
     with pytest.warns(UserWarning, match="fits as it was written"):
         assert snugfit.jit(lambda x: x + 1)(1.0) == 2
+
+
+def test_a_refusal_says_how_much_lies_inside_a_while_loop():
+    def halved(x):
+        return jax.lax.while_loop(lambda x: pairwise(x) > 1, lambda x: x / 2, x)
+
+    largest = snugfit.jit(halved, memory_limit="48MiB").report(shape(2048, 4)).obstacles[0]
+    assert "inside a `while`" in largest.reason
+    assert largest.size_bytes > 15 * 2**20
