@@ -14,7 +14,7 @@ TRAP = "raise SystemExit('ran ' + __file__)"
 # Stand-ins for the built-in packages, which keep JAX out of the many processes below.
 BUILT_IN = {
     "models/beam_search.py": "WIDTH = 'our width'",
-    "models/pix2pix/__init__.py": "from models.pix2pix._task import Pix2PixConfig",
+    "models/pix2pix/__init__.py": "from models.pix2pix._config import Pix2PixConfig",
     "models/pix2pix/_config.py": (
         "import dataclasses, train\n"
         "@dataclasses.dataclass(frozen=True, kw_only=True)\n"
@@ -50,7 +50,7 @@ def run(words, folder, *path):
 def home(tmp_path_factory):
     """An install with the real entry point, config loader and `__init__.py` files."""
     real = ["_snugfit.py", "models/__init__.py", "configs/__init__.py"]
-    real += [file.relative_to(ROOT) for file in (ROOT / "train").glob("*.py")]
+    real += [file.relative_to(ROOT) for file in (ROOT / "train").rglob("*.py")]
     files = {name: (ROOT / name).read_text() for name in real}
     return write(tmp_path_factory.mktemp("home"), files | BUILT_IN)
 

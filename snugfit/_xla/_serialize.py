@@ -31,6 +31,8 @@ _ALLOWED = re.compile(
     | numpy\._core\.(multiarray\._reconstruct|numeric\._frombuffer)""",
     re.VERBOSE,
 )
+_OBJECT_FILES = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+"""How machine code begins on Linux and on macOS."""
 
 
 def serialize(compiled: jax.stages.Compiled) -> bytes | None:
@@ -58,7 +60,12 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         if value is self._executable:
-            return "executable", value.client.serialize_executable(value)
+            code = value.client.serialize_executable(value)
+            # One that came from JAX's own cache is written without its kernels, and would fail
+            # only when it runs.
+            if value.client.platform == "cpu" and not any(mark in code for mark in _OBJECT_FILES):
+                raise pickle.PicklingError("The executable has no machine code.")
+            return "executable", code
         if value is self._executable.client:
             return ("client",)
         if isinstance(value, jax.Device):

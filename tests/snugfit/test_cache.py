@@ -12,6 +12,7 @@ import snugfit
 from snugfit import _cache, _compiler
 from snugfit._xla._serialize import deserialize
 from tests.snugfit.functions import MIB, assert_close, pairwise, points
+from tests.snugfit.test_process import run
 
 
 def noisy(x, key):
@@ -102,3 +103,18 @@ def test_a_stored_executable_cannot_name_other_functions(tmp_path):
 
     assert deserialize(pickle.dumps(Other()), jax.devices()) is None
     assert not (tmp_path / "made").exists()
+
+
+FROM_JAXS_CACHE = """
+import os, sys, jax, numpy as np, snugfit
+jax.config.update("jax_compilation_cache_dir", "jax")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+for folder in ("first", "second", "second"):
+    os.environ["SNUGFIT_CACHE"] = folder
+    jax.clear_caches()
+    assert snugfit.jit(lambda x: jax.numpy.cos(x) + 1)(np.zeros(3)).sum() == 6
+"""
+
+
+def test_an_executable_that_came_from_jaxs_own_cache_is_not_stored_without_its_code(tmp_path):
+    run(FROM_JAXS_CACHE, tmp_path)

@@ -226,7 +226,9 @@ class TestScans:
     def test_a_scan_and_its_gradient_keep_few_carries(self, length, options):
         gradient = jax.value_and_grad(lambda *args: self.recurrence(*args, **options), (0, 1))
         recipe = dataclasses.replace(ROOMY, large_bytes=4 * KIB)
-        candidate = saves(recipe, 0.3, gradient, normal(8, 96) / 10, normal(length, 4, 8))
+        # The terms of the loss nearly cancel, so jax.jit's own is 2e-5 from the true value.
+        args = normal(8, 96) / 10, normal(length, 4, 8)
+        candidate = saves(recipe, 0.3, gradient, *args, tolerance=1e-4)
         (lever,) = (lever for lever in candidate.levers if lever.kind == "scan")
         assert "every" in lever.detail
 

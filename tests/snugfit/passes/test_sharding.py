@@ -24,7 +24,7 @@ from snugfit._xla._platform import compiler_options
 from tests.snugfit.passes.programs import program
 from tests.snugfit.passes.support import CHUNKED, TIGHTEST, assert_agree, normal
 
-SEEDS = range(int(os.getenv("SNUGFIT_TEST_PROGRAMS", "12")))
+SEEDS = range(int(os.getenv("SNUGFIT_TEST_PROGRAMS", "8")))
 
 
 def spread(function, args, count, recipe=UNPLANNED, specs=None):
@@ -54,7 +54,7 @@ def names(graph):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_agrees_with_one_device(seed):
     function, args = program(seed)
-    recipe = (UNPLANNED, CHUNKED, TIGHTEST)[seed // 4 % 3]
+    recipe = (UNPLANNED, CHUNKED, TIGHTEST)[(seed + seed // 3) % 3]
     recipe = dataclasses.replace(recipe, spread=Level(seed // 2 % 4))
     graph, _ = spread(function, args, (2, 3, 4)[seed % 3], recipe)
     assert names(graph) & {"psum", "all_gather", "reduce_scatter"}

@@ -239,4 +239,34 @@ def test_every_rule_has_an_example():
     graphs = (graph_and_arguments(name)[0] for name in EXAMPLES)
     reached = {op.name for graph in graphs for op in graph.ops if splits(op)}
     assert len(existing & set(RULES)) > 120
-    assert existing & set(RULES) - reached == set()
+    assert existing & set(RULES) - reached == _kinds.COLLECTIVES == set(COLLECTIVES)
+
+
+COLLECTIVES = {
+    "all_gather": functools.partial(lax.all_gather, axis=1, tiled=True),
+    "all_to_all": functools.partial(lax.all_to_all, split_axis=1, concat_axis=0, tiled=True),
+    "pmax": lax.pmax,
+    "pmin": lax.pmin,
+    "ppermute": functools.partial(lax.ppermute, perm=[(0, 1), (1, 0)]),
+    "psum": lax.psum,
+    "reduce_scatter": functools.partial(lax.psum_scatter, scatter_dimension=1, tiled=True),
+}
+
+
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_every_split_of_a_collective_gives_the_whole_result(name):
+    def on_each_device(x):
+        graph = graph_of(jax.make_jaxpr(lambda x: COLLECTIVES[name](x, "devices"))(x))
+        (op,) = (op for op in graph.ops if op.name == name)
+        loops = [in_chunks(op, split) for split in splits(op)]
+        ops = [*graph.ops, *(step for loop in loops for step in loop.ops)]
+        chunked = [loop.results[op.outputs[0]] for loop in loops]
+        return evaluate(Graph(graph.inputs, ops, [op.outputs[0], *chunked]), [x])
+
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:2], "devices"), jax.P("devices")
+    mapped = jax.shard_map(
+        on_each_device, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False
+    )
+    whole, *chunked = jax.jit(mapped)(normal(10, 6, 7))
+    assert chunked
+    assert_agree(chunked, [whole] * len(chunked))

@@ -24,10 +24,15 @@ def test_trials_run_side_by_side_only_while_their_peaks_and_runtimes_fit(tmp_pat
 def test_no_two_trials_share_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-ab,7")
     monkeypatch.setattr(_local, "_start", lambda parent, work, trials, visible: visible)
-    local = Local(8, "8GiB")
+    local = Local(8, "400GiB")
     one, two, three, four = (planned(tmp_path, 50_000, n, "gpu") for n in (1, 2, 3, 4))
     assert (local.train(two, []), local.train(one, [two])) == ("4,GPU-ab", "7")
     assert not local.has_room(three, [one])
     assert local.has_room(three, [])
     assert local.obstacle(three) is None
     assert "needs 4 GPUs" in local.obstacle(four)
+
+
+def test_a_trial_on_a_gpu_counts_cudas_libraries_and_what_it_may_offload(tmp_path):
+    trial = planned(tmp_path, 1024, platform="gpu")
+    assert "5888 MiB of main memory" in Local(1, "5GiB").obstacle(trial)
