@@ -78,9 +78,13 @@ def _gaps(graph: Graph, peak: int, least_bytes: int) -> dict[Value, tuple[int, i
                 before[value] = place
             else:
                 after.setdefault(value, place)
+    # A value that has just been fetched stays. One that is stored anyway is not stored twice, since
+    # XLA would merge the two and then fail to copy one to the other.
+    stored = {op.inputs[0] for op in graph.ops if op.params["root"] == TO_HOST}
     return {
         value: (before[value], after[value])
         for value in spans
+        if value not in stored and graph.ops[before.get(value, peak)].params["root"] != TO_DEVICE
         if value.nbytes >= least_bytes and before.get(value, peak) < peak and value in after
     }
 

@@ -263,6 +263,10 @@ def test_offloaded_activations_wait_on_the_host_and_keep_the_gradient():
     graph = offload_waiting(candidates.get(kept)._fused, 0, candidates.machine)
     moved = Candidate(kept, graph, None, candidates.machine)
     assert "offload" in kinds(moved)
+    moves = [(op.params["root"], op.inputs[0], op.outputs[0]) for op in graph.ops if op.inputs]
+    fetched = {new for root, _, new in moves if root == "to_device"}
+    for value in fetched:  # Each is fetched for some work, and not only to be sent back.
+        assert {op.params["root"] for op in graph.users()[value]} != {"to_host"}
     assert moved.temporary_bytes < 0.6 * candidates.get(kept).temporary_bytes
     assert "f32<host>[1024,64]" in str(jax.make_jaxpr(moved.run)(*jax.tree.leaves(args)))
     assert_agree(run(moved, *args), jax.grad(loss)(*args))
