@@ -42,6 +42,8 @@ def check_card(subjects: Sequence[str], devices: int) -> Iterator[Line]:
         if reference.observed_bytes:
             yield judged(name, None, reference, reference)
         spare_bytes = reference.planned_bytes - reference.smallest_bytes
+        if reference.observed_bytes and spare_bytes < MIB:  # It has run at its smallest already.
+            continue
         halfway = [spare_bytes // 2] if spare_bytes > _WORTH_A_TRIAL_BYTES else []
         for limit_bytes in (reference.smallest_bytes + more for more in (*halfway, 0)):
             try:

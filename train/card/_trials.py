@@ -17,6 +17,7 @@ from train.common._sizes import format_size
 from train.memory._device import Device
 from train.planning._planning import Planning
 from train.step._step import Clock, State
+from train.task._config import with_values
 from train.task._config_files import load_config
 
 _PACKAGES = ("snugfit", "jax", "jaxlib", "flax", "optax")
@@ -79,7 +80,10 @@ def _two_steps(step: Any, arguments: Any) -> list[Any]:
 
 def _run_config(name: str, limit_bytes: int | None, devices: int) -> Outcome:
     device = Device.default(devices, limit_bytes)
-    planning = Planning(load_config(name), limit_bytes, device=device)
+    config = load_config(name)
+    if hasattr(config, "length_buckets"):  # The longest sentences decide the peak.
+        config = with_values(config, {"length_buckets": 1})
+    planning = Planning(config, limit_bytes, device=device)
     report, executables = planning.training(0)
     if executables is None:
         raise MemoryError(f"It needs {format_size(report.peak_bytes)}.")

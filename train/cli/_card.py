@@ -1,6 +1,6 @@
 """Checks this machine's GPU, or its CPU: planned beside observed peaks, and equal results.
 
-It takes a few minutes, and prints Markdown that can be pasted into a bug report.
+It takes some minutes, and prints Markdown that can be pasted into a bug report.
 """
 
 import argparse
