@@ -87,7 +87,8 @@ def observe(case: Case) -> Row:
     jax.clear_caches()
     planned = case.jit(step, case.limit)
     compiled, plan_seconds = timed(lambda: planned.lower(*shapes).compile())
-    shardings = compiled.report.plan.shardings
+    # On one device, committed arrays would be another signature than the shapes, and compile again.
+    shardings = compiled.report.plan.shardings if case.options.devices > 1 else None
     make_arguments = jax.jit(make_arguments, out_shardings=shardings).lower().compile()
     _host.trim()
     idle_bytes = _host.resident_bytes()
