@@ -29,7 +29,6 @@ from snugfit._passes._order import reorder
 from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
 from snugfit._passes._recompute import recompute
-from snugfit._passes._scatters import merge_scatters
 from snugfit._passes._sharding._placed import UnsupportedError
 from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
@@ -148,7 +147,7 @@ class Candidates:
             graph = spread.graph if spread else self._contracted
             if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
                 graph = expand_random_bits(graph)
-            return as_written(merge_scatters(graph), self.machine)
+            return as_written(graph, self.machine)
         key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown
         if key not in self._looped:
             pipeline = Pipeline(self.machine, recipe.room_bytes, recipe.slowdown, self._possible)
