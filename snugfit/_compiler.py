@@ -146,7 +146,7 @@ class Compiler:
             with self.settings():
                 loaded = content and deserialize(content.partition(b"\n")[2], devices)
             if loaded:
-                self._remember(recipe, loaded)
+                self._remember(recipe, loaded, self._footprints.get(recipe))
             else:
                 self._compile(recipe)
         return self._executables[recipe]
@@ -218,13 +218,18 @@ class Compiler:
         if storable and (content := serialize(compiled)):
             _cache.write(self._executable_key(recipe), f"{self.lines_digest}\n".encode() + content)
 
-    def _remember(self, recipe: Recipe, compiled: jax.stages.Compiled) -> None:
+    def _remember(
+        self, recipe: Recipe, compiled: jax.stages.Compiled, known: Footprint | None = None
+    ) -> None:
+        """What is `known` of a stored executable saves reading its text, which is slow."""
         footprint = analyse(compiled)
         if self._platform == "cpu" and not passes_constants(compiled):
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
-        if self._placement.card or self._platform == "cpu":  # A real card's is in the analysis.
+        if known:
+            footprint = footprint._replace(workspace_bytes=known.workspace_bytes)
+        elif self._placement.card or self._platform == "cpu":  # A real card's is in the analysis.
             estimate = workspace_bytes if self._placement.card else packing_bytes
             footprint = footprint._replace(workspace_bytes=estimate(compiled.as_text() or ""))
         footprint = footprint._replace(host_bytes=analyse(compiled, "host_").device_bytes)
