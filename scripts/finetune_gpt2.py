@@ -1,4 +1,4 @@
-"""Fine-tunes GPT-2 on a text file in 3 GiB, where `jax.jit` needs about 16.
+"""Fine-tunes GPT-2 on a text file in 3 GiB, where the step as written needs over 10.
 
     pip install tokenizers
     python scripts/finetune_gpt2.py book.txt
