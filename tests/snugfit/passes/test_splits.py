@@ -202,6 +202,8 @@ EXAMPLES = {
     "writes": (lambda x, i, y: x.at[i].set(y), X[0], np.array([4, 9, 0, 2, 6]), Y[:, 0]),
     "scatters by example": (jax.vmap(lambda x, i, y: x.at[i].add(y)), X, ROWS, SQUARES),
 }
+if hasattr(lax, "polynomial"):  # From jax 0.12 on.
+    EXAMPLES["polynomial"] = (lambda x, y: lax.polynomial(x, [y, 2.0, -y]), X, Y)
 
 
 def graph_and_arguments(name):
