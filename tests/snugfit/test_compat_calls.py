@@ -60,3 +60,8 @@ def test_a_loaded_executable_gives_arrays_of_the_very_same_types(generator, on_m
     f = jax.jit(lambda x, key, y: [x * table + np.ones(64), jax.random.split(key), 2 * y])
     compiled = f.lower(*arrays, 1.0).compile()
     assert_close(deserialize(serialize(compiled), [device])(*arrays, 1.0), f(*arrays, 1.0))
+
+
+def test_a_type_says_whether_it_lies_on_the_host():
+    traced = jax.make_jaxpr(lambda x: (x, jax.device_put(x, jax.memory.Space.Host)))(1.0)
+    assert [*map(_compat_calls.lies_on_host, traced.out_avals)] == [False, True]

@@ -83,3 +83,29 @@ def test_random_bits_are_the_hash_of_their_place():
 def test_a_weak_type_can_be_given_and_taken(weak):
     function = jax.jit(lambda x: _compat.with_weak_type(x, weak))
     assert [function(x).weak_type for x in (1.0, np.float32(1))] == [weak] * 2
+
+
+def test_the_names_inside_a_shard_map():
+    def body(whole, rows):
+        return jax.lax.psum(whole * rows, "devices")
+
+    mesh, specs = jax.sharding.Mesh(jax.devices()[:2], "devices"), (jax.P(), jax.P("devices"))
+    mapped = jax.shard_map(body, mesh=mesh, in_specs=specs, out_specs=jax.P())
+    (outer,) = jax.make_jaxpr(mapped)(jax.numpy.ones(2), jax.numpy.ones(4)).eqns
+    mark, _, total = _compat.opened(outer.params["jaxpr"])[0].eqns
+    assert mark.primitive.name in _compat.VARIANCE_MARKS
+    assert total.primitive.name in _compat.UNCHECKED_COLLECTIVES
+    assert not _compat.has_effects(total)
+    assert _compat.has_effects(jax.make_jaxpr(lambda: jax.debug.print("x"))().eqns[0])
+
+
+def test_the_primitives_that_only_place_an_array():
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices()[:2], "devices"), jax.P("devices"))
+
+    def set_by(place, where):
+        (equation,) = jax.make_jaxpr(lambda x: place(x, where))(jax.numpy.ones(4)).eqns
+        return _compat.shardings_set_by(equation.primitive.name, equation.params)
+
+    for place in (jax.lax.with_sharding_constraint, jax.device_put):
+        assert [sharding.spec for sharding in set_by(place, rows)] == [rows.spec]
+    assert set_by(jax.device_put, jax.memory.Space.Host) is None
