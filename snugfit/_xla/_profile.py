@@ -1,7 +1,7 @@
 """One profile of constants for each platform.
 
-The rates are round figures, which only rank plans. The CPU's allowances were measured, as
-docs/results.md says. The accelerator's figures are those of a mid-range card's data sheet.
+The rates are round figures, which only rank plans. The accelerator's are guesses for a mid-range
+card, and have not been measured.
 """
 
 from dataclasses import dataclass
