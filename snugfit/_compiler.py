@@ -15,7 +15,6 @@ from snugfit import _cache
 from snugfit._compat import frames, with_weak_type
 from snugfit._compat_calls import passes_constants
 from snugfit._constants import content_digest, embedded_constants, nested_jaxprs
-from snugfit._cpu._packing import packing_bytes
 from snugfit._digest import digest
 from snugfit._layout import Layout, Specs, partition_spec, request_for
 from snugfit._passes._sharding._spread import Level
@@ -26,10 +25,10 @@ from snugfit._search._recipe import Offload, Recipe, Tier
 from snugfit._sources import source_line
 from snugfit._xla._analysis import Footprint, analyse, compile_lowered, size_bytes
 from snugfit._xla._buffers import Buffer, peak_buffers
-from snugfit._xla._cards import workspace_bytes
 from snugfit._xla._machine import compiler_identity
 from snugfit._xla._platform import UNTUNED, compiler_options
 from snugfit._xla._serialize import deserialize, serialize
+from snugfit._xla._workspace import workspace_bytes
 
 
 class RewriteError(RuntimeError):
@@ -227,12 +226,14 @@ class Compiler:
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
-        if known:
-            footprint = footprint._replace(workspace_bytes=known.workspace_bytes)
-        elif self._placement.card or self._platform == "cpu":  # A real card's is in the analysis.
-            estimate = workspace_bytes if self._placement.card else packing_bytes
-            footprint = footprint._replace(workspace_bytes=estimate(compiled.as_text() or ""))
-        footprint = footprint._replace(host_bytes=analyse(compiled, "host_").device_bytes)
+        absent = self._placement.card is not None
+        workspace = (
+            known.workspace_bytes
+            if known
+            else workspace_bytes(compiled, self._platform, absent=absent)
+        )
+        host_bytes = analyse(compiled, "host_").device_bytes
+        footprint = footprint._replace(workspace_bytes=workspace, host_bytes=host_bytes)
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
 
     def _executable_key(self, recipe: Recipe) -> tuple[Any, ...]:

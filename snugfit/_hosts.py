@@ -13,13 +13,16 @@ _HALF = 2**31
 """JAX may have no 64-bit integers, so sizes travel in two halves."""
 
 
-def from_all(placement: Placement, numbers: Sequence[int]) -> list[list[int]]:
+def gathered(numbers: Sequence[int]) -> list[list[int]]:
     """The numbers of each process, the first one's first. None returns before all have called."""
-    if not placement.spans_processes:
-        return [list(numbers)]
     halves = np.array([divmod(int(number), _HALF) for number in numbers], np.int32)
-    gathered = multihost_utils.process_allgather(halves).astype(np.int64)
-    return (gathered[..., 0] * _HALF + gathered[..., 1]).tolist()
+    both = multihost_utils.process_allgather(halves).astype(np.int64)
+    return (both[..., 0] * _HALF + both[..., 1]).tolist()
+
+
+def from_all(placement: Placement, numbers: Sequence[int]) -> list[list[int]]:
+    """The same among the processes that a function runs on, which may be this one alone."""
+    return gathered(numbers) if placement.spans_processes else [list(numbers)]
 
 
 def agreed(placement: Placement, choose: Callable[[], Recipe]) -> Recipe:

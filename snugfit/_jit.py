@@ -32,11 +32,11 @@ class _Entry:
 
     def serves(self, call: Call) -> bool:
         """Whether the arguments lie as they did, or as the plan has since put them."""
-        placed = _placed(call)
-        if (call.placement(), placed) == (self._placement, self._placed):
+        placement, placed = call.placement(), _placed(call)
+        if (placement, placed) == (self._placement, self._placed):
             return True
         layout = self.planner.layout
-        if not layout.is_chosen or call.placement().devices != self._placement.devices:
+        if not layout.is_chosen or placement.devices != self._placement.devices:
             return False
         if call.card:  # Its layout is of devices that are not here.
             return False

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.experimental.layout import Format
 from jax.sharding import NamedSharding, PartitionSpec, make_single_device_sharding
 
 from snugfit._donation import pair_donations
@@ -124,7 +123,7 @@ def partition_spec(spec: Spec) -> PartitionSpec:
 
 def share_bytes(array: Any, sharding: Any) -> int:
     """What one device holds of an array or a shape."""
-    sharding = sharding.sharding if isinstance(sharding, Format) else sharding
+    sharding = plain_sharding(sharding)
     if is_on_host(sharding):
         return 0
     shape = sharding.shard_shape(array.shape) if sharding else array.shape

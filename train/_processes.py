@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from snugfit._hosts import gathered
 from snugfit._xla._driver import card_count
 from train.common._console import console, say
 from train.common._errors import InputError, LostProcessError
@@ -103,8 +104,7 @@ def from_all(value: int) -> list[int]:
     """Every process's `value`, which may be up to 2**62. None returns before all have called."""
     if jax.process_count() == 1:
         return [value]
-    halves = multihost_utils.process_allgather(np.array(divmod(value, 2**31), np.int32))
-    return [int(high) * 2**31 + int(low) for high, low in halves]
+    return [number for (number,) in gathered([value])]
 
 
 def from_leader(value: Any) -> Any:

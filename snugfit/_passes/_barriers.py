@@ -48,7 +48,7 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
             passed = [value.like() for value in held]
             inputs = [names.get(value, value) for value in held]
             if held:
-                ops.append(Op("optimization_barrier", _barrier, inputs, passed, op.origin))
+                ops.append(Op("optimization_barrier", together, inputs, passed, op.origin))
             names |= {old: new for old, new in zip(held, passed, strict=True) if old in made}
             asked = set(needs)
             local |= {old: new for old, new in zip(held, passed, strict=True) if old in asked}
@@ -76,5 +76,6 @@ def _stretch_inputs(ops: Sequence[Op]) -> dict[object, dict[Value, None]]:
     return inputs
 
 
-def _barrier(*arrays: Any) -> Any:
-    return lax.optimization_barrier(arrays)
+def together(*arrays: Any) -> Any:
+    """The same arrays, none of which can be used before all exist."""
+    return lax.optimization_barrier(arrays) if arrays else ()

@@ -18,6 +18,7 @@ from jax import lax
 
 from snugfit._graph import _kinds
 from snugfit._graph._ir import Graph, Op, Value, scalar
+from snugfit._passes._barriers import together
 
 _LOOPS = ("scan", "while", "cond")
 
@@ -32,6 +33,7 @@ def add_fences(graph: Graph) -> Graph:
     last = min(made, key=lambda value: value.nbytes, default=None)
     if last is None or len(ordered) < 2 or not any(map(_is_loop, ordered)):
         return graph
+    members = set(ordered)
     ops: list[Op] = []
     names: dict[Value, Value] = {}
 
@@ -41,14 +43,14 @@ def add_fences(graph: Graph) -> Graph:
 
     baton = scalar(0, np.int32)
     for op in graph.ops:
-        communicates, op = op in ordered, op.reading(names)
+        communicates, op = op in members, op.reading(names)
         numbers = _numbers(op.inputs) if communicates else []
         if first := min(numbers, key=lambda value: value.nbytes, default=None):
-            baton, passed = emit(_before_loop if _is_loop(op) else _together, [baton, first], op)
+            baton, passed = emit(_before_loop if _is_loop(op) else together, [baton, first], op)
             op = op.reading({first: passed})
         ops.append(op)
         if communicates and (made := _numbers(op.outputs)):
-            baton, *results = emit(_after_loop if _is_loop(op) else _together, [baton, *made], op)
+            baton, *results = emit(_after_loop if _is_loop(op) else together, [baton, *made], op)
             names.update(zip(made, results, strict=True))
     # XLA would drop a baton that nothing reads.
     _, names[last] = emit(_using, [baton, names.get(last, last)], ordered[-1])
@@ -69,12 +71,8 @@ def _numbers(values: Sequence[Value]) -> list[Value]:
     return [value for value in values if isinstance(value.dtype, np.dtype) and value.nbytes]
 
 
-def _together(*arrays: Any) -> Any:
-    return lax.optimization_barrier(arrays)
-
-
 def _before_loop(baton: Any, operand: Any) -> Any:
-    baton, operand = _together(baton, operand)
+    baton, operand = together(baton, operand)
     return _using(_met(baton), operand)
 
 
@@ -82,7 +80,7 @@ def _after_loop(baton: Any, *results: Any) -> Any:
     """The results of a loop all appear when it ends."""
     smallest = min(results, key=lambda array: array.size)
     ended = (smallest[(0,) * smallest.ndim] != 0).astype(np.int32)
-    return _together(_met(baton | ended), *results)
+    return together(_met(baton | ended), *results)
 
 
 def _met(baton: Any) -> Any:

@@ -39,7 +39,6 @@ def offload_state(graph: Graph, pairs: Mapping[int, int], machine: Machine) -> G
     """Each of these inputs, and the output that takes its place, lies on the host."""
     stored = {graph.inputs[i]: _on_host(graph.inputs[i]) for i in pairs}
     made = {graph.outputs[i]: _on_host(graph.outputs[i]) for i in pairs.values()}
-    made |= {value: stored[value] for value in made if value in stored}
     ops, absent = [], set(stored)
     for op in graph.ops:
         for value in op.inputs:

@@ -17,6 +17,7 @@ from snugfit._graph._builder import Builder
 from snugfit._graph._ir import Graph, Op, Value, free_inputs
 from snugfit._graph._prune import ancestors, prune
 from snugfit._graph._scan import body_of, is_scan, operands, results, scan_op
+from snugfit._passes._barriers import together
 from snugfit._passes._lever import Lever
 
 _TOTALS = _kinds.REDUCTIONS - {"argmax", "argmin"}
@@ -123,7 +124,7 @@ def _rewritten(graph: Graph, scan: Op, updates: list[_Update]) -> Graph:
 
     # The scan now carries the weights, and takes each layer's from there.
     rows = {x: _row(inner, stacks[x], index) for x in dict.fromkeys(given.stacked) if x in stacks}
-    rows = dict(zip(rows, inner.trace(_together, *rows.values()), strict=True))
+    rows = dict(zip(rows, inner.trace(together, *rows.values()), strict=True))
     slices = [rows.get(x, own) for x, own in zip(given.stacked, formal.stacked, strict=True)]
     carry, stacked = results(scan, inner.inline(body, formal.constants + formal.carry + slices))
     gradients = dict(zip(results(scan, scan.outputs)[1], stacked, strict=True))
@@ -131,15 +132,15 @@ def _rewritten(graph: Graph, scan: Op, updates: list[_Update]) -> Graph:
     ends: list[Value] = []
     for update in updates:
         # A moment is read only once the gradient exists, and written only once all have been read.
-        gradient, place = inner.trace(_together, gradients[update.gradient], index)
+        gradient, place = inner.trace(together, gradients[update.gradient], index)
         whole = [x for x in free_inputs(update.ops) if x.size > 1 and x is not update.gradient]
         fetched = {x: _row(inner, (stacks | shared)[x], place) for x in whole if x not in rows}
-        names = dict(zip(fetched, inner.trace(_together, *fetched.values()), strict=True))
+        names = dict(zip(fetched, inner.trace(together, *fetched.values()), strict=True))
         names = shared | rows | names | {update.gradient: gradient}
         for op in update.ops:
             names[op.outputs[0]] = _on_row(inner, op, names)
         parts |= {total: _on_row(inner, total, names) for total in update.totals}
-        new = inner.trace(_together, *(names[value] for value in update.written.values()))
+        new = inner.trace(together, *(names[value] for value in update.written.values()))
         for old, row in zip(update.written, new, strict=True):
             ends += inner.trace(_with_row, stacks[old], row, place)
 
@@ -190,7 +191,3 @@ def _row(builder: Builder, stack: Value, index: Value) -> Value:
 
 def _with_row(stack: Any, row: Any, index: Any) -> Any:
     return lax.dynamic_update_index_in_dim(stack, row, index, 0, allow_negative_indices=False)
-
-
-def _together(*arrays: Any) -> Any:
-    return lax.optimization_barrier(arrays) if arrays else ()

@@ -1,7 +1,6 @@
 """The GPUs that a report can target, and devices that stand in for them at compile time."""
 
 import functools
-import math
 import re
 from typing import Any, NamedTuple
 
@@ -119,16 +118,6 @@ def caveat(peak_bytes: int) -> str:
         "workspace of cuDNN and for fragmentation. CUDA's context and libraries are outside the "
         f"limit, so the card needs {format_size(peak_bytes + BESIDE_BYTES)} free in all."
     )
-
-
-def workspace_bytes(program: str) -> int:
-    """An allowance for an absent cuDNN: twice the largest result of a convolution.
-
-    That is room to rearrange the result and one operand.
-    """
-    results = re.findall(r"= \(\w+?(\d+)\[([\d,]+)\].*__cudnn\$conv", program)
-    sizes = (int(bits) // 8 * math.prod(map(int, shape.split(","))) for bits, shape in results)
-    return 2 * max(sizes, default=0)
 
 
 @functools.cache

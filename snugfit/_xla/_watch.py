@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import psutil
+
 from snugfit._cpu import _host
 
 _SAMPLE_SECONDS = 0.004
@@ -19,7 +21,8 @@ class Watch:
     def __init__(self, devices: Sequence[Any]) -> None:
         """`devices` are those of this process. CPU devices share its resident memory."""
         _host.trim()
-        self._level: Callable[[], int] = _host.resident_bytes
+        process = psutil.Process()  # It is made once, since the level is read every few ms.
+        self._level: Callable[[], int] = lambda: process.memory_info().rss
         self._mark: Callable[[], int] = _host.high_water_bytes
         self._sharing = len(devices)
         if devices[0].platform != "cpu":

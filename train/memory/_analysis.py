@@ -11,11 +11,10 @@ from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from snugfit._cpu import _host
-from snugfit._cpu._packing import packing_bytes
 from snugfit._xla._analysis import analyse, compile_lowered
 from snugfit._xla._buffers import Buffer
-from snugfit._xla._cards import workspace_bytes
 from snugfit._xla._platform import LEVEL_OPTION, UNTUNED
+from snugfit._xla._workspace import workspace_bytes
 from train.memory._bounds import check_program
 from train.memory._buffers import peak_buffers
 from train.memory._device import Device
@@ -91,9 +90,7 @@ def compile_program(
     with _without_cache() if device.card else contextlib.nullcontext():
         compiled = _compile(lowered or lower(computation, levers), device, to_run, {}, tuned)
     _host.trim()
-    workspace = 0
-    if device.card or device.platform == "cpu":
-        workspace = (workspace_bytes if device.card else packing_bytes)(compiled.as_text() or "")
+    workspace = workspace_bytes(compiled, device.platform, absent=device.card is not None)
     on_device, on_host = analyse(compiled), analyse(compiled, "host_")
     return compiled, Analysis(on_device.device_bytes, on_host.device_bytes, workspace)
 
