@@ -1,6 +1,8 @@
 """Readers beside a writer, read-only folders, lost terminals, and long logs."""
 
+import asyncio
 import contextlib
+import gc
 import json
 import os
 import pty
@@ -11,8 +13,10 @@ import time
 from pathlib import Path
 
 import pytest
+from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
+from orbax.checkpoint._src.path import async_path
 
 from tests.support import command, read_lines
 from train.common import _outputs
@@ -108,9 +112,23 @@ def test_a_disk_that_fills_during_a_save_gives_one_message(line):
     )
     words = [sys.executable, "-c", script, "--config=line.py", "--data=data", "--workdir=run"]
     done = subprocess.run(words, capture_output=True, text=True, check=False)
-    (message,) = done.stderr.splitlines()
+    assert len(done.stderr.splitlines()) == 1, done.stderr
     assert done.returncode == 2
-    assert "With --workdir=run, the same command will then resume from step 2" in message
+    assert "With --workdir=run, the same command will then resume from step 2" in done.stderr
+
+
+def test_a_failed_write_that_orbax_never_waited_for_is_not_logged(tmp_path, caplog):
+    Workdir(tmp_path).checkpoints.latest_step()
+    for write in (async_path.write_text(epath.Path(tmp_path), ""), asyncio.to_thread(open, "")):
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
+            future = loop.create_future()
+            try:
+                loop.run_until_complete(write)
+            except OSError as error:
+                future.set_exception(error)
+            del future
+        gc.collect()
+    assert [type(record.exc_info[1]) for record in caplog.records] == [FileNotFoundError]
 
 
 def test_nohup_is_respected():

@@ -220,7 +220,7 @@ def _quieten_orbax() -> None:
     Some are logged. The others come from TensorStore's writes that outlive their event loop.
     """
     logging.getLogger("absl").setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").addFilter(lambda record: "/orbax/" not in record.getMessage())
+    logging.getLogger("asyncio").addFilter(_is_not_from_a_save)
     report = sys.unraisablehook
 
     def report_others(lost: "sys.UnraisableHookArgs") -> None:
@@ -228,6 +228,11 @@ def _quieten_orbax() -> None:
             report(lost)
 
     sys.unraisablehook = report_others
+
+
+def _is_not_from_a_save(record: logging.LogRecord) -> bool:
+    """A task names Orbax in its message, and a future only in its traceback."""
+    return not re.search(r"/orbax/|tensorstore", logging.Formatter().format(record))
 
 
 def _context(arrays: Any) -> ocp.Context:
