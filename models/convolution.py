@@ -1,30 +1,27 @@
-"""The one convolution, and its transpose, for every model. Images are NHWC.
+"""The one convolution, and its transpose, for every model.
 
-Both compute in the kernel's type.
-
-Accelerators run XLA's own convolution and gradients. On CPU, where XLA's gradients are several
-times slower than its forward pass, they come from the library's CPU kernels.
+Images are NHWC, and both compute in the kernel's type.
 """
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from models import _sharded_convolution as sharded
-from models._mesh import platform
-from snugfit._cpu import _convolution as cpu
-from snugfit._cpu._convolution import Geometry, Images, Kernel
-
 __all__ = ["Conv", "ConvTranspose", "conv", "conv_transpose"]
+
+Images = Float[Array, "batch height width channels"]
+Kernel = Float[Array, "rows columns inputs outputs"]
 
 
 def conv(images: Images, kernel: Kernel, *, stride: int = 1, padding: int = 0) -> Images:
     """Cross-correlates zero-padded images with a kernel of shape (rows, columns, in, out)."""
-    geometry = Geometry(images.shape[1:3], kernel.shape[:2], stride, padding)
-    images = images.astype(kernel.dtype)
-    if platform() != "cpu":
-        return cpu.native(geometry, _reached(geometry, images), kernel)
-    return sharded.conv(geometry, images, kernel)
+    return jax.lax.conv_general_dilated(
+        images.astype(kernel.dtype),
+        kernel,
+        window_strides=(stride, stride),
+        padding=[(padding, padding)] * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    )
 
 
 def conv_transpose(
@@ -36,15 +33,15 @@ def conv_transpose(
     """
     if not 0 <= output_padding < stride:
         raise ValueError(f"output_padding must be from 0 to {stride - 1}, got {output_padding}")
-    size = tuple(
+    size = (
         (side - 1) * stride - 2 * padding + taps + output_padding
         for side, taps in zip(images.shape[1:3], kernel.shape[:2], strict=True)
     )
-    geometry = Geometry(size, kernel.shape[:2], stride, padding)
-    images = images.astype(kernel.dtype)
-    if platform() != "cpu":
-        return _native_transpose(geometry, images, kernel)
-    return sharded.conv_transpose(geometry, images, kernel)
+    result = jax.ShapeDtypeStruct((len(images), *size, kernel.shape[2]), kernel.dtype)
+    transpose = jax.linear_transpose(
+        lambda x: conv(x, kernel, stride=stride, padding=padding), result
+    )
+    return transpose(images.astype(kernel.dtype))[0]
 
 
 class Conv(nnx.Module):
@@ -108,20 +105,3 @@ class ConvTranspose(nnx.Module):
 
 def _add_bias(images: Images, bias: nnx.Param[Float[Array, " channels"]] | None) -> Images:
     return images if bias is None else images + bias[None, None, None]
-
-
-def _reached(geometry: Geometry, images: Images) -> Images:
-    """Without the last pixels that no patch covers. For these, a GPU pads the whole kernel."""
-    if geometry.padding:
-        return images
-    height, width = (
-        (outputs - 1) * geometry.stride + taps
-        for outputs, taps in zip(geometry.output_size, geometry.taps, strict=True)
-    )
-    return images[:, :height, :width]
-
-
-def _native_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    result = jax.ShapeDtypeStruct((len(images), *geometry.size, kernel.shape[2]), images.dtype)
-    transpose = jax.linear_transpose(lambda x: cpu.native(geometry, x, kernel), result)
-    return transpose(images)[0]

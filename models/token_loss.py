@@ -3,7 +3,6 @@
 import jax
 from jaxtyping import Array, Float, Int
 
-from models._dense import products
 from models._precision import at_least_float32
 from train import Sites
 
@@ -34,7 +33,7 @@ def token_losses(
 
     def log_partition(chunk: tuple[Array, Array | None]) -> Float[Array, " tokens"]:
         rows, offsets = chunk
-        logits = products(flat, rows)
+        logits = flat @ rows.T
         return jax.nn.logsumexp(logits if offsets is None else logits + offsets[None], axis=1)
 
     def expected(values: Array) -> Array:

@@ -65,7 +65,7 @@ _HOMES = dict.fromkeys(__all__, "task._task") | {
     "Levers": "memory._plan",
     "Plan": "memory._plan",
     "Report": "reports._report",
-    "Sites": "memory._sites",
+    "Sites": "task._sites",
     "fit": "training._fit",
     "plan": "advice._report",
     "write_gallery": "reports._page",

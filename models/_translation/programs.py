@@ -132,7 +132,7 @@ def _translate(
     max_length = math.ceil(config.max_length_ratio * (source.shape[1] + 1))
 
     def search(source: jax.Array) -> Hypotheses:
-        decoder, words = model.decoder(source, context.sites, max_length), (source != EOS).sum(1)
+        decoder, words = model.decoder(source, max_length), (source != EOS).sum(1)
 
         def step(*args: Any) -> tuple[jax.Array, Any]:
             found = decoder.step(*args)
@@ -161,7 +161,7 @@ def _score(model: Translator, batch: Any, context: Context) -> jax.Array:
 def forced_decoding(model: Translator, batch: Any, context: Context) -> tuple[jax.Array, jax.Array]:
     """Takes the decoder through a given target: each token's log-probability and attention."""
     target, _ = with_end(batch["target"])
-    decoder = model.decoder(batch["source"], context.sites, target.shape[1] - 1)
+    decoder = model.decoder(batch["source"], target.shape[1] - 1)
 
     def step(carry: Any, item: Any) -> tuple[Any, Any]:
         (state, last), (position, tokens) = carry, item

@@ -37,12 +37,17 @@ class Decoder(NamedTuple):
 class Translator(nnx.Module):
     @abc.abstractmethod
     def losses(
-        self, source: Sentences, target: Sentences, sites: Sites, keys: Keys, smoothing: float
+        self,
+        source: Sentences,
+        target: Sentences,
+        sites: Sites | None = None,
+        keys: Keys = None,
+        smoothing: float = 0.0,
     ) -> Float[Array, "batch length+1"]:
         """Of every place in `with_end(target)`, its padding included. No keys, no dropout."""
 
     @abc.abstractmethod
-    def decoder(self, source: Sentences, sites: Sites, max_length: int) -> Decoder:
+    def decoder(self, source: Sentences, max_length: int) -> Decoder:
         """Encodes the source once, for up to `max_length` words and an EOS."""
 
 
@@ -55,7 +60,7 @@ def with_end(
 
 
 def sentence_losses(
-    model: Translator, batch: Any, sites: Sites, keys: Keys = None, smoothing: float = 0.0
+    model: Translator, batch: Any, sites: Sites | None = None, keys: Keys = None, smoothing: float = 0.0
 ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
     """Each sentence's summed loss, and the number of its tokens."""
     _, real = with_end(batch["target"])

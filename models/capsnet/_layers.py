@@ -50,10 +50,7 @@ class PrimaryCapsules(nnx.Module):
         self.width = width
 
     def __call__(self, images: Float[Array, "batch height width channels"]) -> Capsules:
-        return self.capsules(self.conv(images))
-
-    def capsules(self, maps: Float[Array, "batch height width channels"]) -> Capsules:
-        """The part after `conv`. Keep it out of a site, and `conv` is never recomputed."""
+        maps = self.conv(images)
         batch, rows, columns, _ = maps.shape
         by_type = maps.reshape(batch, rows * columns, -1, self.width).swapaxes(1, 2)
         return squash(by_type.reshape(batch, -1, self.width))

@@ -56,14 +56,11 @@ class CapsNet(nnx.Module):
         )
         self.decoder = Decoder(config, deviation, rngs) if config.use_decoder else None
 
-    def __call__(self, images: Images, sites: Sites) -> Capsules:
+    def __call__(self, images: Images, sites: Sites | None = None) -> Capsules:
         """One capsule per class."""
         if self.standardize:
             images = jax.nn.standardize(images, axis=(1, 2, 3))
-        maps = sites.map(
-            "convolutions", lambda x: self.primary.conv(jax.nn.relu(self.conv(x))), images
-        )
-        capsules = sites.map("squash", self.primary.capsules, maps)
+        capsules = self.primary(jax.nn.relu(self.conv(images)))
         for index, layer in enumerate(self.routed, start=1):
             capsules = layer(capsules, sites, f"routing {index}")
         return capsules

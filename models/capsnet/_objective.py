@@ -44,17 +44,10 @@ def _loss(config: CapsNetKeys, model: CapsNet, batch: Any, context: Context) -> 
     examples = len(capsules)
     margin = margin_loss(lengths(capsules), batch["present"]).sum()
     terms = {"margin": Term(margin, examples, config.margin_weight)}
-    if (decoder := model.decoder) is not None:
-
-        def squared_error(rows: Any) -> jax.Array:
-            capsules, masks, parts = rows
-            masked = capsules[:, None] * masks[..., None]
-            drawn = decoder(masked.reshape(-1, *capsules.shape[1:]))
-            return jnp.square(drawn.reshape(parts.shape) - parts).sum()
-
-        error = context.sites.sum(
-            "decoder", squared_error, (capsules, batch["masks"], batch["parts"])
-        )
+    if model.decoder is not None:
+        masked = capsules[:, None] * batch["masks"][..., None]
+        drawn = model.decoder(masked.reshape(-1, *capsules.shape[1:]))
+        error = jnp.square(drawn.reshape(batch["parts"].shape) - batch["parts"]).sum()
         terms["reconstruction"] = Term(error, examples, config.reconstruction_weight)
     return terms
 

@@ -73,9 +73,8 @@ def _round(
 ) -> Float[Array, "outputs width batch"]:
     """A chunk's share of s."""
     inputs, weights = chunk
-    # The batch goes last, so that every sum runs over whole vectors of examples. Without the
-    # barrier, XLA repeats this transposition for every output.
-    inputs = jax.lax.optimization_barrier(inputs.transpose(1, 2, 0))
+    # The batch goes last, so that every sum runs over whole vectors of examples.
+    inputs = inputs.transpose(1, 2, 0)
     outputs, width, batch = earlier.shape
     matrices = weights.transpose(1, 0, 3, 2).reshape(outputs, -1, width)
     expected = jnp.einsum("jkd,jdb->jkb", matrices, earlier).reshape(outputs, *inputs.shape)

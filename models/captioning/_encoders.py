@@ -1,18 +1,12 @@
 """The CNNs, without their classifiers. Layers have torchvision's names where it has any."""
 
-import functools
-from typing import cast
-
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Key
 
-from models._dense import thin
 from models._dropout import dropout
-from models.captioning._activations import pooled_relu, relu
 from models.convolution import Conv
-from train import Sites
 
 Images = Float[Array, "batch height width channels"]
 Features = Float[Array, "batch features"]
@@ -45,26 +39,14 @@ class VGG16(nnx.Module):
         self.fc7 = nnx.Linear(hidden, hidden, kernel_init=_HE, rngs=rngs)
         self.rate = rate
 
-    def trunk(self, x: Images, sites: Sites) -> Images:
-        for number, group in enumerate(self.groups, start=1):
-            x = sites.block(f"encoder/conv{number}", _vgg_group, group, x)
-        return x
-
-    def head(self, maps: Images, sites: Sites, keys: Keys) -> Features:
-        rows = [maps[:, row].reshape(len(maps), -1) for row in range(len(self.fc6))]
-        kernels = [layer.kernel[...] for layer in self.fc6]
-        # As a sum over its inputs, the layer can be split over devices.
-        over_inputs = sites.stream("fc6", (rows, kernels), [1] * len(rows) + [0] * len(rows))
-        x = over_inputs(lambda chunk: functools.reduce(jnp.add, map(thin, *chunk)))
-        x = dropout(jax.nn.relu(x + cast(Array, self.fc6[0].bias)[...]), self.rate, keys, 6)
+    def __call__(self, x: Images, keys: Keys = None) -> Features:
+        for group in self.groups:
+            for conv in group:
+                x = jax.nn.relu(conv(x))
+            x = nnx.max_pool(x, (2, 2), (2, 2))
+        x = sum(layer(x[:, row].reshape(len(x), -1)) for row, layer in enumerate(self.fc6))
+        x = dropout(jax.nn.relu(x), self.rate, keys, 6)
         return dropout(jax.nn.relu(self.fc7(x)), self.rate, keys, 7)
-
-
-def _vgg_group(convs: nnx.List[Conv], x: Images) -> Images:
-    *first, last = convs
-    for conv in first:
-        x = relu(conv(x))
-    return pooled_relu(last(x))
 
 
 class FixedNorm(nnx.Module):
@@ -121,19 +103,12 @@ class ResNet(nnx.Module):
                 self.layers[-1].append(Residual(inputs, width << level, stride, narrow, rngs))
                 inputs = (4 if narrow else 1) * width << level
 
-    def trunk(self, x: Images, sites: Sites) -> Features:
-        x = sites.block("encoder/stem", _stem, self.conv1, self.bn1, x)
-        for number, layer in enumerate(self.layers, start=1):
+    def __call__(self, x: Images, keys: Keys = None) -> Features:
+        x = nnx.max_pool(jax.nn.relu(self.bn1(self.conv1(x))), (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for layer in self.layers:
             for block in layer:
-                x = sites.block(f"encoder/layer{number}", block, x)
+                x = block(x)
         return x.mean((1, 2))
-
-    def head(self, pooled: Features, sites: Sites, keys: Keys) -> Features:
-        return pooled
-
-
-def _stem(conv: Conv, norm: FixedNorm, x: Images) -> Images:
-    return nnx.max_pool(jax.nn.relu(norm(conv(x))), (3, 3), (2, 2), ((1, 1), (1, 1)))
 
 
 def _conv(inputs: int, outputs: int, size: int, stride: int, rngs: nnx.Rngs) -> Conv:

@@ -8,7 +8,6 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
-from models._dense import word_scores
 from models._dropout import dropout
 from models.captioning._encoders import VGG16, Features, Keys, ResNet
 from models.captioning._keys import CaptioningKeys
@@ -38,14 +37,9 @@ class Captioner(nnx.Module):
         self.language = LanguageModel(config, rngs)
         self.pixel_scale, self.standardize = config.pixel_scale, config.standardize_features
 
-    def features(
-        self, pixels: UInt8[Array, "batch side side 3"], sites: Sites, keys: Keys = None
-    ) -> Features:
+    def features(self, pixels: UInt8[Array, "batch side side 3"], keys: Keys = None) -> Features:
         mean, deviation = _MEAN_AND_DEVIATION[self.pixel_scale]
-        maps = sites.map(
-            "images", lambda x: self.encoder.trunk((x - mean) / deviation, sites), pixels
-        )
-        return self.encoder.head(maps, sites, keys)
+        return self.encoder((pixels - mean) / deviation, keys)
 
     def see(self, features: Features) -> Memory:
         """The LSTM's memory after the image, which all captions of that image share."""
@@ -75,13 +69,13 @@ class LanguageModel(nnx.Module):
     def next_word(self, memory: Memory, tokens: Int[Array, "..."]) -> tuple[Array, Memory]:
         """The log-probabilities of the word after `tokens`."""
         memory = self.advance(memory, self.from_input(self.embedding[...][tokens]))
-        return word_scores(memory[1], self.output[...], self.output_bias[...]), memory
+        return jax.nn.log_softmax(memory[1] @ self.output[...].T + self.output_bias[...]), memory
 
     def loss(
         self,
         memory: Memory,
         captions: Int[Array, "batch captions length"],
-        sites: Sites,
+        sites: Sites | None = None,
         keys: Keys = None,
     ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
         """For each image, the summed loss of its words and end tokens, and their number."""
@@ -95,7 +89,7 @@ class LanguageModel(nnx.Module):
             return memory, memory[1]
 
         start = jax.tree.map(lambda x: jnp.repeat(x[:, None], captions.shape[1], axis=1), memory)
-        states = sites.scan("words", tick, start, gates)[1].transpose(1, 2, 0, 3)
+        states = jax.lax.scan(tick, start, gates)[1].transpose(1, 2, 0, 3)
         states = dropout(states, self.rate, keys, 0)
         losses = token_losses(states, targets, self.output[...], self.output_bias[...], sites=sites)
         return jnp.where(counted, losses, 0).sum((1, 2)), counted.sum((1, 2))

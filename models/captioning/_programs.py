@@ -78,7 +78,7 @@ class Programs:
 
 
 def _encode(model: Captioner, pixels: Any, context: Context) -> jax.Array:
-    return model.features(pixels, context.sites)
+    return model.features(pixels)
 
 
 def _score(model: Captioner, batch: Any, context: Context) -> Any:

@@ -1,10 +1,5 @@
-"""The generators and the discriminator of pix2pix.
+"""The generators and the discriminator of pix2pix."""
 
-Each block ends in its convolution and leaves the norm to the next. A gradient does not need a
-convolution's output, so recomputing such a block repeats only its cheap elementwise part.
-"""
-
-import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +9,6 @@ from models._dropout import dropout
 from models.convolution import Conv, ConvTranspose
 from models.pix2pix._keys import Pix2PixKeys
 from models.pix2pix._layers import Images, Keys, Norm, kernel_init
-from train import Sites
 
 _LEAK = 0.2
 
@@ -25,7 +19,8 @@ class Layer(nnx.Module):
     def __init__(self, conv: Conv | ConvTranspose, norm: Norm | None) -> None:
         self.conv, self.norm = conv, norm
 
-    def normalize(self, x: Images) -> Images:
+    def __call__(self, x: Images) -> Images:
+        x = self.conv(x)
         return x if self.norm is None else self.norm(x)
 
 
@@ -87,31 +82,18 @@ class UNet(nnx.Module):
         )
         self.dropout = config.dropout
 
-    def __call__(self, images: Images, keys: Keys, sites: Sites) -> Images:
-        innermost = len(self.down) - 1
-
-        def descend(level: int, x: Images) -> Images:
-            return self.down[level].conv(nnx.leaky_relu(self.down[level - 1].normalize(x), _LEAK))
-
-        def ascend(level: int, skip: Images, x: Images | None) -> Images:
-            joined = self.down[level].normalize(skip)
-            if x is not None:
-                x = self.up[level + 1].normalize(x)
-                # The levels between the four outermost and the innermost have dropout.
-                if 4 <= level + 1 < innermost:
-                    x = dropout(x, self.dropout, keys, level + 1)
-                joined = jnp.concatenate([joined, x], axis=-1)
-            return self.up[level].conv(nnx.relu(joined))
-
-        skips = [self.down[0].conv(images)]
-        for level in range(1, innermost + 1):
-            step = functools.partial(descend, level)
-            skips.append(sites.block(f"generator/down{level + 1}", step, skips[-1]))
-        x: Any = None
-        for level in reversed(range(innermost + 1)):
-            step = functools.partial(ascend, level)
-            x = sites.block(f"generator/up{level + 1}", step, skips[level], x)
-        return jnp.tanh(x)
+    def __call__(self, images: Images, keys: Keys | None = None) -> Images:
+        skips = [self.down[0](images)]
+        for layer in self.down[1:]:
+            skips.append(layer(nnx.leaky_relu(skips[-1], _LEAK)))
+        x = skips.pop()
+        for level in reversed(range(1, len(self.up))):
+            x = self.up[level](nnx.relu(x))
+            # The levels between the four outermost and the innermost have dropout.
+            if 4 <= level < len(self.up) - 1:
+                x = dropout(x, self.dropout, keys, level)
+            x = jnp.concatenate([skips.pop(), x], axis=-1)
+        return jnp.tanh(self.up[0](nnx.relu(x)))
 
 
 class ResNet(nnx.Module):
@@ -133,27 +115,16 @@ class ResNet(nnx.Module):
         self.last = layer(Conv, ngf, outputs, 7, norm=False, bias=True)
         self.dropout = config.dropout
 
-    def __call__(self, images: Images, keys: Keys, sites: Sites) -> Images:
-        def resample(before: Layer, layer: Layer, x: Images) -> Images:
-            return layer.conv(nnx.relu(before.normalize(x)))
-
-        def residual(index: int, x: Images) -> Images:
-            first, second = self.blocks[index]
-            y = nnx.relu(first.normalize(first.conv(_reflect(x, 1))))
-            y = dropout(y, self.dropout, keys, index)
-            return x + second.normalize(second.conv(_reflect(y, 1)))
-
-        def finish(x: Images) -> Images:
-            return self.last.conv(_reflect(nnx.relu(self.up[1].normalize(x)), 3))
-
-        x = self.first.conv(_reflect(images, 3))
-        x = sites.block("generator/down1", resample, self.first, self.down[0], x)
-        x = sites.block("generator/down2", resample, self.down[0], self.down[1], x)
-        x = nnx.relu(self.down[1].normalize(x))
-        for index in range(len(self.blocks)):
-            x = sites.block(f"generator/block{index + 1}", functools.partial(residual, index), x)
-        x = sites.block("generator/up2", resample, self.up[0], self.up[1], self.up[0].conv(x))
-        return jnp.tanh(sites.block("generator/last", finish, x))
+    def __call__(self, images: Images, keys: Keys | None = None) -> Images:
+        x = nnx.relu(self.first(_reflect(images, 3)))
+        for layer in self.down:
+            x = nnx.relu(layer(x))
+        for index, (first, second) in enumerate(self.blocks):
+            y = dropout(nnx.relu(first(_reflect(x, 1))), self.dropout, keys, index)
+            x += second(_reflect(y, 1))
+        for layer in self.up:
+            x = nnx.relu(layer(x))
+        return jnp.tanh(self.last(_reflect(x, 3)))
 
 
 class PatchGAN(nnx.Module):
@@ -176,14 +147,12 @@ class PatchGAN(nnx.Module):
             for i in range(depth + 2)
         )
 
-    def __call__(self, inputs: Images, outputs: Images, sites: Sites) -> Images:
-        def judge(before: Layer, layer: Layer, x: Images) -> Images:
-            return layer.conv(nnx.leaky_relu(before.normalize(x), _LEAK))
-
-        x = self.layers[0].conv(jnp.concatenate([inputs, outputs], axis=-1))
-        for i in range(1, len(self.layers)):
-            x = sites.block(f"discriminator/layer{i + 1}", judge, *self.layers[i - 1 : i + 1], x)
-        return x
+    def __call__(self, inputs: Images, outputs: Images) -> Images:
+        x = jnp.concatenate([inputs, outputs], axis=-1)
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = nnx.leaky_relu(layer(x), _LEAK)
+        return last(x)
 
 
 class Pix2Pix(nnx.Module):

@@ -14,7 +14,7 @@ Pairs = dict[str, Images]
 
 
 def generate(model: Pix2Pix, batch: Pairs, context: Context) -> Images:
-    return model.generator(batch["input"], context.keys, context.sites)
+    return model.generator(batch["input"], context.keys)
 
 
 def training_stage(config: Pix2PixKeys) -> Stage:
@@ -26,8 +26,8 @@ def training_stage(config: Pix2PixKeys) -> Stage:
         return Term(errors.sum(), errors.size, weight)
 
     def discriminator_loss(model: Pix2Pix, batch: Pairs, context: Context) -> dict[str, Term]:
-        fake = model.discriminator(batch["input"], context.shared, context.sites)
-        real = model.discriminator(batch["input"], batch["target"], context.sites)
+        fake = model.discriminator(batch["input"], context.shared)
+        real = model.discriminator(batch["input"], batch["target"])
         return {
             "d_fake": adversarial(fake, real=False, weight=0.5),
             "d_real": adversarial(real, real=True, weight=0.5),
@@ -37,7 +37,7 @@ def training_stage(config: Pix2PixKeys) -> Stage:
         errors = jnp.abs(context.shared - batch["target"])
         terms = {"l1": Term(errors.sum(), errors.size, config.lambda_l1)}
         if config.use_gan:
-            logits = model.discriminator(batch["input"], context.shared, context.sites)
+            logits = model.discriminator(batch["input"], context.shared)
             terms["g_gan"] = adversarial(logits, real=True, weight=1.0)
         return terms
 

@@ -1,7 +1,4 @@
-"""A bidirectional GRU encoder, and a GRU decoder that searches its annotations at every word.
-
-Only what depends on the state is inside a recurrence. Other maps take many words at once.
-"""
+"""A bidirectional GRU encoder, and a GRU decoder that searches its annotations at every word."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from models._dense import dense, thin, weighted_sum, word_scores
 from models._dropout import dropout
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._keys import RNNsearchKeys
@@ -66,13 +62,13 @@ class GRU(nnx.Module):
     def drive(self, embedded: Float[Array, "... embedding"]) -> Float[Array, "... parts"]:
         """The input's share of the three parts. Only the candidate has a bias."""
         bias = self.bias[...]
-        return dense(embedded, self.from_input[...]) + jnp.pad(bias, (2 * len(bias), 0))
+        return embedded @ self.from_input[...] + jnp.pad(bias, (2 * len(bias), 0))
 
     def __call__(self, state: State, drive: Float[Array, "... parts"]) -> State:
         gates, candidate = jnp.split(drive, [2 * state.shape[-1]], axis=-1)
-        gates = jax.nn.sigmoid(gates + thin(state, self.to_gates[...]))
+        gates = jax.nn.sigmoid(gates + state @ self.to_gates[...])
         reset, update = jnp.split(gates, 2, axis=-1)
-        candidate = jnp.tanh(candidate + thin(reset * state, self.to_candidate[...]))
+        candidate = jnp.tanh(candidate + (reset * state) @ self.to_candidate[...])
         return update * candidate + (1 - update) * state
 
 
@@ -89,25 +85,23 @@ class Encoder(nnx.Module):
         self.forward, self.backward = GRU(make), GRU(make)
         self.rate = make.config.dropout
 
-    def __call__(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[Array, Array, State]:
+    def __call__(self, source: Sentences, keys: Keys = None) -> tuple[Array, Array, State]:
         """The annotations, which of them are not padding, and the backward state at the start."""
         tokens, real = with_end(source)
         embedded = dropout(self.embedding(tokens), self.rate, keys, 0).swapaxes(0, 1)
 
-        def run(gru: GRU, embedded: Array, real: Array) -> tuple[State, Array]:
+        def run(gru: GRU, *, reverse: bool) -> tuple[State, Array]:
             def tick(state: State, item: tuple[Array, Array]) -> tuple[State, State]:
-                state = jnp.where(item[1][:, None], gru(state, item[0]), state)
+                word, real = item
+                state = jnp.where(real[:, None], gru(state, gru.drive(word)), state)
                 return state, state
 
             start = jnp.zeros((len(source), len(gru.bias[...])), embedded.dtype)
-            drives = {"before": lambda chunk: (gru.drive(chunk[0]), chunk[1])}
-            return sites.scan("source words", tick, start, (embedded, real), **drives)
+            return jax.lax.scan(tick, start, (embedded, real.T), reverse=reverse)
 
-        _, forward = run(self.forward, embedded, real.T)
-        first, backward = run(self.backward, embedded[::-1], real.T[::-1])
-        annotations = jnp.concatenate([forward, backward[::-1]], axis=-1).swapaxes(0, 1)
-        # Without the barrier, XLA keeps them in both orders of their axes.
-        return jax.lax.optimization_barrier(annotations), real, first
+        _, forward = run(self.forward, reverse=False)
+        first, backward = run(self.backward, reverse=True)
+        return jnp.concatenate([forward, backward], axis=-1).swapaxes(0, 1), real, first
 
 
 class Attention(nnx.Module):
@@ -120,15 +114,11 @@ class Attention(nnx.Module):
         self.to_score = make.normal(hidden, deviation=0)
 
     def __call__(
-        self, source: Source, state: Float[Array, "batch beams hidden"], sites: Sites
+        self, source: Source, state: Float[Array, "batch beams hidden"]
     ) -> tuple[Float[Array, "batch beams 2*hidden"], Float[Array, "batch beams source"]]:
         """The context, and the weights that make it."""
-
-        def score(query: Array) -> Array:
-            hidden = jnp.tanh(source.projected[:, None] + query[:, :, None])
-            return weighted_sum(hidden, self.to_score[...])
-
-        scores = sites.block("attention", score, thin(state, self.from_state[...]))
+        query = state @ self.from_state[...]
+        scores = jnp.tanh(source.projected[:, None] + query[:, :, None]) @ self.to_score[...]
         weights = jax.nn.softmax(jnp.where(source.real[:, None], scores, -jnp.inf))
         return weights @ source.annotations, weights
 
@@ -147,9 +137,9 @@ class Readout(nnx.Module):
         self.words, self.word_bias = make.normal(words, size, fan_in=size), make.zeros(words)
 
     def __call__(self, context: Array, state: State, word: Array) -> Float[Array, "... embedding"]:
-        x = dense(context, self.from_context[...]) + dense(state, self.from_state[...])
-        x += dense(word, self.from_word[...]) + self.bias[...]
-        return dense(x.reshape(*x.shape[:-1], -1, 2).max(-1), self.narrow[...])
+        x = context @ self.from_context[...] + state @ self.from_state[...]
+        x += word @ self.from_word[...] + self.bias[...]
+        return x.reshape(*x.shape[:-1], -1, 2).max(-1) @ self.narrow[...]
 
 
 class RNNsearch(Translator):
@@ -162,34 +152,32 @@ class RNNsearch(Translator):
         self.readout = Readout(make)
         self.rate = config.dropout
 
-    def encode(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[Source, State]:
+    def encode(self, source: Sentences, keys: Keys = None) -> tuple[Source, State]:
         """Also the decoder's first state, from the backward state at the first word."""
-        annotations, real, backward = self.encoder(source, sites, keys)
+        annotations, real, backward = self.encoder(source, keys)
         start = jnp.tanh(backward @ self.to_start[...] + self.start_bias[...])
-        projected = dense(annotations, self.attention.from_annotation[...])
+        projected = annotations @ self.attention.from_annotation[...]
         return Source(annotations, projected, real), start
 
     def losses(
-        self, source: Sentences, target: Sentences, sites: Sites, keys: Keys, smoothing: float
+        self,
+        source: Sentences,
+        target: Sentences,
+        sites: Sites | None = None,
+        keys: Keys = None,
+        smoothing: float = 0.0,
     ) -> Array:
-        encoded, start = self.encode(source, sites, keys)
+        encoded, start = self.encode(source, keys)
         tokens, _ = with_end(target)
         embedded = dropout(self.embedding(tokens), self.rate, keys, 1).swapaxes(0, 1)
 
-        def tick(carry: tuple[State, Array], item: tuple[Array, Array]) -> tuple[Any, Any]:
-            (state, previous), (drive, word) = carry, item
-            context = self.attention(encoded, state[:, None], sites)[0][:, 0]
-            following = self.gru(state, drive + thin(context, self.from_context[...]))
-            return (following, word), (context, state, previous)
+        def tick(carry: tuple[State, Array], word: Array) -> tuple[Any, Array]:
+            state, previous = carry
+            context = self.attention(encoded, state[:, None])[0][:, 0]
+            following = self.gru(state, self.gru.drive(word) + context @ self.from_context[...])
+            return (following, word), self.readout(context, state, previous)
 
-        _, outputs = sites.scan(
-            "target words",
-            tick,
-            (start, jnp.zeros_like(embedded[0])),
-            embedded,
-            before=lambda words: (self.gru.drive(words), words),
-            after=lambda seen: self.readout(*seen),
-        )
+        _, outputs = jax.lax.scan(tick, (start, jnp.zeros_like(embedded[0])), embedded)
         return token_losses(
             dropout(outputs.swapaxes(0, 1), self.rate, keys, 2),
             tokens,
@@ -199,18 +187,18 @@ class RNNsearch(Translator):
             sites=sites,
         )
 
-    def decoder(self, source: Sentences, sites: Sites, max_length: int) -> Decoder:
+    def decoder(self, source: Sentences, max_length: int) -> Decoder:
         """The state is the GRU's, with the context that the last word was chosen by."""
-        encoded, start = self.encode(source, sites, None)
+        encoded, start = self.encode(source)
 
         def step(carry: tuple[State, Array], tokens: Array, position: Array) -> Next:
             state, context = carry
             word = jnp.where(position > 0, self.embedding(tokens), 0)
             drive = self.gru.drive(word) + context @ self.from_context[...]
             state = jnp.where(position > 0, self.gru(state, drive), state)
-            context, weights = self.attention(encoded, state, sites)
+            context, weights = self.attention(encoded, state)
             table, bias = self.readout.words[...], self.readout.word_bias[...]
-            log_probabilities = word_scores(self.readout(context, state, word), table, bias)
-            return Next(log_probabilities, weights, (state, context))
+            logits = self.readout(context, state, word) @ table.T + bias
+            return Next(jax.nn.log_softmax(logits), weights, (state, context))
 
         return Decoder((start, jnp.zeros_like(encoded.annotations[:, 0])), step)

@@ -21,7 +21,7 @@ class RNNsearchTask(TranslationTask[RNNsearchKeys]):
         rate = self.config.learning_rate
         adadelta = optax.adadelta(rate, rho=0.95, eps=1e-6)
         rule = adadelta if self.config.optimizer == "adadelta" else optax.adam(rate)
-        return Group("all", nnx.Param, rule, clip_norm=self.config.clip_norm, elementwise=True)
+        return Group("all", nnx.Param, rule, clip_norm=self.config.clip_norm)
 
 
 @dataclass(frozen=True, kw_only=True)

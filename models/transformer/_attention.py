@@ -1,52 +1,39 @@
 """Scaled dot-product attention, for padded sentences."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from models._mesh import platform
-from train import InputError, Sites
+from train import InputError
 
-Heads = Float[Array, "batch places heads depth"]
-
-
-def attention_weights(
-    queries: Heads, keys: Heads, visible: Bool[Array, "#batch #queries keys"]
-) -> Float[Array, "batch heads queries keys"]:
-    scores = jnp.einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
-    return jax.nn.softmax(jnp.where(visible[:, None], scores, -jnp.inf))
+Heads = Float[Array, "*batch places heads depth"]
 
 
-def mix(weights: Float[Array, "batch heads queries keys"], values: Heads) -> Heads:
-    # Without the barrier, the softmax's gradient draws the matmul into a library call.
-    weights = jax.lax.optimization_barrier(weights)
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, values)
+class Memory(NamedTuple):
+    """What queries attend to. Each sees the first `lengths` places."""
+
+    keys: Heads
+    values: Heads
+    lengths: Int[Array, "*#batch"]
+    causal: bool = False
+    """Whether a query also sees nothing after its own place."""
 
 
-def attend(
-    queries: Heads,
-    keys: Heads,
-    values: Heads,
-    lengths: Int[Array, " batch"],
-    sites: Sites,
-    *,
-    causal: bool,
-    fused: bool,
-) -> Heads:
-    """Each query sees the first `lengths` keys and, if `causal`, none after its own place."""
-    if fused and platform() == "gpu":
-        return _fused(queries, keys, values, lengths, causal)
-    places = jnp.arange(keys.shape[1])[None, None]
+def attention_weights(queries: Heads, memory: Memory) -> Float[Array, "*batch heads queries keys"]:
+    scores = jnp.einsum("...qhd,...khd->...hqk", queries * queries.shape[-1] ** -0.5, memory.keys)
+    places = jnp.arange(scores.shape[-1])
+    visible = places < memory.lengths[..., None, None, None]
+    if memory.causal:
+        visible &= places <= places[:, None]
+    return jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
 
-    def rows(chunk: tuple[Array, Array]) -> Array:
-        queries, own_places = chunk
-        visible = places < lengths[:, None, None]
-        if causal:
-            visible &= places <= own_places[None, :, None]
-        return mix(attention_weights(queries.swapaxes(0, 1), keys, visible), values).swapaxes(0, 1)
 
-    items = queries.swapaxes(0, 1), jnp.arange(queries.shape[1])
-    return sites.map("queries", rows, items).swapaxes(0, 1)
+def attend(queries: Heads, memory: Memory, *, fused: bool = False) -> Heads:
+    if fused and jax.default_backend() == "gpu":
+        return _fused(queries, *memory)
+    return jnp.einsum("...hqk,...khd->...qhd", attention_weights(queries, memory), memory.values)
 
 
 def _fused(
@@ -68,6 +55,5 @@ def _fused(
         ).astype(queries.dtype)
     except (RuntimeError, NotImplementedError) as error:
         raise InputError(
-            f"fused_attention needs cuDNN and an Ampere or later card, so --target cannot compile "
-            f"it. {remedy} JAX said: {error}"
+            f"fused_attention needs cuDNN and an Ampere or later card. {remedy} JAX said: {error}"
         ) from None

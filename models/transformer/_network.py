@@ -5,6 +5,7 @@ compile does not grow with their number.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,16 +14,15 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from models._dense import dense, word_scores
 from models._dropout import dropout
 from models._translation.data import BOS
 from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.token_loss import token_losses
-from models.transformer._attention import Heads, attend, attention_weights, mix
+from models.transformer._attention import Heads, Memory, attend, attention_weights
 from models.transformer._keys import TransformerKeys
 from train import Sites
 
-States = Float[Array, "batch places width"]
+States = Float[Array, "*batch places width"]
 Weights = dict[str, Any]
 """Of one layer or sublayer."""
 
@@ -58,25 +58,46 @@ class Stack(nnx.Module):
         self.attention = Sublayer(config, rngs, attends=True)
         self.source_attention = Sublayer(config, rngs, attends=True) if decodes else None
         self.feed_forward = Sublayer(config, rngs, attends=False)
-        self.config, self.name = config, "decoder" if decodes else "encoder"
+        self.config = config
 
     def layers(self) -> Weights:
         weights = nnx.to_pure_dict(nnx.state(self))
         return {name: value for name, value in weights.items() if name != "embedding"}
 
-    def embed(self, tokens: Int[Array, "batch places"], positions: Array) -> States:
+    def embed(self, tokens: Int[Array, "*batch places"], positions: Array) -> States:
         words = self.embedding[...][tokens] * math.sqrt(self.config.width)
-        return words + positions[None].astype(words.dtype)
+        return words + positions.astype(words.dtype)
 
     def heads(self, x: Array) -> Heads:
         return x.reshape(*x.shape[:-1], self.config.heads, -1)
+
+    def memory(self, w: Weights, x: States, lengths: Array, *, causal: bool = False) -> Memory:
+        return Memory(self.heads(x @ w["key"]), self.heads(x @ w["value"]), lengths, causal)
+
+    def layer(
+        self,
+        w: Weights,
+        x: States,
+        own: Memory,
+        source: Memory | None = None,
+        drop: Callable[[States, int], States] = lambda x, _: x,
+        *,
+        fused: bool = False,
+    ) -> tuple[States, Heads]:
+        """One layer, in training and in decoding. It also gives its last attention's queries."""
+        for place, (name, memory) in enumerate([("attention", own), ("source_attention", source)]):
+            if memory is not None:
+                queries = self.heads(x @ w[name]["query"])
+                mixed = attend(queries, memory, fused=fused).reshape(x.shape)
+                x = _norm(w[name], x + drop(mixed @ w[name]["out"], place))
+        w = w["feed_forward"]
+        return _norm(w, x + drop(_feed_forward(w, x), 2)), queries
 
     def __call__(
         self,
         tokens: Int[Array, "batch places"],
         source_lengths: Int[Array, " batch"],
-        sites: Sites,
-        keys: Keys,
+        keys: Keys = None,
         encoded: States | None = None,
     ) -> States:
         config, decodes = self.config, encoded is not None
@@ -86,41 +107,18 @@ class Stack(nnx.Module):
         def drop(x: States, place: Any) -> States:
             return dropout(x, config.dropout, keys, 2 * place + decodes)
 
-        # A block ends in its residual sum and leaves the norm to the next. Recomputing it then
-        # skips its last matmul, whose result no gradient needs.
-        def attention(w: Weights, x: States, place: Array, encoded: States | None = None) -> States:
-            seen, own = (x, True) if encoded is None else (encoded, False)
-            mixed = attend(
-                self.heads(dense(x, w["query"])),
-                self.heads(dense(seen, w["key"])),
-                self.heads(dense(seen, w["value"])),
-                lengths if own else source_lengths,
-                sites,
-                causal=own and decodes,
-                fused=config.fused_attention,
-            )
-            return x + drop(dense(mixed.reshape(x.shape), w["out"]), place)
-
-        def source_attention(w: Weights, x: States, place: Array, encoded: States) -> States:
-            return attention(w["source_attention"], _norm(w["attention"], x), place, encoded)
-
-        def feed_forward(w: Weights, x: States, place: Array) -> States:
-            x = _norm(w["source_attention" if decodes else "attention"], x)
-            change = sites.map("feed-forward", lambda x: _feed_forward(w["feed_forward"], x), x)
-            return x + drop(change, place)
-
         def layer(x: States, item: tuple[Weights, Array]) -> tuple[States, None]:
-            w, place = item
-            x = sites.block(f"{self.name}/attention", attention, w["attention"], x, place)
-            if decodes:
-                name = "decoder/source attention"
-                x = sites.block(name, source_attention, w, x, place + 1, encoded)
-            x = sites.block(f"{self.name}/feed-forward", feed_forward, w, x, place + 2)
-            return sites.block(f"{self.name}/norm", _norm, w["feed_forward"], x), None
+            w, first = item
+            own, source = self.memory(w["attention"], x, lengths, causal=decodes), None
+            if encoded is not None:
+                source = self.memory(w["source_attention"], encoded, source_lengths)
+            x, _ = self.layer(
+                w, x, own, source, lambda y, i: drop(y, first + i), fused=config.fused_attention
+            )
+            return x, None
 
         x = drop(self.embed(tokens, _positions(tokens.shape[1], config.width)), 0)
-        places = 1 + 3 * jnp.arange(config.layers)
-        return sites.scan(f"{self.name} layers", layer, x, (self.layers(), places))[0]
+        return jax.lax.scan(layer, x, (self.layers(), 1 + 3 * jnp.arange(config.layers)))[0]
 
 
 class Transformer(Translator):
@@ -129,57 +127,51 @@ class Transformer(Translator):
         self.source = Stack(config, source_words, rngs, decodes=False)
         self.target = Stack(config, target_words, rngs, decodes=True)
 
-    def encode(self, source: Sentences, sites: Sites, keys: Keys) -> tuple[States, Array]:
+    def encode(self, source: Sentences, keys: Keys = None) -> tuple[States, Array]:
         """The states of BOS, the words and EOS, and how many these are."""
         tokens, real = with_end(source)
         lengths = real.sum(1) + 1
-        return self.source(_after_start(tokens), lengths, sites, keys), lengths
+        return self.source(_after_start(tokens), lengths, keys), lengths
 
     def losses(
-        self, source: Sentences, target: Sentences, sites: Sites, keys: Keys, smoothing: float
+        self,
+        source: Sentences,
+        target: Sentences,
+        sites: Sites | None = None,
+        keys: Keys = None,
+        smoothing: float = 0.0,
     ) -> Array:
-        encoded, lengths = self.encode(source, sites, keys)
-        states = self.target(_after_start(target), lengths, sites, keys, encoded)
+        encoded, lengths = self.encode(source, keys)
+        states = self.target(_after_start(target), lengths, keys, encoded)
         table = self.target.embedding[...]
         return token_losses(states, with_end(target)[0], table, smoothing=smoothing, sites=sites)
 
-    def decoder(self, source: Sentences, sites: Sites, max_length: int) -> Decoder:
-        """The state is each layer's keys and values of the words so far."""
+    def decoder(self, source: Sentences, max_length: int) -> Decoder:
+        """The state is each layer's keys and values of the words so far.
+
+        Every beam is a sentence of one new word, and a sentence's beams share its source.
+        """
         stack, config = self.target, self.target.config
-        encoded, lengths = self.encode(source, sites, None)
-        in_source = jnp.arange(encoded.shape[1])[None, None] < lengths[:, None, None]
+        encoded, lengths = self.encode(source)
         layers = [jax.tree.map(lambda w: w[n], stack.layers()) for n in range(config.layers)]  # noqa: B023
-        of_source = [
-            [stack.heads(encoded @ w["source_attention"][part]) for part in ("key", "value")]
-            for w in layers
+        sources = [
+            stack.memory(w["source_attention"], encoded[:, None], lengths[:, None]) for w in layers
         ]
         positions = _positions(max_length + 1, config.width)
 
         def step(caches: list[Any], tokens: Array, position: Array) -> Next:
-            x, updated = stack.embed(tokens, positions[position][None]), []
-            so_far = (jnp.arange(max_length + 1) <= position)[None, None]
-            for layer, cache, (keys, values) in zip(layers, caches, of_source, strict=True):
-                w = layer["attention"]
-                cache = {
-                    part: old.at[:, :, position].set(stack.heads(x @ w[part]))
-                    for part, old in cache.items()
-                }
-                updated.append(cache)
-                # Each beam has a past of its own, but all are queries to one source.
-                past = {part: jax.lax.collapse(value, 0, 2) for part, value in cache.items()}
-                query = stack.heads(x @ w["query"]).reshape(-1, 1, *keys.shape[2:])
-                mixed = mix(attention_weights(query, past["key"], so_far), past["value"])
-                x = _norm(w, x + mixed.reshape(x.shape) @ w["out"])
-                w = layer["source_attention"]
-                weights = attention_weights(stack.heads(x @ w["query"]), keys, in_source)
-                x = _norm(w, x + mix(weights, values).reshape(x.shape) @ w["out"])
-                w = layer["feed_forward"]
-                x = _norm(w, x + _feed_forward(w, x))
-            log_probabilities = word_scores(x, stack.embedding[...])
-            return Next(log_probabilities, weights.mean(1)[..., 1:], updated)
+            x, updated = stack.embed(tokens[..., None], positions[position]), []
+            for w, (keys, values), of_source in zip(layers, caches, sources, strict=True):
+                new = stack.memory(w["attention"], x, position + 1)
+                keys = jax.lax.dynamic_update_slice_in_dim(keys, new.keys, position, 2)
+                values = jax.lax.dynamic_update_slice_in_dim(values, new.values, position, 2)
+                updated.append((keys, values))
+                x, queries = stack.layer(w, x, Memory(keys, values, new.lengths), of_source)
+            weights = attention_weights(queries, sources[-1]).mean(2)[:, :, 0, 1:]
+            return Next(jax.nn.log_softmax(x[:, :, 0] @ stack.embedding[...].T), weights, updated)
 
         empty = stack.heads(jnp.zeros((len(source), max_length + 1, config.width)))
-        return Decoder([{"key": empty, "value": empty}] * config.layers, step)
+        return Decoder([(empty, empty)] * config.layers, step)
 
 
 def _after_start(tokens: Int[Array, "batch places"]) -> Int[Array, "batch places+1"]:
@@ -193,8 +185,8 @@ def _positions(length: int, width: int) -> Float[Array, "length width"]:
 
 
 def _feed_forward(w: Weights, x: States) -> States:
-    hidden = jax.nn.leaky_relu(dense(x, w["up"]) + w["up_bias"], 0.2)
-    return dense(hidden, w["down"]) + w["down_bias"]
+    hidden = jax.nn.leaky_relu(x @ w["up"] + w["up_bias"], 0.2)
+    return hidden @ w["down"] + w["down_bias"]
 
 
 def _norm(w: Weights, x: States) -> States:

@@ -24,7 +24,7 @@ class TransformerTask(TranslationTask[TransformerKeys]):
             return self.config.learning_rate * jnp.minimum(progress, progress**-0.5)
 
         adam = optax.adam(rate, b1=0.9, b2=0.98, eps=1e-9)
-        return Group("all", nnx.Param, adam, elementwise=True)
+        return Group("all", nnx.Param, adam)
 
 
 @dataclass(frozen=True, kw_only=True)

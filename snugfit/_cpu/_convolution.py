@@ -258,30 +258,3 @@ def _corners(
     row, column = lax.div(pixels, width), lax.rem(pixels, width)
     image, row = lax.div(row, height), lax.rem(row, height)
     return jnp.stack([image, row * geometry.stride + down, column * geometry.stride], axis=1)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def conv(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
-    return lax.optimization_barrier(forward(geometry, images, kernel))
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def conv_transpose(geometry: Geometry, images: Images, kernel: Kernel) -> Images:
-    return backward(geometry, images, kernel)
-
-
-conv.defvjp(
-    lambda geometry, x, kernel: (conv(geometry, x, kernel), (x, kernel)),
-    lambda geometry, saved, dy: (
-        backward(geometry, dy, saved[1]),
-        kernel_gradient(geometry, saved[0], dy),
-    ),
-)
-conv_transpose.defvjp(
-    lambda geometry, y, kernel: (backward(geometry, y, kernel), (y, kernel)),
-    lambda geometry, saved, dx: (
-        forward(geometry, dx, saved[1]),
-        kernel_gradient(geometry, dx, saved[0]),
-    ),
-)

@@ -44,22 +44,37 @@ class Form:
     examples: int
     """How many it takes at a time."""
     scratch_bytes: int
+    turns: bool = False
+    """Whether the face takes or gives the kernel of the transposed convolution."""
+    reversed_axes: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    """Those of the second operand, and those of the result."""
 
     def __call__(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
+        """A kernel is rearranged in one place, outside any loop, so that XLA can cancel it out."""
         reading = self.reading
         batch = lhs.shape[reading.lhs.order[0]]
         if self.examples < batch:
-            in_parts = self._summed if reading.is_kernel_gradient else self._joined
-            result = in_parts(batch, *together(lhs, rhs))
+            lhs, rhs, zero = together(lhs, rhs)
+        rhs = lax.rev(rhs, self.reversed_axes[0])
+        if reading.is_kernel_gradient:
+            if self.examples < batch:
+                kernel = self._summed(batch, lhs, rhs, zero)
+            else:
+                kernel = self._run(reading.lhs.read(lhs), reading.rhs.read(rhs))
+            result = reading.result.write(_turned(kernel) if self.turns else kernel)
         else:
-            result = self._run(reading.lhs.read(lhs), reading.rhs.read(rhs))
+            kernel = _turned(reading.rhs.read(rhs)) if self.turns else reading.rhs.read(rhs)
+            if self.examples < batch:
+                result = self._joined(batch, lhs, kernel, zero)
+            else:
+                result = reading.result.write(self._run(reading.lhs.read(lhs), kernel))
         # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
-        return lax.optimization_barrier(result.astype(lhs.dtype))
+        return lax.optimization_barrier(lax.rev(result, self.reversed_axes[1]).astype(lhs.dtype))
 
     def _run(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
         # The CPU has no 16-bit arithmetic, so XLA widens its own operands too.
         dtype = jnp.float64 if lhs.dtype == jnp.float64 else jnp.float32
-        return self.reading.result.write(self.face(lhs.astype(dtype), rhs.astype(dtype)))
+        return self.face(lhs.astype(dtype), rhs.astype(dtype))
 
     def _part(self, images: jax.Array, layout: _recognition.Layout, start: Any) -> jax.Array:
         return layout.read(lax.dynamic_slice_in_dim(images, start, self.examples, layout.order[0]))
@@ -67,10 +82,10 @@ class Form:
     def _joined(self, batch: int, x: jax.Array, kernel: jax.Array, zero: jax.Array) -> jax.Array:
         """The last part overlaps the one before it where the sizes do not divide."""
         reading, axis = self.reading, self.reading.result.order[0]
-        kernel = reading.rhs.read(kernel)
 
         def part(start: Any) -> jax.Array:
-            return self._run(self._part(x, reading.lhs, start), kernel).astype(x.dtype)
+            y = self._run(self._part(x, reading.lhs, start), kernel)
+            return reading.result.write(y).astype(x.dtype)
 
         def write(index: Any, y: jax.Array) -> jax.Array:
             start = jnp.minimum(index * self.examples, batch - self.examples)
@@ -114,7 +129,11 @@ def choose(params: Mapping[str, Any], lhs: Any, rhs: Any) -> Form | None:
         other, kernel = result, math.prod(second)
     itemsize = max(lhs.dtype.itemsize, 4)
     sizes = _Sizes(first[0], itemsize * max(math.prod(first[1:]), other), itemsize * kernel)
-    return (_of_kernel if reading.is_kernel_gradient else _of_images)(reading, sizes, lhs, rhs)
+    form = (_of_kernel if reading.is_kernel_gradient else _of_images)(reading, sizes, lhs, rhs)
+    _, rhs_spec, out_spec = params["dimension_numbers"]
+    of_rhs = rhs_spec[2:] if params.get("reverses_rhs") else ()
+    of_result = out_spec[2:] if params.get("reverses_result") else ()
+    return form and dataclasses.replace(form, reversed_axes=(of_rhs, of_result))
 
 
 class _Sizes(NamedTuple):
@@ -132,7 +151,9 @@ class _Sizes(NamedTuple):
     def form(self, face: Face, reading: Reading, copies: int, examples: int = 0) -> Form:
         """The form of a face that holds about so many `copies` of a part and of the kernel."""
         examples = examples or self.examples
-        scratch_bytes = copies * (examples * self.example_bytes + self.kernel_bytes)
+        # In one part, and with fewer pixels than the kernel has numbers, it is used where it lies.
+        in_place = examples >= self.batch and examples * self.example_bytes < self.kernel_bytes / 4
+        scratch_bytes = copies * (examples * self.example_bytes + self.kernel_bytes * (not in_place))
         return Form(face, reading, examples, scratch_bytes)
 
 
@@ -158,11 +179,8 @@ def _of_images(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form:
         if transposed := _recognition.geometry(
             window.output_size, window.taps, window.lhs_dilation, edges, window.size
         ):
-            return sizes.form(
-                lambda dy, kernel: _convolution.backward(transposed, dy, _turned(kernel)),
-                reading,
-                3,
-            )
+            form = sizes.form(functools.partial(_convolution.backward, transposed), reading, 2)
+            return dataclasses.replace(form, turns=True)
 
     native = functools.partial(_native, window, reading.groups)
     if spread or reading.lhs.moves or reading.result.moves or lhs.dtype.itemsize < 4:
@@ -186,9 +204,8 @@ def _of_kernel(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form | No
             window.taps, taps, window.lhs_dilation, edges, window.size
         )
         if transposed and max(*window.strides, *window.rhs_dilation) == 1:
-            return sizes.form(
-                lambda x, dy: _turned(_convolution.kernel_gradient(transposed, dy, x)), reading, 4
-            )
+            form = sizes.form(lambda x, dy: _convolution.kernel_gradient(transposed, dy, x), reading, 4)
+            return dataclasses.replace(form, turns=True)
         return sizes.form(by_taps, reading, 3)
 
     geometry = None

@@ -92,3 +92,18 @@ def rewrite(graph: Graph, rule: Rule, *, enter_scans: bool = True) -> Graph:
         ops += builder.ops
         producers.update((value, step) for step in builder.ops for value in step.outputs)
     return prune(Graph(graph.inputs, ops, [names.get(value, value) for value in graph.outputs]))
+
+
+def merge_pairs(graph: Graph, rule: Callable[[Op, Op], Op | None]) -> Graph:
+    """Where one operation alone reads another's result, `rule` may give one that does both."""
+    users, outputs, ops, merged = graph.users(), set(graph.outputs), [], set()
+    for op in graph.ops:
+        if op.body is not None and is_scan(op):
+            ops.append(op.replace(body=merge_pairs(op.body, rule)))
+        elif op not in merged:
+            alone = len(op.outputs) == 1 and op.outputs[0] not in outputs
+            readers = users.get(op.outputs[0], []) if alone else []
+            both = rule(op, readers[0]) if len(readers) == 1 else None
+            ops.append(both.replace(outputs=readers[0].outputs) if both else op)
+            merged.update(readers if both else ())
+    return graph.with_ops(ops)

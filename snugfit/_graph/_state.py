@@ -16,8 +16,11 @@ def state_values(graph: Graph) -> set[Value]:
     shapes = {value.shape for value in graph.inputs}
     state = {value for value in graph.outputs if value.shape in shapes}
     for op in reversed(graph.ops):
+        root = op.body.ops[-1] if op.body and op.name == "fusion" else op
         name = op.params["root"] if op.name == "fusion" else op.name
-        if name in _kinds.COLLECTIVES and op.outputs[0] in state:
+        if root.params.get("updates"):  # This is the loop of an update in slices.
+            state.update(value for value in op.inputs if value.shape)
+        elif name in _kinds.COLLECTIVES and op.outputs[0] in state:
             state.update(op.inputs)
         elif name in _SAME_SIZE and op.outputs[0] in state:
             written = op.inputs[:1] if name in _kinds.SCATTERS else op.inputs

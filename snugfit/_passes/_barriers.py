@@ -7,13 +7,15 @@ XLA drops an operand whose result is not used.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jax import lax
 
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._passes._offload import TO_HOST
+
+_LOOKAHEAD = 40
 
 
 def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> Graph:
@@ -44,6 +46,8 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
             needs += [v for v in op.inputs if v in made or v.constant is not None]
         if needs or written >= written_bytes:
             live = [value for value in fresh if last_use.get(value, 0) >= place]
+            if written >= written_bytes:  # What comes next may read nothing that is fresh.
+                live += [v for v in _read_next(graph.ops[place:], outputs) if v in made]
             held = [value for value in dict.fromkeys(needs + live) if _is_array(value)]
             passed = [value.like() for value in held]
             inputs = [names.get(value, value) for value in held]
@@ -60,6 +64,14 @@ def add_barriers(graph: Graph, written_bytes: float, *, loops: bool = True) -> G
         if op.params["root"] == TO_HOST:  # Its memory is free only once the copy has been made.
             written = math.inf
     return Graph(graph.inputs, ops, [names.get(value, value) for value in graph.outputs])
+
+
+def _read_next(ops: Sequence[Op], outputs: set[Value]) -> Iterator[Value]:
+    """The inputs of the operations up to the next loop that writes an output."""
+    for op in ops[:_LOOKAHEAD]:
+        yield from op.inputs
+        if op.params["root"] == "scan" and not outputs.isdisjoint(op.outputs):
+            return
 
 
 def _is_array(value: Value) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from jax import lax
 
-from snugfit._graph._builder import Builder, rewrite
+from snugfit._graph._builder import Builder, merge_pairs, rewrite
 from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value
 
 
 def fold_transposes(graph: Graph) -> Graph:
-    return rewrite(graph, _folded)
+    return merge_pairs(rewrite(graph, _folded), _exchanged)
 
 
 def layout(op: Op, side: int) -> Literal["depth first", "depth last"] | None:
@@ -90,3 +90,18 @@ def _undone(op: Op, maker: Op | None) -> list[Value] | None:
         return None
     order = [maker.params["permutation"][axis] for axis in op.params["permutation"]]
     return list(maker.inputs) if order == sorted(order) else None
+
+
+def _exchanged(maker: Op, op: Op) -> Op | None:
+    """`(a @ b).T` is `b.T @ a.T`. JAX writes the gradient of every weight in the first way."""
+    if (maker.name, op.name) != ("dot_general", "transpose") or maker.params.get("out_sharding"):
+        return None
+    contracted, batched = maker.params["dimension_numbers"]
+    first, middle = len(batched[0]), len(maker.inputs[0].shape) - len(contracted[0])
+    order = (*range(first), *range(middle, len(op.outputs[0].shape)), *range(first, middle))
+    precision = maker.params["precision"]
+    if tuple(op.params["permutation"]) != order or not isinstance(precision, tuple | None):
+        return None
+    numbers = contracted[::-1], batched[::-1]
+    changes = {"dimension_numbers": numbers, "precision": precision and precision[::-1]}
+    return maker.replace(inputs=maker.inputs[::-1], params={**maker.params, **changes})

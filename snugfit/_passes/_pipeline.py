@@ -18,6 +18,7 @@ from snugfit._passes._scan_updates import update_in_scans
 from snugfit._passes._scans import shorten_scans
 from snugfit._passes._scatters import merge_scatters
 from snugfit._passes._sink import sink_constants
+from snugfit._passes._updates import place_updates
 
 _MOST_DEPTH = 3
 """Of the loops that chunking nests."""
@@ -47,6 +48,8 @@ class Pipeline:
     ) -> Graph:
         """The fused graph, in which no value above `large_bytes` exists that loops can avoid."""
         graph = update_in_scans(shorten_scans(graph, large_bytes), overwritten, large_bytes)
+        if overwritten:
+            graph = place_updates(merge_scatters(graph), overwritten, self.machine.slice_bytes)
         graph = sink_constants(graph, large_bytes)
         bodies = [
             op.replace(body=self._body(body_of(op), large_bytes, depth)) if is_scan(op) else op

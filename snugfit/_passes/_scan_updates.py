@@ -35,9 +35,10 @@ class _Update(NamedTuple):
 
 def update_in_scans(graph: Graph, overwritten: Mapping[int, Value], large_bytes: int) -> Graph:
     """Rewrites each scan whose stacked gradients together take more than `large_bytes`."""
-    for body in [op.body for op in graph.ops if is_scan(op)] if overwritten else ():
-        scan = next((op for op in graph.ops if op.body is body), None)
-        if scan is None or sum(x.nbytes for x in results(scan, scan.outputs)[1]) <= large_bytes:
+    place = -1
+    while overwritten and (place := place + 1) < len(scans := list(filter(is_scan, graph.ops))):
+        scan = scans[place]
+        if sum(x.nbytes for x in results(scan, scan.outputs)[1]) <= large_bytes:
             continue
         finder = _Finder(graph, scan, overwritten)
         updates = list(filter(None, map(finder.update_of, results(scan, scan.outputs)[1])))

@@ -29,6 +29,7 @@ from snugfit._passes._order import reorder
 from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
 from snugfit._passes._recompute import recompute
+from snugfit._passes._reversals import fold_reversals
 from snugfit._passes._sharding._placed import UnsupportedError
 from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
@@ -83,6 +84,7 @@ class Candidates:
         self._possible: Possible = {}
         self._looped: dict[tuple[int, ...], Graph] = {}
         self.spread = functools.cache(self._spread)
+        self._planned_graph = functools.cache(self._graph_to_plan)
         self.sizes = functools.cache(self._sizes)
 
     def get(self, recipe: Recipe) -> Candidate:
@@ -136,15 +138,15 @@ class Candidates:
     def _protected(self) -> Graph:
         return _protected(self._contracted)
 
-    def _planned_graph(self, level: int) -> Graph:
-        return spread.graph if (spread := self.spread(level)) else self._protected
+    def _graph_to_plan(self, level: int) -> Graph:
+        return fold_reversals(spread.graph if (spread := self.spread(level)) else self._protected)
 
     def _fused(self, recipe: Recipe) -> Graph:
         spread = self.spread(recipe.spread)
         if not recipe.rewritten:
             return as_written(spread.graph if spread else self._traced, self.machine)
         if not recipe.planned:
-            graph = spread.graph if spread else self._contracted
+            graph = fold_reversals(spread.graph if spread else self._contracted)
             if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
                 graph = expand_random_bits(graph)
             return as_written(graph, self.machine)

@@ -1,9 +1,9 @@
-"""One training step, as a pure function of the state, for any levers."""
+"""One training step, as a plain function of the state, a batch and the clock."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +11,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
 
-from train.memory._chunks import leading_size, scan_chunks, sum_chunks
-from train.memory._early import EarlySites
-from train.memory._placement import Placement
-from train.memory._scatters import with_scatters_merged
-from train.memory._sites import Sites
-from train.memory._submodules import watching
 from train.step._blueprint import Blueprint, Variables
 from train.step._opt_ins import OptIns
-from train.step._update import Update, either
+from train.task._chunks import leading_size, scan_chunks, sum_chunks
+from train.task._sites import Sites
 from train.task._task import Batch, Context, Group, Phase, Stage, Term
 
 Metrics = dict[str, Array]
@@ -69,19 +64,13 @@ class _Gradient(NamedTuple):
 class Step:
     blueprint: Blueprint
     stage: Stage
-    sites: Sites
-    microbatch_size: int | None
-    placement: Placement
-    submodule_blocks: bool = False
-    """For a model that marks no sites."""
+    sites: Sites = field(default_factory=Sites)
     opt_ins: OptIns = field(default_factory=OptIns)
-    early_weights: Collection[str] = ()
-    """Those that their scan updates. The stage then has one phase, and the batch runs whole."""
+    microbatch_size: int | None = None
+    devices: int = 1
+    """Each microbatch takes examples from the share of every device."""
 
     def __call__(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
-        return with_scatters_merged(lambda: self._take(state, batch, clock))
-
-    def _take(self, state: State, batch: Batch, clock: Clock) -> tuple[State, Metrics]:
         keys = clock.keys(batch)
         initial = state.variables
         shared = self._shared_pass(initial, batch, keys)
@@ -90,55 +79,55 @@ class Step:
         optimizers = dict(state.optimizers)
         metrics: Metrics = {}
         loss = squared_norm = jnp.zeros(())
-        finite, changed = jnp.array(True), jnp.array(bool(self.early_weights))
+        finite, changed = jnp.array(True), jnp.array(False)
         for index, phase in enumerate(self.stage.phases):
-            updates = [self._update(g, variables, optimizers[g.name], clock) for g in phase.groups]
             if in_parts:
                 found = self._in_parts(index, initial, variables, shared, batch, keys)
             elif self.microbatch_size is None:
-                found = self._updating(updates)._gradient(index, variables, shared, batch, keys)
+                found = self._gradient(index, variables, shared, batch, keys)
             else:
                 found = self._accumulate(index, initial, variables, shared, batch, keys)
             variables |= found.changes
             finite &= jnp.isfinite(found.loss)
-            for group, update in zip(phase.groups, updates, strict=True):
-                updated, optimizers[group.name], squares = update.complete(found.gradients, finite)
-                finite = cast(Array, update.applied)
+            for group in phase.groups:
+                gradients = {p: found.gradients[p] for p in self.blueprint.select(group.parameters)}
+                squares = sum(((g * g).sum() for g in gradients.values()), jnp.zeros(()))
+                # Only a clipped group waits for its whole gradient anyway. Any other would have to
+                # hold all gradients just to ask whether they are finite.
+                if (bound := group.clip_norm) is not None:
+                    finite &= jnp.isfinite(squares)
+                    scale = bound / jnp.maximum(jnp.sqrt(squares), bound)
+                    gradients = optax.tree.scale(scale, gradients)
+                old = {path: variables[path] for path in gradients}, optimizers[group.name]
+                new = self._updated(group, *old, gradients, clock)
+                weights, optimizers[group.name] = _either(finite, new, old)
+                variables |= weights
                 changed |= finite
-                variables |= updated
-                squared_norm += sum(squares.values())
+                squared_norm += squares
             if taken := found.terms.keys() & {*metrics, *_RESERVED_NAMES}:
                 raise ValueError(f"the loss terms {sorted(taken)} need names of their own")
             metrics |= found.terms
             loss += found.loss
         metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm), CHANGED: changed}
-        variables |= either(changed, self.blueprint.state(variables), self.blueprint.state(initial))
+        variables |= _either(changed, *map(self.blueprint.state, (variables, initial)))
         return State(variables, optimizers), metrics
 
-    def forward(self, state: State, batch: Batch, clock: Clock) -> tuple[Any, Variables]:
-        """Every loss without gradients, and what they overwrite: the trace that lists sites."""
-        keys, variables = clock.keys(batch), state.variables
+    def changes(self, variables: Variables, batch: Batch, clock: Clock) -> Variables:
+        """What the forward pass overwrites, such as running statistics."""
+        keys = clock.keys(batch)
         shared, changes = self._shared(variables, batch, keys)
-        totals = []
         for index in range(len(self.stage.phases)):
-            terms, changed = self._terms(index, variables, shared, batch, keys)
-            totals += [term.total for term in terms.values()]
-            changes |= changed
-        return totals, changes
+            changes |= self._terms(index, variables, shared, batch, keys)[1]
+        return changes
 
-    def _update(self, group: Group, variables: Variables, optimizer: Any, clock: Clock) -> Update:
-        weights = {path: variables[path] for path in self.blueprint.select(group.parameters)}
-        group = replace(group, optimizer=self.opt_ins.optimizer(group.optimizer, clock.step))
-        if self.placement.shards_optimizer or self.placement.layout.offload_optimizer:
-            # A loop over rows would gather the arrays, or fetch them, whole.
-            group = replace(group, elementwise=False)
-        platform = self.placement.mesh.devices.flat[0].platform
-        return Update(group, weights, optimizer, _factor(group, clock), platform)
-
-    def _updating(self, updates: list[Update]) -> "Step":
-        """This step, with sites that apply `updates` to the early weights."""
-        owners = {path: u for u in updates for path in u.weights if path in self.early_weights}
-        return replace(self, sites=EarlySites(self.sites, owners)) if owners else self
+    def _updated(
+        self, group: Group, weights: Variables, state: Any, gradients: Variables, clock: Clock
+    ) -> tuple[Variables, optax.OptState]:
+        optimizer = self.opt_ins.optimizer(group.optimizer, clock.step)
+        updates, state = optimizer.update(gradients, state, weights)
+        if (factor := _factor(group, clock)) is not None:
+            updates = optax.tree.scale(factor, updates)
+        return optax.apply_updates(weights, updates), state
 
     def _shared(self, variables: Variables, batch: Batch, keys: Array) -> tuple[Any, Variables]:
         if self.stage.shared is None:
@@ -154,13 +143,9 @@ class Step:
     def _call(
         self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
     ) -> tuple[Any, Variables]:
-        variables = self.placement.gather(variables)
-        variables |= self.opt_ins.operands(self.blueprint.parameters(variables))
-        if isinstance(self.sites, EarlySites):
-            self.sites.watch(variables)
+        variables = variables | self.opt_ins.operands(self.blueprint.parameters(variables))
         model = self.blueprint.build(variables)
-        with watching(model, self.sites, self.submodule_blocks):
-            result = function(model, self.opt_ins.operands(batch), context)
+        result = function(model, self.opt_ins.operands(batch), context)
         return result, self.blueprint.changes(model, variables)
 
     def _trained(self, variables: Variables, *phases: Phase) -> Variables:
@@ -170,9 +155,7 @@ class Step:
     def _shared_pass(self, variables: Variables, batch: Batch, keys: Array) -> _SharedPass:
         return _SharedPass(
             *jax.vjp(
-                self.placement.regathering(
-                    lambda trained: self._shared(variables | trained, batch, keys)
-                ),
+                lambda trained: self._shared(variables | trained, batch, keys),
                 self._trained(variables, *self.stage.phases),
                 has_aux=True,
             )
@@ -199,13 +182,14 @@ class Step:
             return loss, (means, changes)
 
         trained = self._trained(variables, self.stage.phases[index])
-        (loss, (terms, changes)), (direct, cotangent) = jax.value_and_grad(
-            self.placement.regathering(objective), argnums=(0, 1), has_aux=True, allow_int=True
+        (loss, (terms, changes)), (gradients, cotangent) = jax.value_and_grad(
+            objective, argnums=(0, 1), has_aux=True, allow_int=True
         )(trained, shared.result)
-        # Where the shared pass reads none of this phase's weights, this is dead code.
-        (indirect,) = shared.pull_back(cotangent)
-        gradients = {path: direct[path] + indirect[path] for path in trained}
-        return _Gradient(self.placement.scatter(gradients), loss, terms, changes)
+        if self.stage.shared is not None:
+            # Where the shared pass reads none of this phase's weights, this is dead code.
+            (indirect,) = shared.pull_back(cotangent)
+            gradients = {path: gradients[path] + indirect[path] for path in trained}
+        return _Gradient(gradients, loss, terms, changes)
 
     def _accumulate(
         self,
@@ -224,9 +208,7 @@ class Step:
             shared = self._shared_pass(initial, *examples)
             return self._gradient(index, variables, shared, *examples, counts)._replace(changes={})
 
-        return sum_chunks(
-            lambda x: with_scatters_merged(lambda: part(x)), (batch, keys), self.microbatch_size
-        )
+        return sum_chunks(part, (batch, keys), self.microbatch_size, self.devices)
 
     def _in_parts(
         self,
@@ -260,7 +242,7 @@ class Step:
         states = self.blueprint.state(initial), self.blueprint.state(variables)
         _, shapes = jax.eval_shape(part, states, jax.tree.map(lambda x: x[:size], (batch, keys)))
         start = states, jax.tree.map(jnp.zeros_like, shapes)
-        ((_, own), total), _ = scan_chunks(add, start, (batch, keys), size, in_order=True)
+        ((_, own), total), _ = scan_chunks(add, start, (batch, keys), size)
         return total._replace(changes=own)
 
     def _counts(
@@ -269,6 +251,10 @@ class Step:
         """Nothing else of this pass over the whole batch is used, so the compiler drops it."""
         whole, _ = self._terms(index, variables, shared.result, batch, keys)
         return {name: term.count for name, term in whole.items()}
+
+
+def _either(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
 
 
 def _factor(group: Group, clock: Clock) -> ArrayLike | None:

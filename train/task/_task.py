@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Key
 
 from train.common._errors import InputError
-from train.memory._sites import Sites
+from train.task._sites import Sites
 
 Batch = Any
 """A pytree of arrays whose first axis is the examples, or of their `jax.ShapeDtypeStruct`s."""

@@ -12,39 +12,60 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.extend import core
+
+from train.task._chunks import near_divisor
 
 Leaves = dict[int, Any]
+import os
 
 
 class Stream:
-    """What `Sites.stream` gives. With no `size`, or a large one, nothing is chunked."""
+    """What `Sites.stream` gives."""
 
-    def __init__(self, items: Any, axes: Sequence[int] | None, size: int | None = None) -> None:
+    def __init__(self, items: Any, axes: Sequence[int] | None, cache_bytes: int = 2**20) -> None:
         self._items, leaves = items, jax.tree.leaves(items)
         self._axes = dict(enumerate(axes or [0] * len(leaves)))
         lengths = {x.shape[axis] for x, axis in zip(leaves, self._axes.values(), strict=True)}
         if len(lengths) != 1:
             raise ValueError(f"expected arrays with one common axis, got {sorted(lengths)}")
         self.length: int = lengths.pop()
-        self._size = size if size is not None and size < self.length else None
+        self._cache_bytes = cache_bytes
 
     def __call__(self, function: Callable[[Any], Any], *, logs: bool = False) -> Any:
         """The sum of `function` over all chunks. With `logs`, both give logarithms of sums."""
-        return self.over(range(self.length), function, logs)
-
-    def over(self, places: range, function: Callable[[Any], Any], logs: bool) -> Any:
-        """The same, over a part of the axis."""
-        size = min(self._size or self.length, len(places))
-        if size == self.length:
+        length, size = self.length, self._chunk_size(function)
+        if size == length or os.getenv("PLAIN"):
             return function(self._items)
-        whole = places.stop - len(places) % size
-        starts = range(places.start, whole, size)
-        total, self._items = _sum(function, self._items, self._axes, starts, logs)
-        if whole < places.stop:
-            last = range(whole, places.stop, places.stop - whole)
+        whole = length - length % size
+        total, self._items = _sum(function, self._items, self._axes, range(0, whole, size), logs)
+        if whole < length:
+            last = range(whole, length, length - whole)
             rest, self._items = _sum(function, self._items, self._axes, last, logs)
             total = _add(total, rest, logs)
         return total
+
+    def _chunk_size(self, function: Callable[[Any], Any]) -> int:
+        """That at which its largest temporary stays in the cache.
+
+        Every chunk passes over what the function closes over, so it is never much smaller than that.
+        """
+        traced = jax.make_jaxpr(lambda items: function(items))(self._items)
+        room_bytes = max(self._cache_bytes, 3 * sum(map(_bytes, traced.jaxpr.constvars)))
+        if (largest_bytes := _largest_bytes(traced.jaxpr)) <= room_bytes:
+            return self.length
+        return near_divisor(max(1, self.length * room_bytes // largest_bytes), self.length)
+
+
+def _largest_bytes(jaxpr: core.Jaxpr) -> int:
+    results = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    made = (_bytes(v) for equation in jaxpr.eqns for v in equation.outvars if v not in results)
+    return max([0, *made, *map(_largest_bytes, core.subjaxprs(jaxpr))])
+
+
+def _bytes(variable: Any) -> int:
+    aval = variable.aval
+    return aval.size * aval.dtype.itemsize if isinstance(aval, jax.core.ShapedArray) else 0
 
 
 def _sum(

@@ -7,8 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-EXAMPLES, ROWS = "examples", "rows"
-"""The axes of the mesh of devices: over the batch, and over the rows of an image."""
 _TRIED_DIVISORS = 2**14
 
 
@@ -18,11 +16,6 @@ def leading_size(items: Any) -> int:
     if len(sizes) != 1 or sizes == {()}:
         raise ValueError(f"expected arrays with one common first axis, got {sorted(sizes)}")
     return int(sizes.pop()[0])
-
-
-def example_shares() -> int:
-    """Into how many shares the batch of the program being traced is split."""
-    return int(jax.sharding.get_abstract_mesh().shape.get(EXAMPLES, 1))
 
 
 def near_divisor(size: int, length: int) -> int:
@@ -35,16 +28,15 @@ def scan_chunks(
     carry: Any,
     items: Any,
     size: int,
-    *,
-    in_order: bool = False,
+    devices: int = 1,
 ) -> tuple[Any, Any]:
     """Scans `body` over chunks of `size` items, and joins its outputs along their first axis.
 
-    What is left over runs as one shorter chunk, so nothing is padded or masked. Unless the items
-    must stay `in_order`, a chunk takes some from every device's share, so that none is idle.
+    What is left over runs as one shorter chunk, so nothing is padded or masked. A chunk takes
+    some items from the share of each of the `devices`, so that none is idle.
     """
     count, rest = divmod(leading_size(items), size)
-    shares = 1 if in_order else math.gcd(size, example_shares())
+    shares = math.gcd(size, devices)
 
     def cut(x: jax.Array) -> jax.Array:
         x = x[: count * size].reshape(shares, count, size // shares, *x.shape[1:])
@@ -62,7 +54,7 @@ def scan_chunks(
     return carry, outputs
 
 
-def sum_chunks(function: Callable[[Any], Any], items: Any, size: int) -> Any:
+def sum_chunks(function: Callable[[Any], Any], items: Any, size: int, devices: int = 1) -> Any:
     """Adds up `function` over chunks of `size` items."""
     function = jax.jit(function)  # The shape query and the loop then share one trace.
     shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[:size], items))
@@ -70,14 +62,4 @@ def sum_chunks(function: Callable[[Any], Any], items: Any, size: int) -> Any:
     def add(total: Any, chunk: Any) -> tuple[Any, None]:
         return jax.tree.map(jnp.add, total, function(chunk)), None
 
-    return scan_chunks(add, jax.tree.map(jnp.zeros_like, shapes), items, size)[0]
-
-
-def read_rows(arrays: Any, start: Any, count: int) -> Any:
-    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, count), arrays)
-
-
-def write_rows(arrays: Any, rows: Any, start: Any) -> Any:
-    return jax.tree.map(
-        lambda x, r: jax.lax.dynamic_update_slice_in_dim(x, r, start, 0), arrays, rows
-    )
+    return scan_chunks(add, jax.tree.map(jnp.zeros_like, shapes), items, size, devices)[0]
