@@ -27,7 +27,7 @@ def difference(encoder: Any, photos: list[Path], torch_python: str) -> float:
     config = CaptioningConfig(encoder=encoder, batch_size=len(photos))
     pixels = np.stack([crop(config, read_image(photo)) for photo in photos])
     planning, task = Planning(config, None), config.task()
-    shapes = planning.computations.blueprint.shapes
+    shapes = planning.programs.model.shapes
     variables = {path: np.zeros(shape.shape, shape.dtype) for path, shape in shapes.items()}
     variables |= {path: load() for path, load in task.pretrained_variables().items()}
     _, executables = planning.inference(task.evaluation_programs()[:1], reader_bytes=0)

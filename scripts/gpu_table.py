@@ -7,10 +7,11 @@ It needs the `target` extra. Translation is compiled for its longest sentences a
 
 import argparse
 
-from largest import largest_step
-from train.common._sizes import MIB, format_size
 from train.memory._device import Device
 from train.memory._plan import Layout
+
+from largest import largest_step
+from train.common._sizes import MIB, format_size
 from train.planning._planning import Planning
 from train.task._config_files import load_config
 

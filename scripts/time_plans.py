@@ -14,13 +14,13 @@ from typing import Any
 
 import jax
 import numpy as np
-
-from largest import largest_step, random_batch
-from train.common._sizes import MIB
 from train.memory._analysis import compile_program
 from train.memory._costs import Rung
 from train.memory._plan import Layout, Levers
 from train.planning._attempt import Attempt
+
+from largest import largest_step, random_batch
+from train.common._sizes import MIB
 from train.planning._planning import Planning
 from train.step._executables import Executables
 from train.step._step import Clock, State

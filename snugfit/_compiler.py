@@ -57,8 +57,20 @@ class Compiler:
 
     def share_state(self, levels: dict[int, Level]) -> None:
         """These inputs are state that other functions take too, and are split at these levels."""
-        self._levels = levels
+        if levels != self._levels:
+            self._levels, self._layouts, self._footprints, self._executables = levels, {}, {}, {}
+            self.forget_candidates()
+
+    def forget_candidates(self) -> None:
+        """Their graphs take tens of MiB, and slow down every garbage collection."""
         vars(self).pop("candidates", None)
+
+    @functools.cached_property
+    def levels(self) -> list[Level]:
+        """For each input, the level at which it is split if it is state."""
+        if (stored := _cache.read_json(key := (self.graph_digest, _library_digest()))) is None:
+            _cache.write_json(key, stored := self.candidates.levels)
+        return [Level(level) for level in stored]
 
     @functools.cached_property
     def candidates(self) -> Candidates:
@@ -160,7 +172,13 @@ class Compiler:
         if content and not content.startswith(self.lines_digest.encode()):
             self._compile(recipe)
         again = functools.partial(self._compiled, recipe)
-        return peak_buffers(None if self._placement.card else self.executable(recipe), (), again)
+        program, layout = self.program, self.layout(recipe.tier)
+        state = [
+            (program.inputs[i].shape, plain_sharding(layout.inputs[i])) for i in program.donated
+        ]
+        shapes = {shape for shape, _ in state} | {own.shard_shape(s) for s, own in state if own}
+        compiled = None if self._placement.card else self.executable(recipe)
+        return peak_buffers(compiled, shapes, again)
 
     def lower(self, recipe: Recipe) -> jax.stages.Lowered:
         program, layout = self.program, self.layout(recipe.tier)

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from snugfit._report import Report
 from snugfit._report_text import refusal
 
 
 class DoesNotFitError(Exception):
-    """No plan fits the limit. Nothing was allocated or donated, and `report` says why."""
+    """No plan fits the limit. Nothing was allocated or donated, and `report` says why.
 
-    def __init__(self, report: Report, message: str | None = None) -> None:
+    That is a `snugfit.Report` or, from the trainer, a `train.Report` of the whole run.
+    """
+
+    def __init__(self, report: Any, message: str | None = None) -> None:
         super().__init__(message or refusal(report))
         self.report = report
 

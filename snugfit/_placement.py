@@ -114,7 +114,7 @@ def find_placement(
     elif count is None or count == 1:
         placement = Placement((default_device(),))
     else:
-        present = stand_ins(card, count) if card else jax.devices(default_device().platform)
+        present = stand_ins(card, count) if card else _devices_beside(default_device())
         if len(present) < count:
             raise ValueError(
                 f"devices={count} was asked for, but JAX has {len(present)}. Without a GPU, call "
@@ -165,6 +165,12 @@ def put(array: Any, place: Any, *, may_alias: bool) -> Any:
 def default_device() -> Any:
     chosen = setting("default_device")
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def _devices_beside(device: Any) -> list[Any]:
+    """`Devices.with_count` may have made a second set of CPU devices, to plan for."""
+    usual = jax.devices(device.platform)
+    return usual if device in usual else device.client.devices()
 
 
 def _device_count(array: Any) -> int:

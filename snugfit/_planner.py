@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -15,14 +15,23 @@ from snugfit._limit import Limit
 from snugfit._passes._lever import Lever
 from snugfit._passes._sharding._spread import Level
 from snugfit._plan import Plan, earlier_recipe
-from snugfit._search._recipe import PLAIN, Offload, Recipe, Tier
-from snugfit._search._search import Search
+from snugfit._search._recipe import NOT_FOUND, PLAIN, UNPLANNED, Offload, Recipe, Tier
+from snugfit._search._search import Effort, Search
 from snugfit._xla._margin import is_failed_tuning, margin_bytes, widen_margin
 from snugfit._xla._platform import allowance_bytes, scratch_bytes
 from snugfit._xla._profile import profile_of
 
 _SIMILAR_LIMIT = 1.25
 """A plan for the memory that was free is used again until that many times as much is free."""
+_NEVER_BYTES = 2**60
+
+
+class Summary(NamedTuple):
+    levers: tuple[Lever, ...]
+    """With today's source lines."""
+    seconds: float
+    """An estimate for one call, as is the next."""
+    unplanned_seconds: float
 
 
 def tiers_of(compiler: Compiler) -> list[Tier]:
@@ -47,7 +56,10 @@ class Planner:
         earlier: Plan | None = None,
         reserved_bytes: Callable[[Tier], int] = lambda tier: 0,
         tiers: Sequence[Tier] | None = None,
+        effort: Effort = Effort.EVERYTHING,
+        runs_once: bool = False,
     ) -> None:
+        self.effort, self._runs_once = effort, runs_once
         self.name, self.compiler, self.program, self.limit = name, compiler, compiler.program, limit
         self._placement, self._earlier = compiler.program.placement, earlier
         self._reserved_bytes, self._tiers = reserved_bytes, tiers or tiers_of(compiler)
@@ -96,6 +108,13 @@ class Planner:
             self.compiler.keep_only(recipe)
         return self._recipe
 
+    @property
+    def slowdown(self) -> float:
+        """An estimate of what the levers cost, as a ratio of times."""
+        if not self.recipe.planned:
+            return 1.0
+        return self.summary.seconds / max(self.summary.unplanned_seconds, 1e-9)
+
     def allowance_bytes(self, program_bytes: int, workspace_bytes: int = 0) -> int:
         placement = self._placement
         own = allowance_bytes(placement.platform, len(placement.devices), len(placement.own))
@@ -103,6 +122,8 @@ class Planner:
         return own + scratch + self._margin_bytes
 
     def peak_bytes(self, recipe: Recipe) -> int:
+        if recipe == NOT_FOUND:
+            return _NEVER_BYTES
         footprint = self.compiler.footprint(recipe)
         allowance = self.allowance_bytes(footprint.device_bytes, footprint.workspace_bytes)
         own = footprint.device_bytes + allowance + self._reserved_bytes(recipe.tier)
@@ -125,6 +146,7 @@ class Planner:
         while self.fits:
             compiled = self.compiler.executable(self.recipe)
             if self._fits(self.recipe):
+                self.compiler.forget_candidates()
                 _process.release_freed_memory()
                 return compiled
             self._recipe = None  # It had to be compiled again, and came out larger than before.
@@ -139,15 +161,16 @@ class Planner:
         return recipe if recipe and usable and self._fits(recipe) else None
 
     @functools.cached_property
-    def summary(self) -> tuple[tuple[Lever, ...], float]:
-        """The chosen levers, with today's source lines, and the estimated seconds of a call."""
+    def summary(self) -> Summary:
         key = self.compiler.key("summary", self.recipe, self.compiler.lines_digest)
-        if stored := _cache.read_json(key):
-            return tuple(Lever(**lever) for lever in stored["levers"]), stored["seconds"]
-        candidate = self.compiler.candidate(self.recipe)
-        levers = [dataclasses.asdict(lever) for lever in candidate.levers]
-        _cache.write_json(key, {"levers": levers, "seconds": candidate.seconds})
-        return candidate.levers, candidate.seconds
+        if (stored := _cache.read_json(key)) is None:
+            chosen = unplanned = self.compiler.candidate(self.recipe)
+            if self.recipe.planned:
+                unplanned = self.compiler.candidate(UNPLANNED.at(Tier(self.recipe.spread)))
+            stored = [[*map(dataclasses.asdict, chosen.levers)], chosen.seconds, unplanned.seconds]
+            _cache.write_json(key, stored)
+        levers, *seconds = stored
+        return Summary(tuple(Lever(**lever) for lever in levers), *seconds)
 
     def _fits(self, recipe: Recipe) -> bool:
         return self.peak_bytes(recipe) <= self.limit.size_bytes
@@ -157,15 +180,23 @@ class Planner:
         return held_bytes + self.allowance_bytes(held_bytes) + self._reserved_bytes(tier)
 
     def _choose(self) -> Recipe:
-        return self.replayed() or self._recalled() or self._search()
+        return self.replayed() or self._as_written() or self._recalled() or self._search()
 
-    def _outcome_key(self) -> Any:
+    def _as_written(self) -> Recipe | None:
+        plain = PLAIN.at(self._tiers[0])
+        return plain if self._runs_once and not self.is_hopeless and self._fits(plain) else None
+
+    def outcome_key(self) -> Any:
         beside_bytes = self._reserved_bytes(self._tiers[0]) + self._margin_bytes
         room = "free" if self.limit.is_default else self.limit.size_bytes - beside_bytes
-        return self.compiler.key("outcome", room, self._tiers)
+        return self.compiler.key("outcome", room, self._tiers, self.effort)
 
     def _recalled(self) -> Recipe | None:
-        stored = _cache.read_json(self._outcome_key())
+        # What needed no lever under one limit is the first choice under any that it fits.
+        roomy = _cache.read_json(self.compiler.key("roomy", self._tiers[0]))
+        if roomy and self._fits(Recipe(**roomy)):
+            return Recipe(**roomy)
+        stored = _cache.read_json(self.outcome_key())
         if stored is None:
             return None
         recipe = Recipe(**stored["recipe"])
@@ -181,7 +212,12 @@ class Planner:
         if not several or compiler.is_partitioned:
             plain_first = several and not placement.chooses
             search = Search(
-                compiler.candidates, limit_bytes, self._fixed_bytes, self.peak_bytes, plain_first
+                compiler.candidates,
+                limit_bytes,
+                self._fixed_bytes,
+                self.peak_bytes,
+                plain_first,
+                self.effort,
             )
             try:
                 with compiler.settings():
@@ -194,9 +230,13 @@ class Planner:
         if placement.platform == "gpu" and not placement.card and self._fits(recipe):
             recipe = self._tuned(recipe)
         outcome = {"limit_bytes": limit_bytes, "fits": self._fits(recipe)}
-        _cache.write_json(self._outcome_key(), outcome | {"recipe": dataclasses.asdict(recipe)})
-        self._recipe = recipe
-        self.summary  # noqa: B018 (It is stored while the candidate is at hand.)
+        _cache.write_json(self.outcome_key(), outcome | {"recipe": dataclasses.asdict(recipe)})
+        is_first = dataclasses.replace(recipe, tuned=False) == UNPLANNED.at(self._tiers[0])
+        if is_first and (placement.chooses or not several):
+            _cache.write_json(compiler.key("roomy", self._tiers[0]), dataclasses.asdict(recipe))
+        if recipe != NOT_FOUND:
+            self._recipe = recipe
+            self.summary  # noqa: B018 (It is stored while the candidate is at hand.)
         return recipe
 
     def _tuned(self, recipe: Recipe) -> Recipe:

@@ -1,75 +1,30 @@
 """`snugfit.plan`: several functions under one limit."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import jax
-
-from snugfit._compiler import Compiler
+from snugfit._alternatives import choose
 from snugfit._errors import DoesNotFitError
 from snugfit._executable import Executable
-from snugfit._keywords import Keywords
+from snugfit._function import Function, Traced, by_identity, checked_bytes
 from snugfit._layout import share_bytes
 from snugfit._limit import Size, check_limit, resolve_limit
 from snugfit._passes._sharding._spread import Level
 from snugfit._placement import check_devices
 from snugfit._plan import Plan, check_earlier
 from snugfit._planner import Planner, tiers_of
-from snugfit._program import trace
-from snugfit._pytrees import Boundary
 from snugfit._report import Report
 from snugfit._search._recipe import Offload, Tier
-from snugfit._signature import Call
-from snugfit._xla._cards import Card, find_card
-
-
-class Function:
-    """A function for `snugfit.plan`, with arrays or `jax.ShapeDtypeStruct`s for its arguments.
-
-    `reserved_bytes` is memory that the caller holds only while this function runs. The other
-    keywords are those of `jax.jit`.
-    """
-
-    def __init__(
-        self,
-        fun: Callable[..., Any],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-        *,
-        reserved_bytes: int = 0,
-        **keywords: Any,
-    ) -> None:
-        if not isinstance(args, tuple | list):
-            raise ValueError(f"args must be a tuple of arguments, not a {type(args).__name__}.")
-        self._keywords = Keywords(fun, **keywords)
-        self._arguments = self._keywords.split(tuple(args), dict(kwargs or {}))
-        self._reserved_bytes = _checked_bytes(reserved_bytes)
-
-    def _trace(self, devices: int | None, card: Card | None) -> "_Traced":
-        with Boundary() as boundary:
-            call = Call(self._keywords, self._arguments, boundary, devices, card)
-            program = trace(call)
-        return _Traced(Compiler(program), [*call.arrays, *program.constants], self._reserved_bytes)
-
-
-class _Traced(NamedTuple):
-    compiler: Compiler
-    arrays: list[Any]
-    reserved_bytes: int
-
-    def lasting(self) -> list[Any]:
-        """The arrays that outlive a call: those that it updates, and those that it closes over."""
-        program = self.compiler.program
-        return [self.arrays[i] for i in program.offered] + program.constants
+from snugfit._search._search import Effort
+from snugfit._xla._cards import find_card
 
 
 class Planned:
     """The outcome of `snugfit.plan`."""
 
-    def __init__(self, chosen: Mapping[str, tuple[int, Planner]]) -> None:
-        self._planners = {name: planner for name, (_, planner) in chosen.items()}
-        self.reports = {name: Report(planner, index) for name, (index, planner) in chosen.items()}
+    def __init__(self, reports: Mapping[str, Report]) -> None:
+        self.reports = dict(reports)
 
     @property
     def fits(self) -> bool:
@@ -94,7 +49,7 @@ class Planned:
         for report in self.reports.values():
             if not report.fits:
                 raise DoesNotFitError(report)
-        return {name: Executable(each, self.reports[name]) for name, each in self._planners.items()}
+        return {name: Executable(report._planner, report) for name, report in self.reports.items()}
 
 
 def plan(
@@ -120,7 +75,8 @@ def plan(
 
     Args:
         functions: Each by its name. A list offers alternatives with the same results, the simplest
-            first, and the fastest one that fits is taken.
+            first and the smallest last. The later ones are traced only if the first does not fit,
+            or fits only slowly, and the fastest one found that fits is taken.
         memory_limit: As for `snugfit.jit`.
         reserved_bytes: Memory that the caller holds all the time.
         state: The arrays or shapes that stay in memory between calls. Each function is charged for
@@ -133,75 +89,95 @@ def plan(
     check_limit(memory_limit)
     check_devices(devices)
     check_earlier(earlier)
-    reserved_bytes = _checked_bytes(reserved_bytes)
+    reserved_bytes = checked_bytes(reserved_bytes)
     card = None if target is None else find_card(target)
-    alternatives = _alternatives(functions).items()
-    traced = {name: [f._trace(devices, card) for f in each] for name, each in alternatives}
-    everything = [one for each in traced.values() for one in each]
-    placement, *others = (one.compiler.program.placement for one in everything)
-    if other := next((each for each in others if each.devices != placement.devices), None):
-        raise ValueError(
-            f"The functions must run on the same devices, not on {placement.devices} and "
-            f"{other.devices}."
-        )
-    if state is None:
-        state = [each[0].lasting() for each in traced.values()]
-    lasting = {id(leaf): leaf for leaf in jax.tree.leaves(state) if hasattr(leaf, "dtype")}
+    offered = _alternatives(functions)
+    firsts = {name: each[0]._trace(devices, card) for name, each in offered.items()}
+    everything = list(firsts.values())
+    placement = everything[0].compiler.program.placement
+    common = by_identity([one.lasting() for one in everything] if state is None else state)
+    lasting = common | {key: x for one in everything for key, x in (one.state or {}).items()}
     arrays = [*lasting.values(), *(array for one in everything for array in one.arrays)]
     limit = resolve_limit(memory_limit, placement, arrays)
-    if placement.chooses:
-        _share_state(everything, lasting)
+    levels = _levels(everything, lasting) if placement.chooses else {}
 
-    def beside_bytes(one: _Traced, tier: Tier) -> int:
-        taken = set(map(id, one.arrays))
-        sizes = {key: share_bytes(x, getattr(x, "sharding", None)) for key, x in lasting.items()}
+    def traced(name: str, index: int) -> Traced:
+        one = offered[name][index]._trace(devices, card)
+        if (own := one.compiler.program.placement.devices) != placement.devices:
+            raise ValueError(
+                f"The functions must run on the same devices, not on {placement.devices} and {own}."
+            )
+        numbered = enumerate(map(id, one.arrays))
+        one.compiler.share_state({i: levels[key] for i, key in numbered if key in levels})
+        return one
+
+    def beside_bytes(one: Traced, tier: Tier) -> int:
+        idle = (common if one.state is None else one.state).keys() - set(map(id, one.arrays))
+        sizes = {k: share_bytes(lasting[k], getattr(lasting[k], "sharding", None)) for k in idle}
         for each in everything:
             held = zip(each.arrays, each.compiler.layout(tier).input_bytes, strict=True)
-            sizes |= {id(x): size for x, size in held if id(x) in sizes and id(x) not in taken}
-        return reserved_bytes + one.reserved_bytes + sum(sizes[k] for k in sizes.keys() - taken)
+            sizes |= {id(x): size for x, size in held if id(x) in idle}
+        return reserved_bytes + one.reserved_bytes + sum(sizes.values())
 
-    def planned(tiers: list[Tier]) -> Planned:
-        def planner(name: str, one: _Traced) -> Planner:
+    def report(name: str, tiers: list[Tier], effort: Effort) -> Report:
+        @functools.cache
+        def planner(index: int) -> Planner:
+            one = traced(name, index)
             beside = functools.cache(functools.partial(beside_bytes, one))
-            return Planner(name, one.compiler, limit, earlier, beside, tiers)
+            return Planner(name, one.compiler, limit, earlier, beside, tiers, effort, one.runs_once)
 
-        return Planned({name: _choose([planner(name, x) for x in traced[name]]) for name in traced})
+        index = choose(planner, len(offered[name]), earlier)
+        return Report(planner(index), index, planner(0))
 
-    tiers = max((tiers_of(one.compiler) for one in everything), key=len)
-    if len(everything) == 1:
-        return planned(tiers)
+    tiers = max((tiers_of(traced(name, 0).compiler) for name in offered), key=len)
+    groups = _by_layout(tiers, earlier, offered) if len(offered) > 1 else [tiers]
     tried = []
-    for group in _by_layout(tiers, earlier):
-        if _agree_on_host(everything, group[0]):
-            tried.append(planned(group))
-            if tried[-1].fits:
+    for group in (group for group in groups if _agree_on_host(everything, group[0])):
+        effort, reports = _effort(group, tiers), {}
+        for name in offered:
+            reports[name] = report(name, group, effort)
+            if effort < Effort.EVERYTHING and not reports[name].fits:
+                break
+        else:
+            tried.append(Planned(reports))
+            if len(groups) == 1 or tried[-1].fits:
                 return tried[-1]
-    return tried[0] if len(tried) == 1 else min(tried, key=lambda each: each.peak_bytes)
+    return min(tried, key=lambda each: each.peak_bytes)
 
 
-def _share_state(everything: list[_Traced], lasting: Mapping[int, Any]) -> None:
+def _levels(everything: list[Traced], lasting: Mapping[int, Any]) -> dict[int, Level]:
     """An array counts as a weight for all the functions if it is one for any."""
     levels: dict[int, Level] = {}
     for one in everything:
-        for array, level in zip(one.arrays, one.compiler.candidates.levels, strict=True):
+        for array, level in zip(one.arrays, one.compiler.levels, strict=True):
             if id(array) in lasting:
                 levels[id(array)] = max(level, levels.get(id(array), level))
-    for one in everything:
-        numbered = enumerate(map(id, one.arrays))
-        one.compiler.share_state({i: levels[key] for i, key in numbered if key in levels})
+    return levels
 
 
-def _by_layout(tiers: list[Tier], earlier: Plan | None) -> list[list[Tier]]:
+def _by_layout(
+    tiers: list[Tier], earlier: Plan | None, names: Mapping[str, Any]
+) -> list[list[Tier]]:
     """The tiers in groups that lay the state out alike. That of an earlier plan comes first."""
     groups: dict[tuple[int, bool], list[Tier]] = {}
     for tier in tiers:
         groups.setdefault((tier.spread, tier.offload >= Offload.OPTIMIZER), []).append(tier)
-    recipes = [each.recipe for each in earlier.functions.values()] if earlier else []
+    before = earlier.functions if earlier else {}
+    recipes = [before[name].recipe for name in [n for n in before if n in names] or before]
     used = {Tier(recipe.get("spread", 0), recipe.get("offload", 0)) for recipe in recipes}
     return sorted(groups.values(), key=used.isdisjoint)
 
 
-def _agree_on_host(everything: list[_Traced], tier: Tier) -> bool:
+def _effort(group: list[Tier], tiers: list[Tier]) -> Effort:
+    """Only the layouts that hold least are worth their smallest plans, which are slow."""
+    spreads = sorted({tier.spread for tier in tiers})
+    if group[-1].spread in spreads[-2:]:
+        return Effort.EVERYTHING
+    # Splitting the optimiser's state moves no more bytes, so it comes before any lever.
+    return Effort.NO_LEVERS if group[-1].spread == Level.BATCH else Effort.FAST_LEVERS
+
+
+def _agree_on_host(everything: list[Traced], tier: Tier) -> bool:
     """Whether every function that takes an array agrees on whether it lies on the host."""
     hosted: dict[int, set[bool]] = {}
     for one in everything:
@@ -209,24 +185,6 @@ def _agree_on_host(everything: list[_Traced], tier: Tier) -> bool:
         for i, array in enumerate(one.arrays):
             hosted.setdefault(id(array), set()).add(i in own)
     return all(len(answers) == 1 for answers in hosted.values())
-
-
-def _choose(planners: list[Planner]) -> tuple[int, Planner]:
-    """The alternative that is replayed, or else the fastest that fits, or else the smallest."""
-    numbered = list(enumerate(planners))
-    if replayed := next((pair for pair in numbered if pair[1].replayed()), None):
-        return replayed
-    fitting = []
-    for index, planner in numbered:
-        if planner.fits:
-            fitting.append((index, planner))
-            if not planner.recipe.planned:  # The later ones are there only to save memory.
-                break
-    if len(only := fitting or numbered) == 1:
-        return only[0]
-    if fitting:
-        return min(fitting, key=lambda pair: pair[1].summary[1])
-    return min(numbered, key=lambda pair: pair[1].peak_bytes(pair[1].recipe))
 
 
 def _alternatives(functions: Any) -> dict[str, list[Function]]:
@@ -241,11 +199,3 @@ def _alternatives(functions: Any) -> dict[str, list[Function]]:
                 "snugfit.Function(fun, args) or a list of them."
             )
     return found
-
-
-def _checked_bytes(reserved_bytes: Any) -> int:
-    if not isinstance(reserved_bytes, int) or reserved_bytes < 0:
-        raise ValueError(
-            f"reserved_bytes must be a whole number from 0 up, not {reserved_bytes!r}."
-        )
-    return reserved_bytes

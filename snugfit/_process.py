@@ -1,4 +1,4 @@
-"""The settings that hold for a whole process. Nothing changes them but `configure_process`."""
+"""The settings that hold for a whole process. They change only when the user asks."""
 
 import warnings
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from snugfit._cpu import _host
 from snugfit._cpu._pages import WORTHWHILE_BYTES, in_tuned_memory
 from snugfit._limit import Size, check_limit, limit_bytes
 from snugfit._placement import check_devices
+from snugfit._xla._driver import CardMemory
 from snugfit._xla._startup import cap_gpu_allocator, card_to_use, set_cpu_devices
 
 _configured = False
@@ -27,29 +28,34 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
             default is all that is free, less room for CUDA's own libraries.
         devices: Without a GPU, the number of CPU devices that JAX starts with.
     """
-    global _configured
     check_limit(memory_limit)
     check_devices(devices)
     card = card_to_use(range(devices or 1))
-    if card is None and devices is not None:
-        if not has_started():
-            set_cpu_devices(devices)
-        elif (count := len(jax.local_devices(backend="cpu"))) != devices:
+    if has_started():
+        if card is None and devices not in (None, count := len(jax.local_devices(backend="cpu"))):
             raise ValueError(
                 f"devices={devices} comes too late, since JAX has started with {count}. "
                 "Call snugfit.configure_process before any array is made."
             )
-    if card is not None and not has_started():
-        capped = None if memory_limit is None else limit_bytes(memory_limit, card.total_bytes)
-        cap_gpu_allocator(capped, card)
-    elif card is not None and memory_limit is not None:
-        warnings.warn(
-            "JAX has started, so its share of the GPU can no longer be capped. "
-            "Call snugfit.configure_process before any array is made.",
-            stacklevel=2,
-        )
+        if card is not None and memory_limit is not None:
+            warnings.warn(
+                "JAX has started, so its share of the GPU can no longer be capped. "
+                "Call snugfit.configure_process before any array is made.",
+                stacklevel=2,
+            )
+    configure(memory_limit, devices, card)
+
+
+def configure(memory_limit: Size | None, devices: int | None, card: CardMemory | None) -> None:
+    """What can still be set, for this card or else for the CPU."""
+    global _configured
     if card is None:  # Otherwise the limit is not on the host.
         _host.tune_allocator()
+        if devices is not None and not has_started():
+            set_cpu_devices(devices)
+    elif not has_started():
+        capped = None if memory_limit is None else limit_bytes(memory_limit, card.total_bytes)
+        cap_gpu_allocator(capped, card)
     _configured = True
 
 

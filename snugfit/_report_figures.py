@@ -15,8 +15,11 @@ from snugfit._xla._buffers import Buffer
 class Figures:
     """The part of a `Report` that is data. Each figure is worked out when it is first read."""
 
-    def __init__(self, planner: Planner, alternative: int = 0) -> None:
-        self._planner, self._alternative = planner, alternative
+    def __init__(
+        self, planner: Planner, alternative: int = 0, first: Planner | None = None
+    ) -> None:
+        """`first` plans the first alternative, which is the function as it was written."""
+        self._planner, self._alternative, self._first = planner, alternative, first or planner
         self.name = planner.name
         placement = planner.program.placement
         self.devices = len(placement.devices)
@@ -55,8 +58,8 @@ class Figures:
     @functools.cached_property
     def unplanned_peak_bytes(self) -> int:
         """The peak of the function as it was written, with snugfit's compiler options."""
-        peak_bytes = self._planner.peak_bytes(PLAIN)
-        self._planner.compiler.keep_only(self._planner.recipe)
+        peak_bytes = self._first.peak_bytes(PLAIN)
+        self._first.compiler.keep_only(self._planner.recipe)
         return peak_bytes
 
     @property
@@ -84,7 +87,17 @@ class Figures:
 
     @property
     def levers(self) -> tuple[Lever, ...]:
-        return self._planner.summary[0]
+        return self._planner.summary.levers
+
+    @property
+    def estimated_seconds(self) -> float:
+        """For one call, from its shapes and round figures for the device. It only ranks plans."""
+        return self._planner.summary.seconds
+
+    @property
+    def is_unplanned(self) -> bool:
+        """Whether it fits with no lever that costs time."""
+        return not (self._alternative or self._planner.recipe.planned)
 
     @property
     def plan(self) -> Plan:
@@ -119,4 +132,4 @@ class Figures:
 
     @property
     def unplanned_live_bytes(self) -> list[int]:
-        return list(self._planner.compiler.candidate(PLAIN).live_bytes)
+        return list(self._first.compiler.candidate(PLAIN).live_bytes)

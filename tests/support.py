@@ -12,16 +12,16 @@ import optax
 from flax import nnx
 from orbax.checkpoint import v1 as ocp
 from PIL import Image
-
-from train import Layout, Levers, Sites
 from train.memory._analysis import Computation, compile_program
 from train.memory._device import Device
 from train.memory._placement import Placement
+
+from train import Layout, Levers, Sites
 from train.planning._planning import Planning
-from train.step._blueprint import Blueprint, variables_of
-from train.step._computations import Computations
 from train.step._executables import Executables
+from train.step._model import AbstractModel, variables_of
 from train.step._opt_ins import OptIns
+from train.step._programs import Programs
 from train.step._step import Clock, State, Step
 from train.task._config_files import load_config
 
@@ -65,7 +65,7 @@ def compiled(function, *args):
 
 def random_variables(task, seed=0):
     """Weights large enough that every path through the model matters."""
-    blueprint, rng = Blueprint(task), np.random.default_rng(seed)
+    blueprint, rng = AbstractModel(task), np.random.default_rng(seed)
     if blueprint.has_state:
         return variables_of(task.model(nnx.Rngs(seed)))
     return {
@@ -83,7 +83,7 @@ def recording_sgd(rate):
 
 def take_step(task, batch, levers=None, *, rate=0.01, step=3, opt_ins=None):
     """One real step of the last stage. The state's optimisers then hold the gradients."""
-    levers, blueprint, stage = levers or Levers(), Blueprint(task), task.stages()[-1]
+    levers, blueprint, stage = levers or Levers(), AbstractModel(task), task.stages()[-1]
     variables, optimizers, phases = random_variables(task), {}, []
     for phase in stage.phases:
         groups = [
@@ -133,7 +133,7 @@ def planned(config, limit, **values):
 
 
 def run_program(task, program, variables, batch, levers=None):
-    (computation,) = Computations(task).inference([program])
+    (computation,) = Programs(task).inference([program])
     return compiled(computation.build(levers or Levers()), variables, batch, Clock.at(0))
 
 

@@ -8,13 +8,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from snugfit import DoesNotFitError
     from train.advice._report import plan
-    from train.common._errors import DivergedError, DoesNotFitError, InputError
-    from train.memory._plan import Layout, Levers, Plan
-    from train.memory._sites import Sites
+    from train.common._errors import DivergedError, InputError
     from train.reports._page import write_gallery
     from train.reports._report import Report
     from train.task._config import Config
+    from train.task._sites import Sites
     from train.task._task import (
         Context,
         Data,
@@ -39,10 +39,7 @@ __all__ = [
     "Evaluation",
     "Group",
     "InputError",
-    "Layout",
-    "Levers",
     "Phase",
-    "Plan",
     "Prediction",
     "Program",
     "Report",
@@ -59,11 +56,8 @@ __all__ = [
 _HOMES = dict.fromkeys(__all__, "task._task") | {
     "Config": "task._config",
     "DivergedError": "common._errors",
-    "DoesNotFitError": "common._errors",
+    "DoesNotFitError": "reports._report",
     "InputError": "common._errors",
-    "Layout": "memory._plan",
-    "Levers": "memory._plan",
-    "Plan": "memory._plan",
     "Report": "reports._report",
     "Sites": "task._sites",
     "fit": "training._fit",

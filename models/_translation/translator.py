@@ -60,7 +60,11 @@ def with_end(
 
 
 def sentence_losses(
-    model: Translator, batch: Any, sites: Sites | None = None, keys: Keys = None, smoothing: float = 0.0
+    model: Translator,
+    batch: Any,
+    sites: Sites | None = None,
+    keys: Keys = None,
+    smoothing: float = 0.0,
 ) -> tuple[Float[Array, " batch"], Int[Array, " batch"]]:
     """Each sentence's summed loss, and the number of its tokens."""
     _, real = with_end(batch["target"])

@@ -47,8 +47,6 @@ def batch_shapes(config: CaptioningKeys, *, features: bool = False) -> dict[str,
 
 def _loss(model: Captioner, batch: Any, context: Context) -> dict[str, Term]:
     sites, keys = context.sites, context.keys
-    features = (
-        batch["features"] if "features" in batch else model.features(batch["image"], keys)
-    )
+    features = batch["features"] if "features" in batch else model.features(batch["image"], keys)
     losses, counts = model.language.loss(model.see(features), batch["captions"], sites, keys)
     return {"cross_entropy": Term(losses.sum(), counts.sum())}

@@ -39,6 +39,7 @@ class TransformerKeys(TranslationConfig):
     feed_forward_width: Annotated[int, Field(ge=1, le=2**18)] = 2048
     fused_attention: bool = False
 
+    card_keys: ClassVar[Sequence[str]] = ("fused_attention",)
     size_keys: ClassVar[Sequence[str]] = ("width", "layers", "feed_forward_width")
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {
         1: {"lowercase": True, "zero_digits": True}

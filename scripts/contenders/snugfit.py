@@ -27,19 +27,19 @@ class Snugfit:
         """To `check`, optimisers only keep the gradients, and no weight or length is special."""
         self._folder, self._config = Path(folder), load_config(config, values)
         planning, rng = Planning(self._config, limit), np.random.default_rng(0)
-        computations = planning.computations
+        programs = planning.programs
         if check:
-            computations.stages = [_keeping_gradients(stage) for stage in computations.stages]
+            programs.stages = [_keeping_gradients(stage) for stage in programs.stages]
         self._report, executables = planning.training(reader_bytes=0)
         if executables is None:
             raise DoesNotFitError(self._report)
-        self._executables, self._stage = executables, computations.stages[-1]
-        shapes = computations.batch_shapes(self._stage)[-1]
+        self._executables, self._stage = executables, programs.stages[-1]
+        shapes = programs.batch_shapes(self._stage)[-1]
         self._batch = random_batch(shapes, self._config, rng, padded=check)
-        self._watch = planning.device.watch()
+        self._watch = planning.device.monitor()
         self._state = State(executables.initialise(0), {})
         if check:
-            for path, slot in executables.computations.variable_slots().items():
+            for path, slot in executables.programs.variable_slots().items():
                 weight = np.asarray(self._state.variables[path])
                 noise = rng.standard_normal(weight.shape, np.float32)
                 self._state.variables[path] = slot.put(weight + (not weight.std()) * 0.1 * noise)

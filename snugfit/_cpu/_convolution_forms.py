@@ -153,7 +153,9 @@ class _Sizes(NamedTuple):
         examples = examples or self.examples
         # In one part, and with fewer pixels than the kernel has numbers, it is used where it lies.
         in_place = examples >= self.batch and examples * self.example_bytes < self.kernel_bytes / 4
-        scratch_bytes = copies * (examples * self.example_bytes + self.kernel_bytes * (not in_place))
+        scratch_bytes = copies * (
+            examples * self.example_bytes + self.kernel_bytes * (not in_place)
+        )
         return Form(face, reading, examples, scratch_bytes)
 
 
@@ -204,7 +206,9 @@ def _of_kernel(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form | No
             window.taps, taps, window.lhs_dilation, edges, window.size
         )
         if transposed and max(*window.strides, *window.rhs_dilation) == 1:
-            form = sizes.form(lambda x, dy: _convolution.kernel_gradient(transposed, dy, x), reading, 4)
+            form = sizes.form(
+                lambda x, dy: _convolution.kernel_gradient(transposed, dy, x), reading, 4
+            )
             return dataclasses.replace(form, turns=True)
         return sizes.form(by_taps, reading, 3)
 

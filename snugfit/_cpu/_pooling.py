@@ -54,7 +54,9 @@ def _gradient(window: tuple[int, ...], cotangents: jax.Array, x: jax.Array) -> l
         stays = best >= corner
         best, chosen = jnp.where(stays, best, corner), jnp.where(stays, chosen, np.uint8(place))
     inner = range(1, 2 * x.ndim, 2)
-    places = np.expand_dims(np.arange(math.prod(window), dtype=np.uint8).reshape(window), tuple(range(0, 2 * x.ndim, 2)))
+    places = np.expand_dims(
+        np.arange(math.prod(window), dtype=np.uint8).reshape(window), tuple(range(0, 2 * x.ndim, 2))
+    )
     hit = lax.expand_dims(lax.optimization_barrier(chosen), inner) == places
     spread = jnp.where(hit, lax.expand_dims(cotangents, inner), 0)
     rests = [side % n for side, n in zip(x.shape, window, strict=True)]

@@ -169,7 +169,9 @@ def _in_slices(builder: Builder, update: _Update, slices: int) -> list[Value]:
             formal = [value.like() for value in carry]
             chunk = Chunk(formal[0], like.shape[axis], size, units)
             body, fixed = _body(update, formal, axis, chunk)
-            op = scan_op(body, fixed + carry, len(fixed), len(carry), builder.at.origin, length=length)
+            op = scan_op(
+                body, fixed + carry, len(fixed), len(carry), builder.at.origin, length=length
+            )
             op = op.replace(lever=lever, params={**op.params, "updates": True})
             carry, lever = builder.add(op), None
     arrays, totals = carry[1 : 1 + len(update.written)], carry[1 + len(update.written) :]
@@ -193,7 +195,9 @@ def _body(
         operands = [names.get(value, value) for value in op.inputs]
         (names[op.outputs[0]],) = parts = part(builder, op, split, operands, chunk)
         if op in totals:
-            (totals[op],) = _totals.take_in(builder, op, split, [totals[op]], operands, parts, chunk)
+            (totals[op],) = _totals.take_in(
+                builder, op, split, [totals[op]], operands, parts, chunk
+            )
     new = builder.trace(together, *(names[value] for value in update.written))
     ends = [put(builder, *pair, axis, chunk) for pair in zip(arrays.values(), new, strict=True)]
     following = builder.emit("add", lax.add, [chunk.number, scalar(1, np.int32)], carry[0].like())

@@ -51,3 +51,5 @@ class Recipe:
 
 PLAIN = Recipe(rewritten=False, planned=False)
 UNPLANNED = Recipe(planned=False)
+NOT_FOUND = Recipe(rewritten=False, planned=True)
+"""It stands for no program. A search that may give up does so with this."""

@@ -2,18 +2,27 @@
 
 import bisect
 import dataclasses
+import enum
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 from snugfit._search._candidates import Candidate, Candidates
-from snugfit._search._recipe import PLAIN, UNPLANNED, Recipe, Tier
+from snugfit._search._recipe import NOT_FOUND, PLAIN, UNPLANNED, Recipe, Tier
 
-_HOPE = 2.5
+_MAX_OVERSHOOT = 2.5
 """A program is not compiled if its temporaries are estimated at so many times the room."""
 _MOST_TRIES = 4
 _FIRST_MARGIN, _LATER_MARGIN = 0.92, 0.95
 _STEPS_AN_OCTAVE = 8
 _PATIENT_SLOWDOWN = 16
+
+
+class Effort(enum.IntEnum):
+    """How far a search goes. One that has other layouts left to try can give up early."""
+
+    NO_LEVERS = 0
+    FAST_LEVERS = 1
+    EVERYTHING = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Search:
     measure: Callable[[Recipe], int]
     plain_first: bool = False
     """The user has placed the arrays, so XLA's own partitioning is what they expect."""
+    effort: Effort = Effort.EVERYTHING
 
     def best(self, tiers: Sequence[Tier]) -> Recipe:
         """The fastest recipe found, in the first tier that has one within the limit.
@@ -35,7 +45,7 @@ class Search:
         for recipe in self._recipes(tiers):
             if self.measure(recipe) <= self.limit_bytes:
                 return recipe
-        return min(self._last_resorts(tiers), key=self.measure)
+        return min(self._last_resorts(tiers), key=self.measure, default=NOT_FOUND)
 
     def _recipes(self, tiers: Sequence[Tier]) -> Iterator[Recipe]:
         """Each is asked for only if the last did not fit."""
@@ -43,11 +53,11 @@ class Search:
             for tier in group:
                 # Splitting the optimiser's state moves no more bytes, so it comes before any lever.
                 hurried = tier == Tier() and Tier(spread=1) in group
-                yield from self._hopeful(tier, hurried)
+                yield from self._hopeful(tier, hurried or self.effort == Effort.NO_LEVERS)
             yield from self._last_resorts(group)
 
     def _last_resorts(self, tiers: Sequence[Tier]) -> Iterator[Recipe]:
-        for group in _by_offload(tiers):
+        for group in _by_offload(tiers) if self.effort == Effort.EVERYTHING else ():
             for tier in group[-2:]:
                 yield from self._tightest(tier)
 
@@ -57,8 +67,11 @@ class Search:
         if (room_bytes := self.limit_bytes - fixed_bytes) <= 0:
             return
         unplanned, plain = UNPLANNED.at(tier), PLAIN.at(tier)
-        if not tier.offload and candidates.get(unplanned).temporary_bytes <= _HOPE * room_bytes:
-            hopeful = candidates.get(plain).temporary_bytes <= _HOPE * room_bytes
+        if (
+            not tier.offload
+            and candidates.get(unplanned).temporary_bytes <= _MAX_OVERSHOOT * room_bytes
+        ):
+            hopeful = candidates.get(plain).temporary_bytes <= _MAX_OVERSHOOT * room_bytes
             yield from [plain] * (hopeful and self.plain_first)
             yield unplanned
             # Our kernels may hold more than XLA's.
@@ -108,7 +121,7 @@ class Search:
         # A last few bytes are not worth a much slower step.
         near = [offer for offer in offers if offer.temporary_bytes <= 1.1 * least + top / 1000]
         fastest = min(near, key=_rank)
-        if not tier.offload and unplanned_bytes <= _HOPE * least:
+        if not tier.offload and unplanned_bytes <= _MAX_OVERSHOOT * least:
             yield from (UNPLANNED.at(tier), PLAIN.at(tier))
         yield fastest.recipe
         others = [offer for offer in offers if offer.temporary_bytes != fastest.temporary_bytes]

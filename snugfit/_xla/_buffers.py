@@ -2,10 +2,12 @@
 
 import itertools
 import math
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import jax
 
@@ -29,26 +31,23 @@ class Buffer:
     operation: str
     """JAX's primitive or, for what the compiler added, XLA's opcode."""
     layer: str
-    """The path of the submodule that made it, or empty."""
+    """The innermost `jax.named_scope("layer[NAME]")` around it, or empty."""
     source: str
     """`file.py:123`, or empty."""
     kind: Kind
     """A weight's gradient or update, a rearranged copy of a weight, or anything else."""
 
 
-Locate = Callable[[Iterator[Frame], str], tuple[str, str]]
-"""An instruction's layer and source line, from its stack (innermost first) and its scopes."""
-
-
-def _by_line(stack: Iterator[Frame], scopes: str) -> tuple[str, str]:
-    return "", source_line(stack)
+def _locate(stack: Iterator[Frame], scopes: str) -> tuple[str, str]:
+    """An instruction's layer and source line, from its stack (innermost first) and its scopes."""
+    layers = re.findall(r"layer\[([^\]]*)\]", scopes.partition(";")[0])
+    return unquote(layers[-1]) if layers else "", source_line(stack)
 
 
 def peak_buffers(
     compiled: jax.stages.Compiled | None,
     parameter_shapes: Collection[tuple[int, ...]] = (),
     compile_with: Callable[[dict[str, Any]], object] | None = None,
-    locate: Locate = _by_line,
 ) -> list[Buffer]:
     """Every temporary on one device at the moment when they add up to most, largest first.
 
@@ -63,19 +62,17 @@ def peak_buffers(
     if program is None:
         return []
     shapes = set(parameter_shapes)
-    buffers = [_describe(program, held, shapes, locate) for held in live_at_peak(program.entry)]
+    buffers = [_describe(program, held, shapes) for held in live_at_peak(program.entry)]
     return sorted(buffers, key=lambda buffer: -buffer.size_bytes)
 
 
-def _describe(
-    program: Program, temporary: Temporary, shapes: set[tuple[int, ...]], locate: Locate
-) -> Buffer:
+def _describe(program: Program, temporary: Temporary, shapes: set[tuple[int, ...]]) -> Buffer:
     instruction, index = temporary.instruction, temporary.index
     element, dimensions = instruction.shape(index) or ("?", ())
     history = list(itertools.islice(_history(instruction, index), _SEARCHED)) or [instruction]
 
     def vagueness(step: Instruction) -> tuple[bool, bool, bool]:
-        placed = any(locate(program.stack(step), step.scopes()))
+        placed = any(_locate(program.stack(step), step.scopes()))
         computes_it = step.caller is instruction and step.opcode not in _REARRANGING
         return not placed, step.opcode == _STORING, not computes_it
 
@@ -87,7 +84,7 @@ def _describe(
         elif _follows_backward_pass(origin, history):
             kind = "gradient"
     named = origin.name and origin.opcode != "parameter"
-    layer, source = locate(program.stack(origin), origin.scopes())
+    layer, source = _locate(program.stack(origin), origin.scopes())
     return Buffer(
         size_bytes=temporary.slot.size_bytes,
         shape=f"{element}[{','.join(map(str, dimensions))}]",

@@ -19,15 +19,13 @@ _LARGE_BYTES, _SCRATCH_SHARE, _MOST_SCRATCH_BYTES = 1280 * MIB, 0.08, 48 * MIB
 """Larger programs outgrow the CPU's fixed allowance, as measured on captioning and translation."""
 
 
-def allowance_bytes(
-    platform: str, devices: int = 1, sharing: int = 1, caller_bytes: int = 0
-) -> int:
+def allowance_bytes(platform: str, devices: int = 1, sharing: int = 1) -> int:
     """What the back end holds beyond XLA's analysis. docs/results.md has the measurements."""
     if platform != "cpu":
         return 64 * MIB
     # Every device has the scratch of its own matmuls and collectives. The rest is shared.
     own = 12 if devices == 1 else 24
-    return own * MIB + ((28 + (os.cpu_count() or 1)) * MIB + caller_bytes) // sharing
+    return own * MIB + (28 + (os.cpu_count() or 1)) * MIB // sharing
 
 
 def scratch_bytes(platform: str, program_bytes: int) -> int:

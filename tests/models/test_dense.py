@@ -1,8 +1,8 @@
 import jax
 import numpy as np
 import pytest
-
 from models._dense import dense, products, thin, weighted_sum
+
 from tests.support import assert_close, compiled
 
 

@@ -3,11 +3,11 @@ import functools
 import jax
 import numpy as np
 import pytest
+from train.memory._device import Device
 
 from models.token_loss import token_losses
 from tests.support import assert_close, compiled
 from train import Levers, Sites
-from train.memory._device import Device
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from snugfit._search._recipe import Tier
 from snugfit._xla._cards import CARDS, find_card
 from snugfit._xla._driver import installed_cuda
 from snugfit._xla._margin import margin_bytes
-from snugfit._xla._watch import Watch
+from snugfit._xla._monitor import PeakMonitor
 from tests.driver import GIB, Driver, Gpu, allocator_gib
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
 from tests.snugfit.passes.support import assert_agree
@@ -69,7 +69,7 @@ def test_a_device_that_does_not_tell_its_memory_needs_a_size(monkeypatch, stats)
 
 def test_the_observed_peak_leaves_out_what_timing_kernels_took():
     gpu = Gpu({"bytes_in_use": 10, "peak_bytes_in_use": 900})
-    watch = Watch([gpu])
+    watch = PeakMonitor([gpu])
     gpu.stats["bytes_in_use"], deadline = 300, time.monotonic() + 30
     while watch._sampled < 300 and time.monotonic() < deadline:
         time.sleep(0.01)

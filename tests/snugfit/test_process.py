@@ -41,7 +41,7 @@ assert from_inside()[...].sum() == from_inside()[...].sum() == 2
 
 CONFIGURED = """
 import jax, jax.numpy as jnp, numpy as np, pytest, snugfit
-from snugfit._xla._watch import Watch
+from snugfit._xla._monitor import PeakMonitor
 
 snugfit.configure_process(devices=2)
 first, second = jax.devices()
@@ -49,7 +49,7 @@ first, second = jax.devices()
 f = snugfit.jit(lambda x: jnp.exp(x @ x.T).sum(0) @ x, memory_limit="192MiB")
 x = jnp.zeros((8192, 4))
 f.lower(x)
-watch = Watch(jax.devices()[:1])
+watch = PeakMonitor(jax.devices()[:1])
 results = [f(x) for _ in range(4)]
 assert 0 < watch.peak_bytes() <= f.report(x).peak_bytes < f.report(x).unplanned_peak_bytes
 
@@ -63,14 +63,14 @@ assert snugfit.jit(jnp.sin, device=second)(jax.device_put(1.0, first)).devices()
 
 WIDE_MATMUL = """
 import os, jax, jax.numpy as jnp, snugfit
-from snugfit._xla._watch import Watch
+from snugfit._xla._monitor import PeakMonitor
 
 snugfit.configure_process()
 f, right = snugfit.jit(jnp.matmul), jnp.ones((256, 100_000))
 for rows, is_copied in ((256, True), (16, False)):
     left = jnp.ones((rows, 256))
     report, _ = f.report(left, right), f.lower(left, right)
-    watch = Watch(jax.devices()[:1])
+    watch = PeakMonitor(jax.devices()[:1])
     f(left, right)
     assert watch.peak_bytes() <= report.peak_bytes - report.parts["arguments"]
     assert (report.parts["allowance"] > right.nbytes) == is_copied or os.cpu_count() > 4

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from train.memory._device import Device
 
 import train
 from tests.support import TOY, flags, read_lines, run_command, trajectory
 from tests.tasks import plain, toy
 from train import Layout, Levers
 from train.common._sizes import MIB
-from train.memory._device import Device
 from train.planning._planning import Planning
 from train.workdir._workdir import Workdir
 

@@ -8,7 +8,7 @@ import numpy as np
 import train
 from tests.tasks import toy
 from train.planning._planning import Planning
-from train.step._blueprint import variables_of
+from train.step._model import variables_of
 
 
 def test_a_program_gets_the_model_in_evaluation_mode_unless_it_asks():

@@ -14,7 +14,7 @@ import train
 from tests.support import TOY, flags, random_variables
 from train import Plan
 from train.cli import main
-from train.step._computations import Computations
+from train.step._programs import Programs
 from train.step._step import State
 from train.task._binding import bind, task_of
 from train.task._config import config_values
@@ -138,7 +138,7 @@ def test_the_tokenisers_travel_with_the_weights(tmp_path, monkeypatch):
     config, _, vocabulary = bind(config, None, {}, skip_bad=False)
     assert vocabulary["source"]["kind"] == "sentencepiece"
     # A run with random weights, which spares compiling a step.
-    run, computations = Workdir("run"), Computations(task_of(config, vocabulary))
+    run, computations = Workdir("run"), Programs(task_of(config, vocabulary))
     slots, values = computations.variable_slots(), random_variables(computations.task)
     origin = Origin("rnnsearch_small", None, 1, config_values(config))
     run.begin(origin, Code({}), Plan({}), vocabulary, TrainedOn())

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.support import assert_close, assert_same_step, random_variables, take_step
 from tests.tasks import toy
 from train import Context, Levers, Sites
-from train.step._blueprint import Blueprint
-from train.step._computations import Computations
+from train.step._model import AbstractModel
+from train.step._programs import Programs
 from train.step._step import Clock
 
 TASK = toy.config.task()
@@ -46,7 +46,7 @@ def test_the_unplanned_step_is_the_plain_gradient():
     batch, keys = TASK.batch(), Clock.at(1, 3).keys(TASK.batch())
 
     def objective(variables):
-        model = Blueprint(TASK).build(variables)
+        model = AbstractModel(TASK).build(variables)
         shared_keys = jax.vmap(lambda key: jax.random.fold_in(key, 0))(keys)
         shared = toy.encode(model, batch, Context(Sites(), shared_keys))
         terms = toy.loss(model, batch, Context(Sites(), keys, shared))
@@ -84,5 +84,5 @@ def test_running_statistics_move_once_and_survive_recomputation():
     [({}, True), ({"independent": False}, False), ({"batch_norm": True}, False)],
 )
 def test_microbatches_need_a_declaration_and_no_changing_state(values, allowed):
-    computations = Computations(dataclasses.replace(toy.config, **values).task()).training()
+    computations = Programs(dataclasses.replace(toy.config, **values).task()).training()
     assert [c.independent_examples for c in computations if c.trains] == [allowed]

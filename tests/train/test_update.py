@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import optax
 import pytest
+from train.memory._device import Device
+from train.step._update import Update
 
 from tests.support import assert_close, compiled
 from train import Group
-from train.memory._device import Device
-from train.step._update import Update
 
 
 @pytest.mark.parametrize(

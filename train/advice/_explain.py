@@ -3,30 +3,25 @@
 import dataclasses
 
 from train.common._console import status
-from train.memory._slots import device_bytes
-from train.planning._planning import Planning
 from train.reports._findings import Breakdown, Peak
 from train.reports._report import Report
 
 _LISTED_BUFFERS = 20
 
 
-def explained(planning: Planning, report: Report, reader_bytes: int) -> Report:
+def explained(report: Report) -> Report:
     """If the peak is in saving, which has no buffers, those of the largest program are listed."""
-    with status("Listing the buffers") as show:
-        attempt = planning.attempt(report.layout, reader_bytes, show)
-        worst = report.worst
-        listed = max(
-            (program for program in report.programs if program.name in attempt.programs),
-            key=lambda program: program.peak_bytes,
-        )
-        buffers = attempt.planner.buffers(attempt.programs[listed.name], listed.levers)
+    worst = report.worst
+    compiled = [(program, program.report) for program in report.programs if program.report]
+    listed, own = max(compiled, key=lambda pair: pair[0].peak_bytes)
+    with status("Listing the buffers"):
+        buffers = own.buffers
 
     def share(kind: str, room: int) -> int:
         found = sum(buffer.size_bytes for buffer in buffers if buffer.kind == kind)
         return max(0, min(found, room)) if listed is worst else 0
 
-    weights = device_bytes(attempt.placed.variable_slots())
+    weights = min(report.weight_bytes, worst.state_bytes)
     gradients = share("gradient", worst.temporary_bytes)
     activations = share("activation", worst.temporary_bytes - gradients)
     breakdown = Breakdown(

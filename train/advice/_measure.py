@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from snugfit.machine import Devices
 from train.common._console import status
-from train.memory._device import Device
 from train.reports._report import Report, observed
 from train.step._executables import Executables
 from train.step._step import Clock, State
@@ -21,17 +21,17 @@ _ENOUGH_SECONDS = 10
 """Slow steps are timed fewer times."""
 
 
-def measure(report: Report, executables: Executables, device: Device, seed: int) -> Report:
+def measure(report: Report, executables: Executables, devices: Devices, seed: int) -> Report:
     """`report` with the observed peak, and the median time of the slowest kind of step."""
-    computations = executables.computations
+    programs = executables.programs
     rng = np.random.default_rng(seed)
     medians = []
-    with contextlib.closing(device.watch()) as watch, status("Measuring") as show:
+    with contextlib.closing(devices.monitor()) as monitor, status("Measuring") as show:
         state = State(executables.initialise(seed), {})
-        for stage in computations.stages:
+        for stage in programs.stages:
             executables.enter(stage, state)
-            for shapes in computations.batch_shapes(stage):
-                show(computations.step_name(stage, shapes))
+            for shapes in programs.batch_shapes(stage):
+                show(programs.step_name(stage, shapes))
                 batch, seconds = random_batch(shapes, rng), []
                 for step in range(1 + _TIMED_STEPS):
                     started = time.perf_counter()
@@ -40,12 +40,12 @@ def measure(report: Report, executables: Executables, device: Device, seed: int)
                     if sum(seconds[1:]) > _ENOUGH_SECONDS:
                         break
                 medians.append(statistics.median(seconds[1:]))
-        for program in computations.task.evaluation_programs():
+        for program in programs.task.evaluation_programs():
             show(program.name)
             executables.runner(state.variables, seed)(
                 program.name, random_batch(program.batch, rng)
             )
-        return dataclasses.replace(observed(report, watch), seconds_per_step=max(medians))
+        return dataclasses.replace(observed(report, monitor), seconds_per_step=max(medians))
 
 
 def random_batch(shapes: Batch, rng: np.random.Generator) -> Batch:

@@ -9,10 +9,10 @@ from train.advice._advice import BRIEF_SECONDS, with_advice, with_fewest_devices
 from train.advice._explain import explained
 from train.advice._measure import measure as measure_steps
 from train.common._errors import InputError
-from train.memory._device import Device
 from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
 from train.reports._report import Report
+from train.runtime._devices import start_devices
 from train.task._binding import bind
 from train.task._config import Config
 from train.task._config_files import load_config
@@ -49,23 +49,23 @@ def plan(
         raise InputError(f"--search_seconds must be 0 or more, not {search_seconds}.")
     if measure and target:
         raise InputError("--measure needs the card itself. Leave out --target or --measure.")
-    device = Device.default(devices, memory_limit, target)
+    found = start_devices(devices, memory_limit, target)
     config, vocabulary, reader_bytes = load_config(config, overrides), None, 0
     if data is not None:
         with naming_sizes(config):
             config, examples, vocabulary = bind(config, data, {}, skip_bad=True)
         reader_bytes = examples.reader_bytes
-    planning = Planning(config, memory_limit, vocabulary, device)
-    report, executables = planning.training(reader_bytes, compile_all=measure)
+    planning = Planning(config, found, memory_limit, vocabulary, reader_bytes)
+    report, executables = planning.training() if measure else (planning.report(), None)
     if executables is not None:
-        report = measure_steps(report, executables, planning.device, planning.config.seed)
+        report = measure_steps(report, executables, found, config.seed)
     elif report.kept_to_machine:
-        planning = planning.under(report.limit_bytes)
+        planning.limit_bytes = report.limit_bytes
     if explain or full:
-        report = explained(planning, report, reader_bytes)
+        report = explained(report)
     deadline = time.monotonic() + search_seconds
     if not report.fits:
-        report = with_fewest_devices(planning, report, reader_bytes, deadline)
+        report = with_fewest_devices(planning, report, deadline)
     if full or (explain and not report.fits):
-        report = with_advice(planning, report, reader_bytes, deadline, full=full)
+        report = with_advice(planning, report, deadline, full=full)
     return report

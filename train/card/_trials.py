@@ -9,13 +9,12 @@ import jax
 import numpy as np
 
 import snugfit
-from snugfit._xla._driver import suitable_cuda
-from snugfit._xla._watch import Watch
+from snugfit.machine import PeakMonitor, suitable_cuda
 from train.advice._measure import random_batch
 from train.card._steps import MODELS
 from train.common._sizes import format_size
-from train.memory._device import Device
 from train.planning._planning import Planning
+from train.runtime._devices import start_devices
 from train.step._step import Clock, State
 from train.task._config import with_values
 from train.task._config_files import load_config
@@ -34,7 +33,7 @@ class Outcome(NamedTuple):
 
 
 def describe_machine(devices: int) -> list[str]:
-    device, cuda = Device.default(devices), suitable_cuda()
+    device, cuda = start_devices(devices), suitable_cuda()
     sizes = f"{format_size(device.free_bytes)} free of {format_size(device.total_bytes)}"
     versions = (f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
     backend = " ".join(device.members[0].client.platform_version.split())
@@ -65,9 +64,9 @@ def _run_step(name: str, limit_bytes: int | None, devices: int) -> Outcome:
         return Outcome(_flat(results), report.unplanned_peak_bytes, 0, report.peak_bytes)
     step = planned.lower(*shapes).compile()
     arguments = jax.jit(model.arguments, out_shardings=report.plan.shardings).lower().compile()
-    with contextlib.closing(Watch(jax.local_devices()[:devices])) as watch:
+    with contextlib.closing(PeakMonitor(jax.local_devices()[:devices])) as monitor:
         results = _two_steps(step, arguments())
-        observed_bytes = watch.peak_bytes()
+        observed_bytes = monitor.peak_bytes()
     return Outcome(_flat(results), report.peak_bytes, observed_bytes)
 
 
@@ -79,27 +78,27 @@ def _two_steps(step: Any, arguments: Any) -> list[Any]:
 
 
 def _run_config(name: str, limit_bytes: int | None, devices: int) -> Outcome:
-    device = Device.default(devices, limit_bytes)
+    found = start_devices(devices, limit_bytes)
     config = load_config(name)
     if hasattr(config, "length_buckets"):  # The longest sentences decide the peak.
         config = with_values(config, {"length_buckets": 1})
-    planning = Planning(config, limit_bytes, device=device)
-    report, executables = planning.training(0)
+    planning = Planning(config, found, limit_bytes)
+    report, executables = planning.training()
     if executables is None:
         raise MemoryError(f"It needs {format_size(report.peak_bytes)}.")
-    stage, losses = executables.computations.stages[0], []
-    shapes = executables.computations.batch_shapes(stage)[-1]
-    with contextlib.closing(device.watch()) as watch:
+    stage, losses = executables.programs.stages[0], []
+    shapes = executables.programs.batch_shapes(stage)[-1]
+    with contextlib.closing(found.monitor()) as monitor:
         state = State(executables.initialise(0), {})
         executables.enter(stage, state)
         for step in range(2):
             batch = random_batch(shapes, np.random.default_rng(step))
             state, metrics = executables.step(stage, state, batch, Clock.at(0, step))
             losses.append([value for key, value in metrics.items() if "loss" in key])
-        outcome = Outcome(_flat(losses), report.peak_bytes, watch.peak_bytes())
+        outcome = Outcome(_flat(losses), report.peak_bytes, monitor.peak_bytes())
     if limit_bytes is None:
         del state
-        smallest_bytes = planning.tightest(0, lambda _: None).smallest_bytes()
+        smallest_bytes = planning.smallest_bytes()
         return outcome._replace(smallest_bytes=smallest_bytes)
     return outcome
 

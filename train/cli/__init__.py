@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import train
 from train.cli import _card, _check, _eval, _export, _predict, _report, _sweep, _train
 from train.cli._flags import parse
 from train.common._errors import (
     DivergedError,
-    DoesNotFitError,
     InputError,
     LostProcessError,
     OutOfMemoryError,
@@ -48,11 +48,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         remedy = " Make room, and run the command again." * is_disk_full(error)
         print(f"error: {place}{error.strerror or error}.{remedy}", file=sys.stderr)
         return 2
-    except DoesNotFitError as error:
-        from train.reports._terminal import print_report
-
-        print_report(error.report)
-        return 3
     except OutOfMemoryError as error:
         print(f"error: {error}", file=sys.stderr)
         return 3
@@ -64,3 +59,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os._exit(1)  # A normal exit would wait for the lost process.
     except KeyboardInterrupt:
         return 130
+    except SystemExit:  # As for --help, which must not wait for the import that the next one makes.
+        raise
+    except train.DoesNotFitError as error:
+        from train.reports._terminal import print_refusal
+
+        print_refusal(error)
+        return 3

@@ -27,17 +27,17 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from train.cli._trained import opened
-    from train.memory._device import Device
+    from train.runtime._devices import start_devices
     from train.weights._inference import evaluate
 
     if flags.weights and not flags.data:
         raise InputError("A file of weights does not say what to score. Add --data.")
     file = flags.json and json_file(flags.json, "--json", {"step", "examples", "peak_bytes"})
     gallery, limit = _gallery(flags), flags.memory_limit
-    device = Device.default(flags.devices, limit)
+    devices = start_devices(flags.devices, limit)
     with opened(flags) as trained:
         scores = evaluate(
-            trained, flags.data, gallery, limit, device, split=flags.split, skip_bad=flags.skip_bad
+            trained, flags.data, gallery, limit, devices, split=flags.split, skip_bad=flags.skip_bad
         )
     if file:
         file.write_json(scores)

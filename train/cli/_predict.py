@@ -17,10 +17,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from train.cli._trained import opened
-    from train.memory._device import Device
+    from train.runtime._devices import start_devices
     from train.weights._inference import predict
 
     limit = flags.memory_limit
-    device = Device.default(flags.devices, limit)
+    devices = start_devices(flags.devices, limit)
     with opened(flags) as trained:
-        predict(trained, flags.input, flags.output, limit, device, skip_bad=flags.skip_bad)
+        predict(trained, flags.input, flags.output, limit, devices, skip_bad=flags.skip_bad)

@@ -4,7 +4,6 @@ import argparse
 
 import train
 from train.cli._flags import add_shared, path
-from train.common._errors import DoesNotFitError
 from train.common._outputs import json_file, page_file
 
 
@@ -34,6 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(flags: argparse.Namespace) -> None:
     from train.common._console import say
+    from train.reports._report import refusal
     from train.reports._terminal import print_report
 
     file = flags.json and json_file(flags.json, "--json", {"fits", "programs"})
@@ -59,7 +59,7 @@ def run(flags: argparse.Namespace) -> None:
     if report.device == "CPU":
         say("These are a CPU's figures. A GPU's differ: add --target=t4, or another card.")
     if not report.fits:
-        raise DoesNotFitError(report)
+        raise refusal(report)
     print_report(report)
     if report.advice is None:
         say("For the smallest limit, the largest batch and further savings, add --full or --html.")

@@ -1,15 +1,9 @@
 """The failures that a user can act on. The command line prints them without a traceback."""
 
-from __future__ import annotations
-
 import errno
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from train.reports._report import Report
 
 
 class InputError(Exception):
@@ -39,14 +33,6 @@ def local_path(path: str | Path) -> Path:
             "storage, or copy the files."
         )
     return Path(path).expanduser()
-
-
-class DoesNotFitError(Exception):
-    """No plan fits the limit (exit 3). `report.min_bytes` is the smallest limit that would."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(f"needs {report.min_bytes} bytes, but the limit is {report.limit_bytes}")
-        self.report = report
 
 
 class DivergedError(Exception):

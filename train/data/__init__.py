@@ -1,6 +1,6 @@
 """The one home of readers for users' files. docs/data.md states their rules."""
 
-from snugfit._cache_folder import cache_folder
+from snugfit.machine import cache_folder
 from train.common._files import replacing
 from train.common._outputs import is_result
 from train.data._audio import find_audio, read_audio

@@ -5,10 +5,9 @@ import socket
 import zlib
 from typing import NamedTuple
 
-from snugfit._cpu import _host
-from train import _processes as processes
-from train.memory._device import Device
+from snugfit.machine import Devices, host_total_and_free_bytes, release_memory
 from train.reports._report import Report
+from train.runtime import _processes as processes
 
 
 class Room(NamedTuple):
@@ -25,11 +24,11 @@ class Room(NamedTuple):
         )
 
 
-def room(device: Device, limit_bytes: int, *, together: bool = True) -> Room:
+def room(devices: Devices, limit_bytes: int, *, together: bool = True) -> Room:
     """As of now. `together`, all processes must ask, and all get the least that any of them has."""
     from_all = processes.from_all if together else lambda value: [value]
-    _host.trim()
+    release_memory()
     here = zlib.crc32(socket.gethostname().encode())
     neighbours = from_all(here).count(here)
-    host_bytes = min(from_all(_host.total_and_free_bytes()[1] // neighbours))
-    return Room(min(from_all(device.room_bytes(host_bytes, limit_bytes))), host_bytes)
+    host_bytes = min(from_all(host_total_and_free_bytes()[1] // neighbours))
+    return Room(min(from_all(devices.room_bytes(host_bytes, limit_bytes))), host_bytes)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from train.common._errors import InputError
-from train.memory._bounds import excess_in
 from train.reports._words import describe_keys
+from train.step._bounds import excess_in
 from train.task._config import Config, keys_of
 
 POWERS = {"batch_size": 1, "image_size": 2, "max_length": 1}

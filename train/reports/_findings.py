@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from snugfit._xla._buffers import Buffer
-from train.memory._planner import TradeOff
-
 
 class Breakdown(NamedTuple):
     """Bytes, which add up to the peak."""
@@ -26,13 +23,24 @@ class Peak:
     breakdown: Breakdown
     program: str
     """The one whose buffers these are."""
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[Any, ...]
+    """As the library's report gives them."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "breakdown": {f"{part}_bytes": n for part, n in self.breakdown._asdict().items()},
             "buffers": [{"program": self.program} | asdict(buffer) for buffer in self.buffers],
         }
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    levers: str
+    """How many of each kind it uses, in words."""
+    peak_bytes: int
+    relative_time: float
+    """Estimated, over that of the unplanned step."""
+    chosen: bool
 
 
 @dataclass(frozen=True)

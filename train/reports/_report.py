@@ -7,14 +7,49 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from snugfit._cpu import _host
-from snugfit._xla._watch import Watch
+import snugfit
+from snugfit import DoesNotFitError
+from snugfit.machine import PeakMonitor
 from train.common._sizes import format_size
-from train.memory._plan import Layout, Plan
-from train.memory._planner import ProgramPlan
 from train.reports._findings import Advice, Peak
+from train.step._programs import Split
+from train.workdir._plan_file import plan_to_json
 
 _FORMAT_VERSION = 1
+_PARTS = ("state", "batch", "temporary", "allowance", "unplanned_peak", "host")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramReport:
+    """One program of a run. Its state, batch, temporaries and allowance add up to its peak."""
+
+    name: str
+    peak_bytes: int
+    state_bytes: int
+    batch_bytes: int
+    allowance_bytes: int
+    report: snugfit.Report | None = None
+    """The library's, with the levers and the buffers. Saving and loading have none."""
+    split: Split = Split()  # noqa: RUF009 (It is a tuple.)
+
+    @property
+    def temporary_bytes(self) -> int:
+        return self.peak_bytes - self.state_bytes - self.batch_bytes - self.allowance_bytes
+
+    @property
+    def uses_levers(self) -> bool:
+        return self.report is not None and not self.report.is_unplanned
+
+    @property
+    def unplanned_peak_bytes(self) -> int:
+        """For a program that uses levers, reading this compiles it once more without them."""
+        planned = self.report if self.uses_levers else None
+        return planned.unplanned_peak_bytes if planned else self.peak_bytes
+
+    @property
+    def host_bytes(self) -> int:
+        """What each device has offloaded. It is no part of the peak."""
+        return self.report.host_bytes if self.report else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +58,7 @@ class Report:
 
     device: str
     limit_bytes: int
-    programs: tuple[ProgramPlan, ...]
+    programs: tuple[ProgramReport, ...]
     parameter_counts: Mapping[str, int]
     planning_seconds: float
     microbatched_min_bytes: int | None = None
@@ -31,7 +66,9 @@ class Report:
     runtime_bytes: int | None = None
     process_peak_bytes: int | None = None
     seconds_per_step: float | None = None
-    layout: Layout = dataclasses.field(default_factory=Layout)
+    devices: int = 1
+    weight_bytes: int = 0
+    """The parameters and running statistics on each device."""
     compiled_only: bool = False
     """Whether the device is a `--target` that was compiled for, and is not there."""
     min_devices: int | None = None
@@ -53,7 +90,7 @@ class Report:
     advice: Advice | None = None
 
     @property
-    def worst(self) -> ProgramPlan:
+    def worst(self) -> ProgramReport:
         """The program that has the peak."""
         return max(self.programs, key=lambda program: program.peak_bytes)
 
@@ -87,8 +124,9 @@ class Report:
         return sum(self.parameter_counts.values())
 
     @property
-    def plan(self) -> Plan:
-        return Plan({program.name: program.levers for program in self.programs}, self.layout)
+    def plan(self) -> snugfit.Plan:
+        plans = (program.report.plan for program in self.programs if program.report)
+        return snugfit.Plan({name: f for plan in plans for name, f in plan.functions.items()})
 
     @property
     def remedies(self) -> dict[str, str]:
@@ -115,14 +153,14 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         programs = [
             {"name": p.name, "peak_bytes": p.peak_bytes}
-            | {key: value for key, value in vars(p).items() if key.endswith("_bytes")}
+            | {f"{part}_bytes": getattr(p, f"{part}_bytes") for part in _PARTS}
             for p in self.programs
         ]
         values = {
             "format_version": _FORMAT_VERSION,
             "fits": self.fits,
             "device": self.device,
-            "devices": self.layout.devices,
+            "devices": self.devices,
             "compiled_only": self.compiled_only,
             "limit_bytes": self.limit_bytes,
             "machine_bytes": self.machine_bytes,
@@ -138,7 +176,7 @@ class Report:
             "parameters": self.parameters,
             "parameter_counts": dict(self.parameter_counts),
             "programs": programs,
-            "plan": self.plan.to_json(),
+            "plan": plan_to_json(self.plan),
             "remedies": list(self.remedies) or None,
             "size_keys": None if self.fits else list(self.sizes),
             **(self.peak.to_json() if self.peak else {}),
@@ -147,13 +185,18 @@ class Report:
         return {key: value for key, value in values.items() if value is not None}
 
 
-def observed(report: Report, watch: Watch) -> Report:
-    """`report` with what `watch` has seen so far."""
+def refusal(report: Report) -> DoesNotFitError:
+    needs = f"The run needs {report.min_bytes} bytes, but the limit is {report.limit_bytes}."
+    return DoesNotFitError(report, needs)
+
+
+def observed(report: Report, monitor: PeakMonitor) -> Report:
+    """`report` with what `monitor` has seen so far."""
     return dataclasses.replace(
         report,
-        observed_peak_bytes=watch.peak_bytes(),
-        runtime_bytes=watch.runtime_bytes,
-        process_peak_bytes=_host.high_water_bytes(),
+        observed_peak_bytes=monitor.peak_bytes(),
+        runtime_bytes=monitor.runtime_bytes,
+        process_peak_bytes=monitor.process_peak_bytes(),
     )
 
 

@@ -1,7 +1,6 @@
 """The report's tables as text, for the terminal and the page. The first row holds the titles."""
 
 from train.common._sizes import format_size
-from train.memory._plan import Levers
 from train.reports._findings import Advice, Peak
 from train.reports._report import Report
 
@@ -51,7 +50,7 @@ def trade_offs(report: Report, *, bars: bool = False) -> Cells:
     most = max(plan.peak_bytes for plan in plans)
     rows = [["time", "peak", *[""] * bars, "levers"]]
     for plan in plans:
-        levers = _count_levers(plan.levers) + " (chosen)" * plan.chosen
+        levers = plan.levers + " (chosen)" * plan.chosen
         bar = _bar(plan.peak_bytes / most / 2)
         time = f"{plan.relative_time:.2f} x"
         rows.append([time, format_size(plan.peak_bytes), *[bar] * bars, levers])
@@ -64,17 +63,6 @@ def savings(advice: Advice) -> Cells:
         saved = format_size(saving.saved_bytes) if saving.saved_bytes > 0 else "nothing"
         rows.append([saving.flag, format_size(saving.smallest_limit_bytes), saved])
     return rows
-
-
-def _count_levers(levers: Levers) -> str:
-    counts = {
-        "microbatches of {}": levers.microbatch_size,
-        "{} chunked": len(levers.chunks),
-        "{} recomputed": len(levers.recompute),
-        "{} updated early": len(levers.early_updates),
-        "{} offloaded": len(levers.offload),
-    }
-    return ", ".join(text.format(count) for text, count in counts.items() if count) or "none"
 
 
 def _bar(share: float) -> str:

@@ -3,6 +3,7 @@
 from rich import box
 from rich.table import Table
 
+from snugfit import DoesNotFitError
 from train.common._console import console, say
 from train.reports import _tables as tables
 from train.reports import _words as words
@@ -34,6 +35,14 @@ def print_report(report: Report) -> None:
         say("\n  - ".join(["What to change:", *remedies]))
     for sentence in (*words.room(report), *words.notes(report)):
         say(sentence)
+
+
+def print_refusal(error: DoesNotFitError) -> None:
+    """The library itself refuses one program, if a card turns out to have less than was planned."""
+    if isinstance(error.report, Report):
+        print_report(error.report)
+    else:
+        say(str(error))
 
 
 def _print(rows: tables.Cells) -> None:

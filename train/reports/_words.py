@@ -3,13 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from snugfit._xla._cards import caveat
+from snugfit.machine import target_caveat
 from train.common._paths import without_paths
 from train.common._sizes import format_size
-from train.memory._plan import Levers
-from train.reports._report import Report
+from train.reports._report import ProgramReport, Report
 
-_SHARDING_NAMES = ["none", "data", "optimizer", "weights", "layers"]
+_LEVERS = {
+    "chunk": "compute in chunks",
+    "recompute": "recompute",
+    "scan": "shorten scans",
+    "offload": "offload",
+}
+"""Those that cost time, by the library's names."""
+_LINES = 4
 _SHARDINGS = [
     "split each batch over the devices",
     "shard the optimiser's state and the gradients",
@@ -20,7 +26,7 @@ _SHARDINGS = [
 
 def describe_model(report: Report) -> str:
     networks = ", ".join(f"{name} {count:,}" for name, count in report.parameter_counts.items())
-    count = report.layout.devices
+    count = report.devices
     device = report.device if count == 1 else f"{count} x {report.device}, per device"
     device += " (compiled only)" * report.compiled_only
     return f"{report.parameters:,} parameters ({networks}) on {device}"
@@ -33,13 +39,14 @@ def peak_title(report: Report) -> str:
 def describe_plan(report: Report) -> list[str]:
     title = "Plan" if report.fits else "Smallest plan"
     sentences = [
-        f"{title} for the {program.name}: {'; '.join(_describe_levers(program.levers))}."
+        f"{title} for the {program.name}: {'; '.join(parts)}."
         for program in report.programs
-        if program.levers != Levers()
+        if (parts := _describe_levers(program))
     ]
-    layout = report.layout
-    placed = _SHARDINGS[: _SHARDING_NAMES.index(layout.sharding)]
-    placed += ["keep the optimiser's state on the host"] * layout.offload_optimizer
+    recipes = [function.recipe for function in report.plan.functions.values()]
+    spread, offload = (max((r[key] for r in recipes), default=0) for key in ("spread", "offload"))
+    placed = _SHARDINGS[: 1 + spread] * (report.devices > 1)
+    placed += ["keep the optimiser's state on the host"] * (offload > 1)
     if placed:
         sentences.insert(0, f"{title}: {'; '.join(placed)}.")
     if host_bytes := max(program.host_bytes for program in report.programs):
@@ -136,7 +143,7 @@ def room(report: Report) -> list[str]:
 
 
 def notes(report: Report) -> list[str]:
-    sentences = [caveat(report.peak_bytes)] * report.compiled_only
+    sentences = [target_caveat(report.peak_bytes)] * report.compiled_only
     if report.opt_ins:
         sentences.append(f"The config opts in to other maths: {', '.join(report.opt_ins)}.")
     if report.observed_peak_bytes is not None:
@@ -153,18 +160,29 @@ def notes(report: Report) -> list[str]:
 
 
 def _each(report: Report) -> str:
-    return " for each device" * (report.layout.devices > 1)
+    return " for each device" * (report.devices > 1)
 
 
-def _describe_levers(levers: Levers) -> list[str]:
-    parts = []
-    if levers.microbatch_size:
-        parts.append(f"add up the gradient over microbatches of {levers.microbatch_size}")
-    parts += [f"run {name} in chunks of {size}" for name, size in levers.chunks.items()]
-    if levers.recompute:
-        parts.append(f"recompute {', '.join(levers.recompute)} in the backward pass")
-    if levers.early_updates:
-        parts.append(f"update {', '.join(levers.early_updates)} one by one in the backward pass")
-    if levers.offload:
-        parts.append(f"keep the inputs of {', '.join(levers.offload)} on the host")
-    return parts
+def count_levers(program: ProgramReport) -> str:
+    levers = program.report.levers if program.report and program.uses_levers else ()
+    counts = {kind: sum(each.count for each in levers if each.kind == kind) for kind in _LEVERS}
+    parts = [f"{count} x {kind}" for kind, count in counts.items() if count]
+    return ", ".join([*_describe_split(program), *parts]) or "none"
+
+
+def _describe_levers(program: ProgramReport) -> list[str]:
+    """Each kind with its first source lines. `plan.json` lists them all."""
+    levers = program.report.levers if program.report and program.uses_levers else ()
+    parts = _describe_split(program)
+    for kind, words in _LEVERS.items():
+        if used := [lever for lever in levers if lever.kind == kind]:
+            lines = list(dict.fromkeys(lever.source for lever in used if lever.source))
+            more = f" and {len(lines) - _LINES} more lines" * (len(lines) > _LINES)
+            parts.append(f"{words} at {', '.join(lines[:_LINES])}{more}" if lines else words)
+    return parts or ["reorder its operations"] * program.uses_levers
+
+
+def _describe_split(program: ProgramReport) -> list[str]:
+    pieces, size = program.split
+    parts = [f"add up the gradient over microbatches of {size}"] * (size is not None)
+    return parts + [f"run the declared splits in {pieces} pieces"] * (pieces > 1)

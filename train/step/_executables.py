@@ -1,30 +1,29 @@
 """The compiled programs of a run that fits, and how the loop calls them."""
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.experimental import multihost_utils
 
-from train.step._blueprint import Variables
-from train.step._computations import INITIALISE, Computations, groups_of
+from train.runtime._arrays import Place, own_rows, put
+from train.step._model import Variables
+from train.step._programs import INITIALISE, Programs, groups_of
 from train.step._step import Clock, State
 from train.task._task import Batch, Run, Stage
 
 
-@dataclass
+@dataclass(frozen=True)
 class Executables:
-    computations: Computations
-    compiled: Mapping[str, jax.stages.Compiled]
-    inputs: Mapping[str, tuple[Any, ...]]
-    """The slots of each program's arguments."""
-    spare_bytes: int = 0
-    """What the planned peak leaves of the limit."""
+    programs: Programs
+    compiled: Mapping[str, Callable[..., Any]]
+    places: Mapping[str, tuple[Any, Batch]]
+    """By program, those of its state or its variables, and those of its batch."""
+    variable_places: Mapping[str, Place]
 
-    def __post_init__(self) -> None:
-        analyses: dict[str, Any] = {n: code.memory_analysis() for n, code in self.compiled.items()}
-        self._temporary_bytes = {name: found.temp_size_in_bytes for name, found in analyses.items()}
+    def state_places(self, stage: Stage) -> State:
+        return self.places[self._first_step(stage)][0]
 
     def initialise(self, seed: int) -> Variables:
         return dict(self._call(INITIALISE, Clock.at(seed)))
@@ -35,32 +34,36 @@ class Executables:
         for name in state.optimizers.keys() - wanted:
             del state.optimizers[name]
         if wanted - state.optimizers.keys():
-            started = self._call(self.computations.start_name(stage), state.variables)
+            started = self._call(self.programs.start_name(stage), state.variables)
             state.optimizers.update(started | state.optimizers)
 
     def step(
         self, stage: Stage, state: State, batch: Batch, clock: Clock, rows: range | None = None
     ) -> tuple[State, dict[str, float]]:
         """One step, which consumes `state`. `batch` may be just the `rows` of `own_rows`."""
-        shapes = batch if rows is None else self.computations.batch_shapes(stage)[0]
-        name = self.computations.step_name(stage, shapes)
-        placed = self._placed(name, batch, rows)
-        state, metrics = self._call(name, state, placed, clock, spare_bytes=self.spare_bytes)
+        name = self.programs.step_name(stage, batch) if rows is None else self._first_step(stage)
+        state, metrics = self._call(name, state, self._placed(name, batch, rows), clock)
         return state, {name: float(value) for name, value in metrics.items()}
 
     def own_rows(self, stage: Stage) -> range:
         """The examples of each batch that this process's devices work on."""
-        name = self.computations.step_name(stage, self.computations.batch_shapes(stage)[0])
-        return jax.tree.leaves(self.inputs[name][1])[0].own_rows()
+        return own_rows(self.places[self._first_step(stage)][1])
 
     def runner(self, variables: Variables, seed: int) -> Run:
-        return lambda name, batch: jax.device_get(
-            self._call(name, variables, self._placed(name, batch), Clock.at(seed))
-        )
+        def run(name: str, batch: Batch) -> Any:
+            results = self._call(name, variables, self._placed(name, batch), Clock.at(seed))
+            if jax.process_count() > 1:
+                return multihost_utils.process_allgather(results, tiled=True)
+            return jax.device_get(results)
+
+        return run
+
+    def _first_step(self, stage: Stage) -> str:
+        return self.programs.step_name(stage, self.programs.batch_shapes(stage)[0])
 
     def _placed(self, name: str, batch: Batch, rows: range | None = None) -> Batch:
-        return jax.tree.map(lambda slot, x: slot.put(x, rows), self.inputs[name][1], batch)
+        return jax.tree.map(lambda place, x: put(place, x, rows), self.places[name][1], batch)
 
-    def _call(self, name: str, *arguments: Any, spare_bytes: int = 0) -> Any:
-        start = functools.partial(self.compiled[name], *arguments)
-        return self.computations.device.run(start, self._temporary_bytes[name], spare_bytes)
+    def _call(self, name: str, *arguments: Any) -> Any:
+        """Waits for the results, so that no two programs' temporaries overlap."""
+        return jax.block_until_ready(self.compiled[name](*arguments))

@@ -11,7 +11,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
 
-from train.step._blueprint import Blueprint, Variables
+from train.step._layers import naming_layers
+from train.step._model import AbstractModel, Variables
 from train.step._opt_ins import OptIns
 from train.task._chunks import leading_size, scan_chunks, sum_chunks
 from train.task._sites import Sites
@@ -62,7 +63,7 @@ class _Gradient(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    blueprint: Blueprint
+    model: AbstractModel
     stage: Stage
     sites: Sites = field(default_factory=Sites)
     opt_ins: OptIns = field(default_factory=OptIns)
@@ -90,7 +91,7 @@ class Step:
             variables |= found.changes
             finite &= jnp.isfinite(found.loss)
             for group in phase.groups:
-                gradients = {p: found.gradients[p] for p in self.blueprint.select(group.parameters)}
+                gradients = {p: found.gradients[p] for p in self.model.select(group.parameters)}
                 squares = sum(((g * g).sum() for g in gradients.values()), jnp.zeros(()))
                 # Only a clipped group waits for its whole gradient anyway. Any other would have to
                 # hold all gradients just to ask whether they are finite.
@@ -109,16 +110,18 @@ class Step:
             metrics |= found.terms
             loss += found.loss
         metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm), CHANGED: changed}
-        variables |= _either(changed, *map(self.blueprint.state, (variables, initial)))
+        variables |= _either(changed, *map(self.model.state, (variables, initial)))
         return State(variables, optimizers), metrics
 
-    def changes(self, variables: Variables, batch: Batch, clock: Clock) -> Variables:
-        """What the forward pass overwrites, such as running statistics."""
-        keys = clock.keys(batch)
+    def forward(self, variables: Variables, batch: Batch, clock: Clock) -> tuple[Any, Variables]:
+        """The loss terms' totals, and what the pass overwrites, such as running statistics."""
+        keys, totals = clock.keys(batch), []
         shared, changes = self._shared(variables, batch, keys)
         for index in range(len(self.stage.phases)):
-            changes |= self._terms(index, variables, shared, batch, keys)[1]
-        return changes
+            terms, changed = self._terms(index, variables, shared, batch, keys)
+            totals += [term.total for term in terms.values()]
+            changes |= changed
+        return totals, changes
 
     def _updated(
         self, group: Group, weights: Variables, state: Any, gradients: Variables, clock: Clock
@@ -143,14 +146,15 @@ class Step:
     def _call(
         self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
     ) -> tuple[Any, Variables]:
-        variables = variables | self.opt_ins.operands(self.blueprint.parameters(variables))
-        model = self.blueprint.build(variables)
-        result = function(model, self.opt_ins.operands(batch), context)
-        return result, self.blueprint.changes(model, variables)
+        variables = variables | self.opt_ins.operands(self.model.parameters(variables))
+        model = self.model.build(variables)
+        with naming_layers(model):
+            result = function(model, self.opt_ins.operands(batch), context)
+        return result, self.model.changes(model, variables)
 
     def _trained(self, variables: Variables, *phases: Phase) -> Variables:
         groups = [group for phase in phases for group in phase.groups]
-        return {p: variables[p] for g in groups for p in self.blueprint.select(g.parameters)}
+        return {p: variables[p] for g in groups for p in self.model.select(g.parameters)}
 
     def _shared_pass(self, variables: Variables, batch: Batch, keys: Array) -> _SharedPass:
         return _SharedPass(
@@ -239,7 +243,7 @@ class Step:
             states, found = part(carry[0], examples)
             return (states, jax.tree.map(jnp.add, carry[1], found)), None
 
-        states = self.blueprint.state(initial), self.blueprint.state(variables)
+        states = self.model.state(initial), self.model.state(variables)
         _, shapes = jax.eval_shape(part, states, jax.tree.map(lambda x: x[:size], (batch, keys)))
         start = states, jax.tree.map(jnp.zeros_like, shapes)
         ((_, own), total), _ = scan_chunks(add, start, (batch, keys), size)

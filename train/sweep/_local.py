@@ -9,7 +9,7 @@ from pathlib import Path
 import submitit
 from submitit.core.utils import environment_variables
 
-from snugfit._cpu._host import total_and_free_bytes
+from snugfit.machine import host_total_and_free_bytes
 from train.common._errors import InputError
 from train.common._sizes import format_size, parse_size
 from train.sweep import _worker
@@ -27,7 +27,7 @@ class Local(Launcher):
         self._given_bytes = None
         if total_memory is not None:
             try:
-                self._given_bytes = parse_size(total_memory, total_and_free_bytes()[0])
+                self._given_bytes = parse_size(total_memory, host_total_and_free_bytes()[0])
             except InputError as error:
                 raise InputError(f"Bad --total_memory. {error}") from None
         self._parallel = parallel
@@ -36,7 +36,7 @@ class Local(Launcher):
     @functools.cached_property
     def _budget_bytes(self) -> int:
         """Read late, once the jobs of an earlier command and the first planning job have ended."""
-        return self._given_bytes or total_and_free_bytes()[1]
+        return self._given_bytes or host_total_and_free_bytes()[1]
 
     def obstacle(self, trial: Trial) -> str | None:
         if trial.state.platform == "gpu" and trial.devices > len(cards := self._free(trial, ())):

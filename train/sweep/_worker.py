@@ -19,7 +19,6 @@ import train
 from train.common._errors import (
     DiskFullError,
     DivergedError,
-    DoesNotFitError,
     InputError,
     OutOfMemoryError,
     is_disk_full,
@@ -117,9 +116,9 @@ def _attempt(
 ) -> dict[str, Any]:
     try:
         return action(arguments)
-    except DoesNotFitError as error:
-        return _verdict(error.report)
     except (Exception, SystemExit) as error:
+        if isinstance(error, train.DoesNotFitError) and isinstance(error.report, train.Report):
+            return _verdict(error.report)
         if isinstance(error, SystemExit) and error.code in _STOPPED:
             return {"status": "interrupted"}
         if isinstance(error, DiskFullError) or (isinstance(error, OSError) and is_disk_full(error)):

@@ -67,6 +67,8 @@ class Config(abc.ABC):
     """The keys that only choose a new run's first weights, as `--init_from` does."""
     size_keys: ClassVar[Sequence[str]] = ("batch_size",)
     """The keys that most decide the memory, which a refusal names."""
+    card_keys: ClassVar[Sequence[str]] = ()
+    """The keys that, once set, need a real GPU to compile for. `report --target` refuses them."""
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
     """By `CONFIG_VERSION`, what runs used up to then for each key that is new or has a new default.
     """

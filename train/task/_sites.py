@@ -3,11 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import jax
 
 from train.task._chunks import leading_size, scan_chunks, sum_chunks
 from train.task._stream import Stream
+
+_CPU_CACHE_BYTES, _CACHE_BYTES = 2**20, 32 * 2**20
+"""What a chunk of a stream works on, on each CPU device and on each accelerator."""
 
 
 class Sites:
@@ -18,8 +22,9 @@ class Sites:
     module. Every name appears in reports, beside the buffers that are made under it.
     """
 
-    def __init__(self, *, _pieces: int = 1, _devices: int = 1) -> None:
+    def __init__(self, *, _pieces: int = 1, _devices: int = 1, _platform: str = "cpu") -> None:
         self._pieces, self._devices = _pieces, _devices
+        self._cache_bytes = _devices * (_CPU_CACHE_BYTES if _platform == "cpu" else _CACHE_BYTES)
         self._longest = 0
         """Of the axes that were declared so far."""
 
@@ -54,7 +59,7 @@ class Sites:
         the result only in the function that asked for it. Pass it `logs=True` for a function that
         gives the logarithms of its sums.
         """
-        stream = Stream(items, axes)
+        stream = Stream(items, axes, self._cache_bytes)
 
         def total(function: Callable[[Any], Any], *, logs: bool = False) -> Any:
             with layer_scope(name):
@@ -83,5 +88,5 @@ class Sites:
 
 
 def layer_scope(name: str) -> Any:
-    from urllib.parse import quote
+    """The library's reports read a buffer's layer from a scope of this form."""
     return jax.named_scope(f"layer[{quote(name)}]")

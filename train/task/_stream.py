@@ -17,13 +17,12 @@ from jax.extend import core
 from train.task._chunks import near_divisor
 
 Leaves = dict[int, Any]
-import os
 
 
 class Stream:
     """What `Sites.stream` gives."""
 
-    def __init__(self, items: Any, axes: Sequence[int] | None, cache_bytes: int = 2**20) -> None:
+    def __init__(self, items: Any, axes: Sequence[int] | None, cache_bytes: int) -> None:
         self._items, leaves = items, jax.tree.leaves(items)
         self._axes = dict(enumerate(axes or [0] * len(leaves)))
         lengths = {x.shape[axis] for x, axis in zip(leaves, self._axes.values(), strict=True)}
@@ -35,7 +34,7 @@ class Stream:
     def __call__(self, function: Callable[[Any], Any], *, logs: bool = False) -> Any:
         """The sum of `function` over all chunks. With `logs`, both give logarithms of sums."""
         length, size = self.length, self._chunk_size(function)
-        if size == length or os.getenv("PLAIN"):
+        if size == length:
             return function(self._items)
         whole = length - length % size
         total, self._items = _sum(function, self._items, self._axes, range(0, whole, size), logs)
@@ -48,7 +47,7 @@ class Stream:
     def _chunk_size(self, function: Callable[[Any], Any]) -> int:
         """That at which its largest temporary stays in the cache.
 
-        Every chunk passes over what the function closes over, so it is never much smaller than that.
+        Each chunk passes over what the function closes over, so it is never much smaller than that.
         """
         traced = jax.make_jaxpr(lambda items: function(items))(self._items)
         room_bytes = max(self._cache_bytes, 3 * sum(map(_bytes, traced.jaxpr.constvars)))

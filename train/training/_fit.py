@@ -11,17 +11,17 @@ from typing import Any
 
 import jax
 
-from train import _processes as processes
 from train.advice._advice import with_fewest_devices
 from train.common._console import say
-from train.common._errors import DoesNotFitError, InputError
+from train.common._errors import InputError
 from train.common._outputs import refuse_unwritable
 from train.data._request import Request, reading
-from train.memory._device import Device
-from train.memory._plan import Plan
 from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
+from train.reports._report import refusal
 from train.reports._terminal import print_report
+from train.runtime import _processes as processes
+from train.runtime._devices import start_devices
 from train.task._config import Config
 from train.task._config_files import lasting_source, load_config
 from train.training._schedule_end import refuse_idle_steps
@@ -59,8 +59,8 @@ def fit(
     if steps is not None and not 0 < steps < _MOST_STEPS:
         raise InputError(f"--steps must be at least 1 and below {_MOST_STEPS:,}, not {steps}.")
     processes.join(coordinator, num_processes, process_id, devices, memory_limit)
-    device = Device.default(devices, memory_limit)
-    limit_bytes = min(processes.from_all(device.limit_bytes(memory_limit)))
+    found = start_devices(devices, memory_limit)
+    limit_bytes = min(processes.from_all(found.limit_bytes(memory_limit)))
     if workdir is None and jax.process_count() > 1:
         raise InputError("Several processes need a --workdir that all of them can reach.")
     source, named = lasting_source(config), load_config(config)
@@ -86,26 +86,24 @@ def fit(
             say(f"{folder.path} is already at step {saved_step}. Raise --steps to train further.")
             return summary
         refuse_unwritable(folder.path, "--workdir")
-        planning = Planning(config, f"{limit_bytes} bytes", vocabulary, device)
-        computations = planning.computations
+        planning = Planning(
+            config, found, f"{limit_bytes} bytes", vocabulary, examples.reader_bytes
+        )
+        programs = planning.programs
 
         @functools.lru_cache(maxsize=1)
         def start_at(step: int | None) -> Start:
             if step is not None:
-                return resume(computations, folder.checkpoints, step, allow_changes)
+                return resume(programs, folder.checkpoints, step, allow_changes)
             options = {"pretrained": data is not None, "allow_changes": allow_changes}
-            return begin(computations, planning.config.seed, setup.donor, **options)
+            return begin(programs, planning.config.seed, setup.donor, **options)
 
         start_at(saved_step)  # This checks its files, which should not wait for the plan.
-        refuse_idle_steps(computations, config, examples, setup.position(), last_step)
-        report, executables = planning.training(examples.reader_bytes, folder.plan())
-        # Hosts may differ in their caches or their kernels, so all replay the first one's plan.
-        first = Plan.from_json(processes.from_leader(report.plan.to_json()))
-        if any(processes.from_all(report.plan != first)):
-            report, executables = planning.training(examples.reader_bytes, first)
+        refuse_idle_steps(programs, config, examples, setup.position(), last_step)
+        report, executables = planning.training(earlier=folder.plan())
         if executables is None:
-            raise DoesNotFitError(with_fewest_devices(planning, report, examples.reader_bytes))
-        processes.require_same("their plan", report.plan)
+            raise refusal(with_fewest_devices(planning, report))
+        processes.require_same("their plan", [*map(_choices, report.plan.functions.values())])
         print_report(report)
 
         trained_on = setup.trained_on(origin, examples)
@@ -123,6 +121,10 @@ def fit(
                 start_at,
                 last_step,
             ).run(report, executables)
+
+
+def _choices(function: Any) -> tuple[Any, ...]:
+    return function.graph, function.alternative, sorted(function.recipe.items())
 
 
 def _new_folder(name: str) -> Path:

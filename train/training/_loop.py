@@ -12,10 +12,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 
-from snugfit._cpu import _host
-from snugfit._xla._margin import is_out_of_memory
-from snugfit._xla._watch import Watch
-from train import _processes as processes
+from snugfit.machine import PeakMonitor, is_out_of_memory, release_memory
 from train.common._console import format_metrics, say, status
 from train.common._errors import DivergedError, InputError
 from train.common._outputs import OwnFolder
@@ -24,8 +21,9 @@ from train.data._pipeline import batches
 from train.reports._page import write_run_page
 from train.reports._progress import ProgressBar
 from train.reports._report import Report
-from train.step._computations import groups_of
+from train.runtime import _processes as processes
 from train.step._executables import Executables
+from train.step._programs import groups_of
 from train.step._step import CHANGED, Clock, State
 from train.task._config import Config
 from train.task._task import Batch, Data, Run, Stage
@@ -52,7 +50,7 @@ class Loop:
     workdir: Workdir
     report: Report
     executables: Executables
-    watch: Watch
+    monitor: PeakMonitor
     start_at: Callable[[int | None], Start]
 
     def __post_init__(self) -> None:
@@ -93,7 +91,7 @@ class Loop:
     def _load(self) -> None:
         self.state = State({}, {})  # Freed first, to make room.
         self.state, self.position = self.start_at(self._saved_step)(self.executables)
-        self._entered = self.executables.computations.stage_at(max(0, self.position.step - 1))
+        self._entered = self.executables.programs.stage_at(max(0, self.position.step - 1))
 
     def _state_is_whole(self) -> bool:
         groups = {group.name for group in groups_of(self._entered)}
@@ -103,10 +101,10 @@ class Loop:
         )
 
     def _train(self, last_step: int, stop: StopRequest) -> None:
-        computations = self.executables.computations
+        programs = self.executables.programs
         while self.position.step < last_step:
-            stage = computations.stage_at(self.position.step)
-            later = [other.start for other in computations.stages if other.start > stage.start]
+            stage = programs.stage_at(self.position.step)
+            later = [other.start for other in programs.stages if other.start > stage.start]
             try:
                 self._train_stage(stage, min([last_step, *later]), last_step, stop)
             except _SpoiledError:
@@ -128,7 +126,7 @@ class Loop:
         self._entered = stage
         data = self._stage_data(stage, stop)
         # Where the examples decide the batch's shape, every process has to see them all.
-        one_shape = len(self.executables.computations.batch_shapes(stage)) == 1
+        one_shape = len(self.executables.programs.batch_shapes(stage)) == 1
         shared = jax.process_count() > 1 and one_shape and data.collate is None
         rows = self.executables.own_rows(stage) if shared else None
         stream = batches(data, config.batch_size, config.seed, self.position.examples_seen, rows)
@@ -147,7 +145,7 @@ class Loop:
                 self._step_seconds += time.perf_counter() - started
                 step = self.position.step
                 if metrics:
-                    bar.update(step, metrics["loss"], self.watch.peak_bytes())
+                    bar.update(step, metrics["loss"], self.monitor.peak_bytes())
                 due = config.checkpoint_every and step % config.checkpoint_every == 0
                 if due or step == self._replayed_until:
                     self._save()
@@ -160,7 +158,7 @@ class Loop:
 
     def _stage_data(self, stage: Stage, stop: StopRequest) -> Data:
         """The processes take turns, so that the first fills the cache for the others."""
-        task, folder = self.executables.computations.task, self.workdir.path / "cache"
+        task, folder = self.executables.programs.task, self.workdir.path / "cache"
         with status("Preparing the data"):
             found = [
                 self._led_by(
@@ -207,9 +205,7 @@ class Loop:
                 self._history.save_totals()
 
     def _write(self, checkpoints: Checkpoints, state: State, keep: int) -> None:
-        variables, optimizers = self.executables.computations.state_slots(self._entered)
-        slots = State(variables, {name: optimizers[name] for name in state.optimizers})
-        checkpoints.save(state, slots, self.position, self.config.seed, keep)
+        checkpoints.save(state, self.position, self.config.seed, keep)
 
     def _led_by(self, index: int, work: Callable[[Run], T], stop: StopRequest) -> T | None:
         def stoppable(run: Run) -> T:
@@ -220,22 +216,22 @@ class Loop:
             return work(checked)
 
         runner = self.executables.runner(self.state.variables, self.config.seed)
-        programs = self.executables.computations.task.evaluation_programs()
+        programs = self.executables.programs.task.evaluation_programs()
         return processes.led_by(index, stoppable, runner, programs)
 
     def _evaluate(self, stop: StopRequest) -> None:
-        _host.trim()
+        release_memory()
         standing = self._led_by(0, self._score, stop)
         if any(processes.from_all(standing is not None and standing.step == self.position.step)):
             self._save()  # So that a resume never goes on from before the best weights.
             self._write(self.workdir.best, State(self.state.variables, {}), keep=1)
         if standing:
             self.workdir.record(standing)
-        _host.trim()
+        release_memory()
 
     def _score(self, run: Run) -> Standing | None:
         """Evaluates, logs and writes the page. Gives the best weights so far, if any are kept."""
-        task, history, step = self.executables.computations.task, self._history, self.position.step
+        task, history, step = self.executables.programs.task, self._history, self.position.step
         assert history is not None
         with OwnFolder(self.workdir.path / "samples").staging() as folder:
             evaluation = task.evaluate(self.data, run, folder)
@@ -247,7 +243,7 @@ class Loop:
             step=step,
             config=self.config,
             report=self.report,
-            observed_peak_bytes=self.watch.peak_bytes(),
+            observed_peak_bytes=self.monitor.peak_bytes(),
             history=history,
             evaluation=evaluation,
             notes=self.data.notes,
@@ -261,18 +257,18 @@ class Loop:
 
     def _rescore_best(self, stop: StopRequest) -> None:
         """Scores the best weights anew where their score is not known for today's keys and code."""
-        best, computations = self.workdir.best, self.executables.computations
+        best, programs = self.workdir.best, self.executables.programs
         step = (best.latest_step() or 0) if self._history else 0
         if not (step := processes.from_all(0 if self.workdir.standing(step) else step)[0]):
             return
 
         def score(run: Run) -> None:
             with tempfile.TemporaryDirectory() as folder:
-                scores = scores_of(computations.task.evaluate(self.data, run, Path(folder)))
+                scores = scores_of(programs.task.evaluate(self.data, run, Path(folder)))
             self.workdir.record(Standing(step, scores, judged_step=step))
 
         self.state = State({}, {})  # Freed first, to make room.
-        self.state = State(best.restore_variables(step, computations.variable_slots()), {})
+        self.state = State(best.restore_variables(step, self.executables.variable_places), {})
         try:
             with status(f"Scoring the best weights so far, of step {step}"):
                 self._led_by(0, score, stop)

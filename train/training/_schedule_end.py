@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from train.common._errors import InputError
-from train.step._computations import Computations, groups_of
+from train.step._programs import Programs, groups_of
 from train.task._config import Config, keys_of
 from train.task._task import Data, Group
 from train.workdir._checkpoints import Position
@@ -18,12 +18,12 @@ _PROBES = 16
 
 
 def refuse_idle_steps(
-    computations: Computations, config: Config, data: Data, position: Position, last_step: int
+    programs: Programs, config: Config, data: Data, position: Position, last_step: int
 ) -> None:
-    stage = computations.stage_at(last_step - 1)
+    stage = programs.stage_at(last_step - 1)
     # A schedule inside the optimiser is the task's own business until --steps goes beyond it.
     inner = {
-        group.name: _inner_schedule(computations, group, data.steps)
+        group.name: _inner_schedule(programs, group, data.steps)
         for group in (groups_of(stage) if last_step > data.steps else ())
     }
 
@@ -52,11 +52,11 @@ def refuse_idle_steps(
 
 
 def _inner_schedule(
-    computations: Computations, group: Group, usual_steps: int
+    programs: Programs, group: Group, usual_steps: int
 ) -> Callable[[int], bool] | None:
     """Whether the optimiser moves a weight after so many steps, tried on a single number."""
-    path = computations.blueprint.select(group.parameters)[0]
-    weights = {path: np.ones((1,) * computations.blueprint.shapes[path].ndim, np.float32)}
+    path = programs.model.select(group.parameters)[0]
+    weights = {path: np.ones((1,) * programs.model.shapes[path].ndim, np.float32)}
 
     @functools.cache
     def moves(steps_done: int) -> bool:

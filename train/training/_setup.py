@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from train import _processes as processes
 from train.common._errors import InputError
 from train.planning._size_keys import naming_sizes
+from train.runtime import _processes as processes
 from train.task._binding import Bound, bind
 from train.task._config import Config, config_values, continued, with_values
 from train.task._task import Data

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from train.common._console import say
 from train.common._errors import InputError
-from train.step._blueprint import Variables
-from train.step._computations import Computations
 from train.step._executables import Executables
+from train.step._model import Variables
+from train.step._programs import Programs
 from train.step._step import State
 from train.task._config import Config, config_values, default_values, keys_of
 from train.weights._weight_files import WeightFile
@@ -57,14 +57,12 @@ def refuse_other_start(config: Config, donor: Weights) -> None:
             raise InputError(f"--init_from and {key} both choose the first weights. Drop one.")
 
 
-def resume(
-    computations: Computations, checkpoints: Checkpoints, step: int, allow_changes: bool
-) -> Start:
-    stage = computations.stage_at(max(0, step - 1))
-    shapes = computations.state_shapes(stage)
+def resume(programs: Programs, checkpoints: Checkpoints, step: int, allow_changes: bool) -> Start:
+    stage = programs.stage_at(max(0, step - 1))
+    shapes = programs.state_shapes(stage)
     if allow_changes:
         # The stage may have been moved back, as when an encoder is unfrozen from now on.
-        for group in computations.started_groups(stage):
+        for group in programs.started_groups(stage):
             if not checkpoints.has_optimizer(step, group.name):
                 del shapes.optimizers[group.name]
     checkpoints.check(step, shapes)
@@ -72,9 +70,9 @@ def resume(
     position = checkpoints.position(step)
 
     def start(executables: Executables) -> tuple[State, Position]:
-        variables, optimizers = executables.computations.state_slots(stage)
-        slots = State(variables, {name: optimizers[name] for name in shapes.optimizers})
-        state = checkpoints.restore(step, slots)
+        variables, optimizers = executables.state_places(stage)
+        places = State(variables, {name: optimizers[name] for name in shapes.optimizers})
+        state = checkpoints.restore(step, places)
         executables.enter(stage, state)
         return state, position
 
@@ -82,7 +80,7 @@ def resume(
 
 
 def begin(
-    computations: Computations,
+    programs: Programs,
     seed: int,
     donor: Weights | None,
     *,
@@ -90,7 +88,7 @@ def begin(
     allow_changes: bool,
 ) -> Start:
     """Step 0, with another run's weights, a file's, or else new ones."""
-    task, shapes = computations.task, computations.blueprint.shapes
+    task, shapes = programs.task, programs.model.shapes
     loaders = task.pretrained_variables() if pretrained and not donor else {}
     if isinstance(donor, WeightFile):
         loaders = donor.loaders(task, shapes)
@@ -99,15 +97,15 @@ def begin(
         _refuse_dropping(donor.unused(shapes), "--init_from", allow_changes)
 
     def weights(executables: Executables) -> Variables:
-        slots = executables.computations.variable_slots()
+        places = executables.variable_places
         if load:
-            return load(slots)
+            return load(places)
         variables = executables.initialise(seed) if shapes.keys() - loaders.keys() else {}
-        return load_into(variables, loaders, slots)
+        return load_into(variables, loaders, places)
 
     def start(executables: Executables) -> tuple[State, Position]:
         state = State(weights(executables), {})
-        executables.enter(computations.stages[0], state)
+        executables.enter(programs.stages[0], state)
         return state, Position()
 
     return start

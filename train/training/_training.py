@@ -8,15 +8,14 @@ from typing import Any
 
 import jax
 
-from snugfit._cpu import _host
-from snugfit._xla._margin import is_out_of_memory
-from train import _processes as processes
+from snugfit.machine import is_out_of_memory, release_memory
 from train.common._console import say
 from train.common._errors import OutOfMemoryError
 from train.common._sizes import format_size
 from train.planning._planning import Planning
 from train.reports._report import Report, observations, observed
 from train.reports._words import describe_observed, describe_plan
+from train.runtime import _processes as processes
 from train.step._executables import Executables
 from train.task._task import Data, Vocabulary
 from train.training._loop import Loop
@@ -52,11 +51,11 @@ class Training:
             report, executables = self._tighter(report)
 
     def _run(self, report: Report, executables: Executables) -> dict[str, Any]:
-        folder, device = self.workdir, self.planning.device
+        folder, devices = self.workdir, self.planning.devices
         with contextlib.ExitStack() as held:
-            watch = held.enter_context(contextlib.closing(device.watch()))
+            monitor = held.enter_context(contextlib.closing(devices.monitor()))
             loop = Loop(
-                self.planning.config, self.data, folder, report, executables, watch, self.start_at
+                self.planning.config, self.data, folder, report, executables, monitor, self.start_at
             )
             say(f"Training in {folder.path} from step {loop.position.step} to {self.last_step}.")
             evaluated = folder.summary() is not None
@@ -65,7 +64,7 @@ class Training:
                 folder.begin(self.origin, self.code, report.plan, self.vocabulary, self.trained_on)
                 history = held.enter_context(contextlib.closing(History(folder.path)))
             loop.run(self.last_step, history, evaluated=bool(processes.from_all(evaluated)[0]))
-            report = observed(report, watch)
+            report = observed(report, monitor)
             say(describe_observed(report))
             if history:
                 if skipped := history.steps.count_skipped():
@@ -74,7 +73,7 @@ class Training:
                     "steps": loop.position.step,
                     "skipped_steps": skipped,
                     "examples": self.origin.examples,
-                    "devices": device.count,
+                    "devices": devices.count,
                     "limit_bytes": report.limit_bytes,
                     "peak_bytes": report.peak_bytes,
                     "data_wait_fraction": loop.data_wait_fraction,
@@ -85,13 +84,13 @@ class Training:
         return folder.summary() or {}
 
     def _tighter(self, failed: Report) -> tuple[Report, Executables]:
-        _host.trim()
+        release_memory()
         problem = f"The device ran out of memory under a plan of {format_size(failed.peak_bytes)}."
         remedy = f"Free some memory, and resume with --workdir={self.workdir.path}"
         if jax.process_count() > 1:  # The others are waiting inside a step, and cannot be told.
             raise OutOfMemoryError(f"{problem} {remedy}, or lower --memory_limit.")
         say(f"{problem} Looking for a tighter one.")
-        report, executables = self.planning.tighter_than(failed, self.data.reader_bytes)
+        report, executables = self.planning.tighter_than(failed)
         if executables is None:
             raise OutOfMemoryError(f"{problem} No plan is smaller. {remedy}")
         say(" ".join([f"Going on in {format_size(report.peak_bytes)}.", *describe_plan(report)]))

@@ -6,14 +6,14 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from snugfit._cpu import _host
+from snugfit.machine import prepare_process
 from train.common._console import say
 from train.common._errors import InputError
 from train.common._files import replacing
 from train.common._outputs import OutputFile
 from train.common._paths import is_absolute
-from train.memory._placement import Placement
-from train.step._blueprint import Blueprint
+from train.runtime._arrays import placed
+from train.step._model import AbstractModel
 from train.task._binding import task_of
 from train.task._config import config_values
 from train.task._config_files import lasting_source, load_config
@@ -29,11 +29,12 @@ def export_file(path: Path) -> OutputFile:
 
 
 def export(trained: Trained, output: OutputFile) -> None:
+    prepare_process()
     task = task_of(trained.config, trained.weights.vocabulary())
-    shapes = Blueprint(task).shapes
+    shapes = AbstractModel(task).shapes
     load = trained.loader(task, shapes)
-    _host.tune_allocator()
-    variables = load(Placement((jax.devices("cpu")[0],)).variables(shapes))
+    on_cpu = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
+    variables = load(placed(shapes, dict.fromkeys(shapes, on_cpu)))
     # On the CPU these are views, and safetensors writes from them without a copy.
     arrays = {
         path: np.asarray(jax.random.key_data(array) if is_key(array) else array)

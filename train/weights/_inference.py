@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from snugfit.machine import Devices
 from train.common._console import format_metrics, print_tables, say, status
 from train.common._errors import InputError
 from train.common._formats import Format
 from train.common._outputs import OutputFolder, OwnFolder, is_result
 from train.data._request import Request, reading
-from train.memory._device import Device
 from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
 from train.reports._page import write_gallery_page
@@ -37,14 +37,14 @@ def evaluate(
     source: str | None,
     gallery: OutputFolder | OwnFolder,
     limit: str | None,
-    device: Device,
+    devices: Devices,
     *,
     split: str | None,
     skip_bad: bool,
 ) -> dict[str, Any]:
     """Scores the run's own validation data, or `source`, and writes a gallery."""
     config = _config_for_eval(trained, source)
-    model = _Model(trained, config, limit, device)
+    model = _Model(trained, config, limit, devices)
     with naming_sizes(config):
         data = _data_for_eval(model, trained, source, split, skip_bad)
         scored = examples_to_score(data, trained, split, named=source is not None)
@@ -74,11 +74,11 @@ def predict(
     source: Path,
     output: Path,
     limit: str | None,
-    device: Device,
+    devices: Devices,
     *,
     skip_bad: bool,
 ) -> None:
-    model = _Model(trained, trained.config, limit, device)
+    model = _Model(trained, trained.config, limit, devices)
     results = OutputFolder(output, _inputs(source, output))
     with _rereadable(source) as readable, results.staging() as folder:
         with naming_sizes(trained.config), reading(Request(model.limit_bytes)):
@@ -89,10 +89,12 @@ def predict(
 
 
 class _Model:
-    def __init__(self, trained: Trained, config: Config, limit: str | None, device: Device) -> None:
-        self._planning = Planning(config, limit, trained.weights.vocabulary(), device)
-        self.task, self.limit_bytes = self._planning.computations.task, self._planning.limit_bytes
-        self._load = trained.loader(self.task, self._planning.computations.blueprint.shapes)
+    def __init__(
+        self, trained: Trained, config: Config, limit: str | None, devices: Devices
+    ) -> None:
+        self._planning = Planning(config, devices, limit, trained.weights.vocabulary())
+        self.task, self.limit_bytes = self._planning.programs.task, self._planning.limit_bytes
+        self._load = trained.loader(self.task, self._planning.programs.model.shapes)
 
     def run(
         self,
@@ -104,10 +106,10 @@ class _Model:
         for note in notes:
             say(note)
         report, executables = self._planning.inference(programs, reader_bytes)
-        with contextlib.closing(self._planning.device.watch()) as watch, status("Running"):
-            variables = self._load(executables.computations.variable_slots())
+        with contextlib.closing(self._planning.devices.monitor()) as monitor, status("Running"):
+            variables = self._load(executables.variable_places)
             result = work(executables.runner(variables, self._planning.config.seed))
-            report = observed(report, watch)
+            report = observed(report, monitor)
         say(describe_observed(report))
         return result, report
 

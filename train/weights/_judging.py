@@ -4,12 +4,13 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+from snugfit import DoesNotFitError
 from train.common._console import say, status
-from train.common._errors import DoesNotFitError, InputError
+from train.common._errors import InputError
 from train.common._formats import Format
 from train.data._request import Request, reading
-from train.memory._device import Device
 from train.planning._planning import Planning
+from train.runtime._devices import start_devices
 from train.task._task import Evaluation
 from train.weights._trained import Trained, with_weights
 from train.weights._weights import SavedStep, Weights
@@ -62,15 +63,15 @@ def _evaluations(
     trained: Trained, contenders: list[Weights], limit: str | None, devices: int | None
 ) -> list[Evaluation]:
     """As training would have scored them, whatever keys this command changes."""
-    config, device = trained.stored_config, Device.default(devices, limit)
-    planning = Planning(config, limit, trained.weights.vocabulary(), device)
-    task, shapes = planning.computations.task, planning.computations.blueprint.shapes
+    config, found = trained.stored_config, start_devices(devices, limit)
+    planning = Planning(config, found, limit, trained.weights.vocabulary())
+    task, shapes = planning.programs.task, planning.programs.model.shapes
     with reading(Request(planning.limit_bytes, download=False)):
         data = trained.own_data(task, skip_bad=True)
     _, executables = planning.inference(task.evaluation_programs(), data.reader_bytes)
 
     def evaluate(weights: Weights) -> Evaluation:
-        variables = weights.loader(task, shapes)(executables.computations.variable_slots())
+        variables = weights.loader(task, shapes)(executables.variable_places)
         with tempfile.TemporaryDirectory() as folder, status(f"Scoring step {weights.step}"):
             return task.evaluate(data, executables.runner(variables, config.seed), Path(folder))
 

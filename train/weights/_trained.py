@@ -10,7 +10,7 @@ from typing import Any
 
 from train.common._console import say
 from train.common._errors import InputError
-from train.step._blueprint import Variables
+from train.step._model import Variables
 from train.task._binding import open_data
 from train.task._config import CONFIG_VERSION, Config, as_stored, config_values, with_values
 from train.task._config_files import is_file, load_config

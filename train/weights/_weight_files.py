@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from train.common._errors import InputError
 from train.common._files import file_digest
 from train.common._formats import Format
-from train.step._blueprint import Variables
+from train.step._model import Variables
 from train.task._task import Task, Vocabulary
 from train.weights._torch_files import TorchFile, is_torch_file
 from train.weights._weights import Load, Loaders, Weights, is_key, load_into

@@ -1,7 +1,6 @@
 """Trained weights, in a checkpoint or in a file, that are checked but not yet loaded."""
 
 import abc
-import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from snugfit._cpu import _host
-from train.memory._slots import Slot
-from train.step._blueprint import Variables
+from snugfit.machine import release_memory
+from train.runtime._arrays import Place, put
+from train.step._model import Variables
 from train.step._step import State
 from train.task._task import Task, Vocabulary
 from train.workdir._checkpoints import Checkpoints
@@ -20,7 +19,7 @@ from train.workdir._fingerprint import TrainedOn
 from train.workdir._workdir import Workdir
 
 Loaders = Mapping[str, Callable[[], np.ndarray]]
-Load = Callable[[Mapping[str, Slot]], Variables]
+Load = Callable[[Mapping[str, Place]], Variables]
 
 
 class Weights(abc.ABC):
@@ -68,18 +67,18 @@ class SavedStep(Weights):
 
     def loader(self, task: Task, shapes: Variables) -> Load:
         self.checkpoints.check(self.step, State(shapes, {}))
-        return lambda slots: self.checkpoints.restore_variables(self.step, dict(slots))
+        return lambda places: self.checkpoints.restore_variables(self.step, dict(places))
 
     def unused(self, shapes: Variables) -> list[str]:
         return self.checkpoints.unused(self.step, shapes)
 
 
-def load_into(variables: Variables, loaders: Loaders, slots: Mapping[str, Slot]) -> Variables:
+def load_into(variables: Variables, loaders: Loaders, places: Mapping[str, Place]) -> Variables:
     """Adds or replaces variables, one at a time."""
     for path, load in loaders.items():
         variables.pop(path, None)  # Freed first, to make room for reading.
-        variables[path] = _put(slots[path], load()).block_until_ready()
-    _host.trim()
+        variables[path] = _put(places[path], load()).block_until_ready()
+    release_memory()
     return variables
 
 
@@ -88,8 +87,8 @@ def is_key(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def _put(slot: Slot, values: np.ndarray) -> jax.Array:
-    if not is_key(slot):
-        return slot.put(values)
-    bits = dataclasses.replace(slot, shape=values.shape, dtype=np.uint32)
-    return jax.random.wrap_key_data(bits.put(values))
+def _put(place: Place, values: np.ndarray) -> jax.Array:
+    if not is_key(place):
+        return put(place, values)
+    bits = Place(values.shape, np.uint32, sharding=place.sharding)
+    return jax.random.wrap_key_data(put(bits, values))

@@ -16,15 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from orbax.checkpoint import v1 as ocp
 
-from snugfit._cpu import _host
-from snugfit._xla._analysis import size_bytes
-from snugfit._xla._margin import is_out_of_memory
-from train._processes import from_all
+from snugfit.machine import is_out_of_memory, release_memory
 from train.common._console import say
 from train.common._errors import DivergedError, InputError, NewerFormatError
 from train.common._formats import Format
 from train.common._sizes import MIB
-from train.step._blueprint import Variables, by_path
+from train.runtime._processes import from_all
+from train.step._model import Variables, by_path
 from train.step._step import State
 from train.workdir._step_folders import StepFolders
 
@@ -54,7 +52,6 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folders = StepFolders(folder)
         self._faults: dict[int, str | None] = {}
-        _quieten_orbax()
 
     def latest_step(self) -> int | None:
         return max(self._folders.steps(), default=None)
@@ -96,12 +93,11 @@ class Checkpoints:
                 self._folders.set_aside(step)
         self._faults.clear()
 
-    def save(self, state: State, slots: State, position: Position, seed: int, keep: int) -> None:
+    def save(self, state: State, position: Position, seed: int, keep: int) -> None:
         """Every process calls this, and writes the shares that it holds."""
         if names := non_finite(state):
             raise DivergedError(position.step, names)
-        padded = {n: list(s.shape) for n, s in by_path(slots).items() if s.stored.shape != s.shape}
-        facts = {"seed": seed, **dataclasses.asdict(position), "true_shapes": padded}
+        facts = {"seed": seed, **dataclasses.asdict(position), "true_shapes": {}}
         parts = {
             "position": _POSITION_FORMAT.stamped(facts),
             "variables": state.variables,
@@ -114,7 +110,7 @@ class Checkpoints:
                 if found := re.search(r"os_error_code='(\d+)'", str(error)):
                     raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
                 raise
-        _host.trim()
+        release_memory()
 
     def position(self, step: int) -> Position:
         stored = self._facts(step)
@@ -153,15 +149,15 @@ class Checkpoints:
         names = self._contents(step).get("optimizers") or ()
         return any(f"{name}/".startswith(f"{group}/") for name in names)
 
-    def restore_variables(self, step: int, slots: Variables) -> Variables:
+    def restore_variables(self, step: int, places: Variables) -> Variables:
         """Each device reads its own share, whatever the layout of the run that saved."""
-        return self._load_arrays(step, "variables", slots)
+        return self._load_arrays(step, "variables", places)
 
-    def restore(self, step: int, slots: State) -> State:
-        variables = self.restore_variables(step, slots.variables)
-        wanted = by_path(slots.optimizers)
+    def restore(self, step: int, places: State) -> State:
+        variables = self.restore_variables(step, places.variables)
+        wanted = by_path(places.optimizers)
         arrays = self._load_arrays(step, "optimizers", wanted) if wanted else {}
-        structure = jax.tree.structure(slots.optimizers)
+        structure = jax.tree.structure(places.optimizers)
         return State(variables, jax.tree.unflatten(structure, [arrays[name] for name in wanted]))
 
     def _fault(self, step: int) -> str | None:
@@ -182,9 +178,9 @@ class Checkpoints:
         except Exception as error:
             raise _damaged(path, error) from error
 
-    def _load_arrays(self, step: int, part: str, slots: Variables) -> Variables:
-        arrays = dict(self._load(step, part, {name: slot.stored for name, slot in slots.items()}))
-        _host.trim()
+    def _load_arrays(self, step: int, part: str, places: Variables) -> Variables:
+        arrays = dict(self._load(step, part, dict(places)))
+        release_memory()
         return arrays
 
     def _load(self, step: int, part: str, shapes: Variables | None) -> Any:
@@ -236,12 +232,18 @@ def _is_not_from_a_save(record: logging.LogRecord) -> bool:
 
 
 def _context(arrays: Any) -> ocp.Context:
+    _quieten_orbax()
     # Orbax refuses a budget that is not above its largest array.
-    budget = max([CHECKPOINT_BUFFER_BYTES, *map(size_bytes, jax.tree.leaves(arrays))]) + 1
+    budget = (
+        max(
+            [CHECKPOINT_BUFFER_BYTES, *(x.size * x.dtype.itemsize for x in jax.tree.leaves(arrays))]
+        )
+        + 1
+    )
     context = ocp.Context()
     context.array.saving.use_compression = False  # Compressing holds a second copy of the state.
     context.memory.read_concurrent_bytes = context.memory.write_concurrent_bytes = budget
-    # `check` has compared the true shapes, so only padding is added or cut.
+    # `check` has compared the true shapes, so only the padding of version 2 is cut.
     context.array.loading.enable_padding_and_truncation = True
     context.pytree.loading.partial_load = True
     return context

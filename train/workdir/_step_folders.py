@@ -8,9 +8,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from train._processes import by_leader, is_leader
 from train.common._files import file_digest, make_folder, sync
 from train.common._formats import Format
+from train.runtime._processes import by_leader, is_leader
 
 _CHECKSUMS, _CHECKSUMS_FORMAT = "checksums.json", Format()
 _LEFTOVERS = ("*.partial", "*.removed", "*.orbax-checkpoint-tmp*")

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import filelock
 from pydantic import TypeAdapter, ValidationError
 
+from snugfit import Plan
 from train.common._console import say
 from train.common._errors import DiskFullError, InputError, is_disk_full, local_path
 from train.common._files import is_partial, make_folder, sync, write_json
 from train.common._formats import Format, damaged
-from train.memory._plan import Plan
 from train.task._config import Config
 from train.task._config_files import is_file
 from train.task._task import Vocabulary
@@ -24,12 +24,13 @@ from train.workdir._checkpoints import Checkpoints
 from train.workdir._code import Code
 from train.workdir._fingerprint import TrainedOn
 from train.workdir._origin import ORIGIN_FORMAT, Origin
+from train.workdir._plan_file import PLAN_FORMAT, plan_from, plan_to_json
 
 T = TypeVar("T")
 
 _FORMATS = {
     "config.json": ORIGIN_FORMAT,
-    "plan.json": Format(),
+    "plan.json": PLAN_FORMAT,
     "vocabulary.json": Format(),
     "trained_on.json": Format(),
     "best.json": Format(),
@@ -83,7 +84,7 @@ class Workdir:
         if (stored := self._read("plan.json")) is None:
             return None
         try:
-            return Plan.from_json(_FORMATS["plan.json"].stamped(stored))
+            return plan_from(stored)
         except ValueError:
             raise InputError(
                 f"{self.path / 'plan.json'} is damaged. Delete it, and the run is planned anew."
@@ -154,7 +155,7 @@ class Workdir:
         else:
             (self.path / "vocabulary.json").unlink(missing_ok=True)
         self._write("trained_on.json", dataclasses.asdict(trained_on))
-        write_json(self.path / "plan.json", plan.to_json())
+        write_json(self.path / "plan.json", plan_to_json(plan))
         (self.path / "summary.json").unlink(missing_ok=True)
 
     def record(self, standing: Standing) -> None:

@@ -9,7 +9,7 @@ from tests.support import assert_same_step, random_variables, take_step
 from train import InputError, Levers
 from train.advice._measure import random_batch
 from train.data import Items
-from train.step._blueprint import Blueprint
+from train.step._model import AbstractModel
 from train.task._config_files import load_config
 
 TINY = {
@@ -46,7 +46,7 @@ STACKED = {
     ],
 )
 def test_parameter_counts(name, values, count):
-    assert sum(Blueprint(load_config(name, values).task()).parameter_counts().values()) == count
+    assert sum(AbstractModel(load_config(name, values).task()).parameter_counts().values()) == count
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from train.memory._device import Device
 
 from models.capsnet import route, squash
 from tests.models.capsnet import oracle
 from tests.support import assert_close, compiled
 from train import Levers, Sites
-from train.memory._device import Device
 
 
 def routed(chunk, cotangent, inputs, weights, bias, **options):

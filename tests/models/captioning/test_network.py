@@ -8,8 +8,8 @@ from models.captioning._programs import Programs
 from tests.models.captioning import oracle
 from tests.support import assert_same_step, random_variables, run_program, take_step
 from train import Levers
-from train.step._blueprint import Blueprint
-from train.step._computations import Computations
+from train.step._model import AbstractModel
+from train.step._programs import Programs
 from train.task._config_files import load_config
 
 TINY = {
@@ -27,7 +27,7 @@ FEATURES = np.random.default_rng(0).normal(0, 3, (3, 64)).astype(np.float32)
 
 
 def test_the_default_has_the_originals_parameters_and_no_state_for_a_frozen_encoder():
-    computations = Computations(load_config("captioning", {"finetune_after": 5}).task())
+    computations = Programs(load_config("captioning", {"finetune_after": 5}).task())
     counts = computations.blueprint.parameter_counts()
     assert (sum(counts.values()), counts["language"]) == (148_266_656, 11_908_448)
     frozen, tuned = (computations.state_shapes(s).optimizers for s in computations.stages)
@@ -107,5 +107,5 @@ def test_both_rates_halve_by_the_runs_step_and_only_decay_clips_the_encoder():
 
 def test_a_resnets_statistics_are_not_parameters_and_leave_examples_independent():
     task = load_config("captioning", {"encoder": "resnet18", "finetune_after": 0}).task()
-    assert Blueprint(task).parameter_counts()["encoder"] == 11_176_512
-    assert all(c.independent_examples for c in Computations(task).training() if c.trains)
+    assert AbstractModel(task).parameter_counts()["encoder"] == 11_176_512
+    assert all(c.independent_examples for c in Programs(task).training() if c.trains)

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 from tests.models.captioning import oracle
 from tests.support import assert_close, run_program
 from train import InputError
-from train.step._blueprint import Blueprint
+from train.step._model import AbstractModel
 from train.task._config_files import load_config
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
@@ -32,7 +32,7 @@ def test_a_torchvision_file_gives_the_oracles_features(encoder, tmp_path):
     tensors, expected = checkpoint(encoder)
     save_file(tensors, tmp_path / "weights.safetensors")
     task = task_for(encoder, tmp_path / "weights.safetensors")
-    variables = {path: np.zeros(s.shape, "f") for path, s in Blueprint(task).shapes.items()}
+    variables = {path: np.zeros(s.shape, "f") for path, s in AbstractModel(task).shapes.items()}
     variables |= {path: load() for path, load in task.pretrained_variables().items()}
     assert expected.std() > 0.01
     assert_close(run_program(task, task.evaluation_programs()[0], variables, PIXELS), expected)

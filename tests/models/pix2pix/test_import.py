@@ -15,7 +15,7 @@ from models.pix2pix import Pix2PixConfig
 from tests.support import flags, noise, run_program, save_image
 from train import InputError
 from train.cli import main
-from train.step._blueprint import Blueprint
+from train.step._model import AbstractModel
 from train.task._config import with_values
 from train.weights._torch_files import TorchFile
 from train.weights._weight_files import WeightFile
@@ -28,7 +28,7 @@ TINY = KEYS[UNET.stem] | {"dropout": 0, "ndf": 2, "discriminator_layers": 1}
 
 def imported(file, keys):
     task = with_values(Pix2PixConfig(), keys).task()
-    loaders = WeightFile(file).loaders(task, Blueprint(task).shapes)
+    loaders = WeightFile(file).loaders(task, AbstractModel(task).shapes)
     return task, {path: load() for path, load in loaders.items()}
 
 
@@ -57,7 +57,9 @@ def test_a_mismatch_names_the_keys_that_match(name):
     advice = dict(re.findall(r"--config\.(\w+)=(\w+)", str(refusal.value)))
     assert ("dropout" in advice) == ("dropout" in KEYS[name])
     task, variables = imported(FOLDER / f"{name}.pth", other | advice)
-    wanted = {p: s.shape for p, s in Blueprint(task).shapes.items() if p.startswith("generator/")}
+    wanted = {
+        p: s.shape for p, s in AbstractModel(task).shapes.items() if p.startswith("generator/")
+    }
     assert {path: array.shape for path, array in variables.items()} == wanted
 
 

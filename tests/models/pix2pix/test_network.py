@@ -8,7 +8,7 @@ from models.pix2pix import Pix2PixConfig
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_close, compiled, random_variables
 from train import InputError, Sites
-from train.step._blueprint import Blueprint, variables_of
+from train.step._model import AbstractModel, variables_of
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from train.step._blueprint import Blueprint, variables_of
     ],
 )
 def test_parameter_counts_are_the_ports(values, counts):
-    assert Blueprint(Pix2PixConfig(**values).task()).parameter_counts() == counts
+    assert AbstractModel(Pix2PixConfig(**values).task()).parameter_counts() == counts
 
 
 @pytest.mark.parametrize("norm", ["batch", "instance"])
@@ -34,7 +34,7 @@ def test_networks_match_the_oracle_with_dropout_on(generator, side, norm):
     x, target = np.random.default_rng(1).uniform(-1, 1, (2, 2, side, 2 * side, 3)).astype("f")
 
     def networks(weights):
-        model = Blueprint(task).build(weights)
+        model = AbstractModel(task).build(weights)
         return model.generator(x, keys, Sites()), model.discriminator(x, target, Sites())
 
     dropped = []
@@ -51,7 +51,7 @@ def test_networks_match_the_oracle_with_dropout_on(generator, side, norm):
 
 def test_the_discriminator_scores_30_by_30_patches():
     task, image = Pix2PixConfig().task(), jax.ShapeDtypeStruct((1, 256, 256, 3), np.float32)
-    blueprint = Blueprint(task)
+    blueprint = AbstractModel(task)
     logits = jax.eval_shape(
         lambda weights, x: blueprint.build(weights).discriminator(x, x, Sites()),
         blueprint.shapes,

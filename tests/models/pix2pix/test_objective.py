@@ -2,13 +2,13 @@ import functools
 
 import numpy as np
 import pytest
+from train.memory._survey import survey
 
 from models.pix2pix import Pix2PixConfig
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_same_step, random_variables, take_step
 from train import Levers
-from train.memory._survey import survey
-from train.step._computations import Computations
+from train.step._programs import Programs
 
 CASES = {
     "unet, batch norm": {"norm": "batch", "image_size": 64, "levels": 6},
@@ -39,7 +39,7 @@ def unplanned(case):
 )
 def test_levers_keep_the_loss_and_gradients(case, recompute, microbatch_size):
     task, batch = task_and_batch(**CASES[case])
-    (step,) = (computation for computation in Computations(task).training() if computation.trains)
+    (step,) = (computation for computation in Programs(task).training() if computation.trains)
     blocks = tuple({site.name for site in survey(step).walk()})
     assert {name.split("/")[0] for name in blocks} == {"generator", "discriminator"}
     assert step.independent_examples == (task.config.norm == "instance")

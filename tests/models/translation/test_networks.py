@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from train.step._update import Update
 
 from models._translation.programs import Programs, forced_decoding, pair_batch, pair_shapes
 from models.transformer._attention import attend
@@ -21,8 +22,7 @@ from tests.support import (
     take_step,
 )
 from train import Levers, Program, Sites
-from train.step._blueprint import Blueprint
-from train.step._update import Update
+from train.step._model import AbstractModel
 from train.task._config_files import load_config
 
 TINY = {
@@ -50,7 +50,7 @@ def tiny(name, **values):
     ("name", "count"), [("rnnsearch", 84_349_101), ("transformer", 85_064_704)]
 )
 def test_parameter_counts(name, count):
-    assert sum(Blueprint(load_config(name).task()).parameter_counts().values()) == count
+    assert sum(AbstractModel(load_config(name).task()).parameter_counts().values()) == count
 
 
 @both

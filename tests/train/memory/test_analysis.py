@@ -1,10 +1,10 @@
 import jax
 import numpy as np
+from train.memory._analysis import compile_program
+from train.memory._device import Device
 
 from tests.support import on_one_device
 from train import Levers
-from train.memory._analysis import compile_program
-from train.memory._device import Device
 
 
 def test_convolutions_in_front_of_a_pooling_are_counted():

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.extend import core
+from train.memory import _bounds
+from train.memory._chunks import near_divisor
 
 import train
 from tests.tasks import plain, toy
-from train.memory import _bounds
-from train.memory._chunks import near_divisor
 from train.planning._planning import Planning
 
 

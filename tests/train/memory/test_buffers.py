@@ -11,13 +11,13 @@ from flax import nnx
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
-
-from tests.support import on_one_device
-from train import Levers, Sites
 from train.memory._analysis import compile_program
 from train.memory._buffers import peak_buffers
 from train.memory._device import Device
 from train.memory._submodules import watching
+
+from tests.support import on_one_device
+from train import Levers, Sites
 
 
 def shaped(*shape):

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
+from train.memory import _planner
+from train.memory._cache import AnalysisCache, cache_executables
+from train.memory._device import Device
 
 import train
 from tests.support import on_one_device
 from tests.tasks import plain
 from train.common._sizes import GIB, MIB
-from train.memory import _planner
-from train.memory._cache import AnalysisCache, cache_executables
-from train.memory._device import Device
 
 SHAPES = (jax.ShapeDtypeStruct((64, 8), np.float32),)
 

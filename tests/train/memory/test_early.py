@@ -6,13 +6,13 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from train.memory._analysis import compile_program
+from train.memory._device import Device
 
 import train
 from tests.support import assert_close, trajectory
 from train import Levers
-from train.memory._analysis import compile_program
-from train.memory._device import Device
-from train.step._computations import Computations
+from train.step._programs import Programs
 from train.task._config_files import load_config
 
 EARLY = Levers(early_updates=("layers",))
@@ -76,7 +76,7 @@ class StackTask(train.Task):
 
 
 def step_of(config):
-    return next(c for c in Computations(config.task()).training() if c.trains)
+    return next(c for c in Programs(config.task()).training() if c.trains)
 
 
 def assert_same_run(config, levers):

@@ -8,6 +8,8 @@ import types
 import jax
 import numpy as np
 import pytest
+from train.memory import _analysis, _backend
+from train.memory._device import Device
 
 import train
 from snugfit._xla import _cards
@@ -20,8 +22,6 @@ from train.card._check import judged
 from train.card._trials import Outcome
 from train.cli import main
 from train.common._sizes import GIB, MIB
-from train.memory import _analysis, _backend
-from train.memory._device import Device
 from train.planning._planning import Planning
 
 needs_compiler = pytest.mark.skipif(not _cards.installed_cuda(), reason="no target extra")

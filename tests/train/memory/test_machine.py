@@ -5,6 +5,8 @@ import json
 import types
 
 import pytest
+from train.memory._device import Device
+from train.planning._attempt import Attempt
 
 import train
 from snugfit._cpu import _host
@@ -14,9 +16,7 @@ from train import Levers
 from train.cli import main
 from train.common._errors import OutOfMemoryError
 from train.common._sizes import GIB, MIB
-from train.memory._device import Device
 from train.planning import _machine
-from train.planning._attempt import Attempt
 from train.planning._planning import Planning
 
 WORDS = [f"--config={ROOT}/tests/tasks/plain.py", "--memory_limit=999TB"]
@@ -97,7 +97,7 @@ def test_memory_that_compiling_took_is_not_counted_as_free(machine, monkeypatch)
 def test_cpu_devices_and_processes_share_the_machine(machine, monkeypatch):
     machine(600)
     assert _machine.room(Device.default(2), GIB).device_bytes == 300 * MIB
-    monkeypatch.setattr("train._processes.from_all", lambda value: [value] * 3)
+    monkeypatch.setattr("train.runtime._processes.from_all", lambda value: [value] * 3)
     assert _machine.room(Device.default(2), GIB) == (100 * MIB, 200 * MIB)
 
 

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-
 from train.memory._device import Device
 
 _SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")

@@ -4,13 +4,13 @@ import dataclasses
 import json
 
 import pytest
+from train.memory._device import Device
 
 import train
 from tests.support import TOY, flags, planned, run_command
 from tests.tasks import toy
 from train import Levers
 from train.common._sizes import GIB, MIB
-from train.memory._device import Device
 from train.planning._planning import Planning
 
 BIG = {"batch_size": 64, "length": 32, "width": 32, "vocabulary": 30_000}

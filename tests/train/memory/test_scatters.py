@@ -4,9 +4,9 @@ import jax
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from train.memory._scatters import with_scatters_merged
 
 from tests.support import assert_close
-from train.memory._scatters import with_scatters_merged
 
 
 def gradient(table, first, second):

@@ -5,14 +5,14 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from tests.tasks import toy
-from train import Layout, Levers, Plan
 from train.memory._costs import Rung, estimate
 from train.memory._ladder import Ladder, ladder
 from train.memory._search import search
 from train.memory._survey import survey
-from train.step._computations import Computations
+
+from tests.tasks import toy
+from train import Layout, Levers, Plan
+from train.step._programs import Programs
 
 FIXED = 100
 
@@ -70,7 +70,7 @@ def test_a_fast_rung_that_is_estimated_a_little_too_big_is_tried_before_slow_mic
 
 def step_of(**values):
     task = dataclasses.replace(toy.config, **values).task()
-    return next(computation for computation in Computations(task).training() if computation.trains)
+    return next(computation for computation in Programs(task).training() if computation.trains)
 
 
 def test_one_trace_lists_the_sites_with_their_sizes():

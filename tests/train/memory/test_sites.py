@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from train.memory._device import Device
 
 from tests.support import assert_close, compiled
 from train import Levers, Sites
-from train.memory._device import Device
 
 WEIGHTS = jax.ShapeDtypeStruct((32, 1024), np.float32)
 INPUTS = jax.ShapeDtypeStruct((1024, 32), np.float32)

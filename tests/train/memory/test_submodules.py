@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-
-from tests.support import assert_close, compiled, on_one_device
-from train import Levers, Sites
 from train.memory._device import Device
 from train.memory._submodules import layer_in, marks_sites, watching
 from train.memory._survey import survey
+
+from tests.support import assert_close, compiled, on_one_device
+from train import Levers, Sites
 
 X = np.random.default_rng(0).standard_normal((6, 4), np.float32)
 

@@ -10,15 +10,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from train.memory._device import Device
 
 import train
 from snugfit._sources import short_path
 from tests.support import ROOT
 from tests.tasks import plain
-from train.advice._boundary import boundary
 from train.cli import main
 from train.common._sizes import GIB, MIB
-from train.memory._device import Device
 
 SOURCE = ROOT / "tests/tasks/plain.py"
 LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "products =" in line)

@@ -11,7 +11,7 @@ Variables = dict[str, Any]
 """Arrays, or their shapes, by path: `"generator/down/0/conv/kernel"`."""
 
 
-class Blueprint:
+class AbstractModel:
     def __init__(self, task: Task) -> None:
         self._graph, self._state = nnx.split(nnx.eval_shape(lambda: task.model(nnx.Rngs(0))))
         self.shapes: Variables = {

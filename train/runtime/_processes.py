@@ -4,7 +4,6 @@ Every process runs every program, so whatever one of them decides, all must lear
 """
 
 import contextlib
-import json
 import os
 import re
 import zlib
@@ -15,11 +14,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from snugfit._hosts import gathered
-from snugfit._xla._driver import card_count
+from snugfit.machine import card_count, gathered, prepare_process
 from train.common._console import console, say
 from train.common._errors import InputError, LostProcessError
-from train.memory import _backend
+from train.common._sizes import GIB, parse_size
 from train.task._task import Batch, Program, Run
 
 T = TypeVar("T")
@@ -52,7 +50,9 @@ def join(
         raise InputError(f"--devices={devices} counts all devices, so {count} must divide it.")
     cards = list(range(card_count())) if given else _own_cards()
     where |= {"local_device_ids": cards} if cards and not given else {}
-    _backend.prepare((devices or count) // count, memory_limit, target=False, cards=cards)
+    if memory_limit is not None:
+        parse_size(memory_limit, GIB)
+    prepare_process(memory_limit, (devices or count) // count, cards=cards)
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     say(f"Waiting until all {count} processes have started.")
     jax.distributed.initialize(
@@ -105,15 +105,6 @@ def from_all(value: int) -> list[int]:
     if jax.process_count() == 1:
         return [value]
     return [number for (number,) in gathered([value])]
-
-
-def from_leader(value: Any) -> Any:
-    """The leader's value, which must have a form in JSON."""
-    if jax.process_count() == 1:
-        return value
-    own = np.frombuffer(json.dumps(value).encode(), np.uint8)
-    received = multihost_utils.broadcast_one_to_all(np.resize(own, from_all(len(own))[0]))
-    return json.loads(np.asarray(received, np.uint8).tobytes())
 
 
 def require_same(what: str, value: object) -> None:

@@ -11,8 +11,8 @@ from snugfit._cpu import _host
 _SAMPLE_SECONDS = 0.004
 
 
-class Watch:
-    """Follows how far the memory of each device rises above its level when the watch began.
+class PeakMonitor:
+    """Follows how far the memory of each device rises above its level when the monitor began.
 
     The kernel's or the allocator's high-water mark is exact, but only once it passes what compiling
     and timing kernels reached. Below that, a thread samples.
@@ -40,6 +40,10 @@ class Watch:
         mark = self._mark()
         exact = mark if mark > self._earlier_mark else 0
         return (max(exact, self._sampled, self._level()) - self.runtime_bytes) // self._sharing
+
+    def process_peak_bytes(self) -> int:
+        """The most that the whole process has ever had resident, compiling included."""
+        return _host.high_water_bytes()
 
     def close(self) -> None:
         self._closed.set()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 _TRIES = 6
 
 
-def boundary(
+def largest_that_fits(
     peak_bytes: Callable[[int], float],
     known: Mapping[int, float],
     limit_bytes: int,

@@ -1,0 +1,245 @@
+"""Every program of a run, from initialisation to evaluation, as a plain function and its shapes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from train.common._errors import InputError
+from train.runtime._arrays import share_bytes
+from train.step._bounds import TooLargeError, bounded_trace, check_arguments, check_program
+from train.step._layers import naming_layers
+from train.step._model import AbstractModel, Variables, variables_of
+from train.step._opt_ins import OptIns
+from train.step._step import Clock, State, Step
+from train.task._chunks import leading_size, near_divisor
+from train.task._sites import Sites
+from train.task._task import Batch, Context, Group, Program, Stage, Task
+
+INITIALISE = "initialise weights"
+_MAX_STEPS = 256
+"""Each batch shape of each stage is a program to compile."""
+_SPLIT_FACTOR = 4
+"""Each way to split a program has parts this many times smaller than the one before."""
+
+
+class Split(NamedTuple):
+    """How a program is cut up in ways that only the task can vouch for. The results stay."""
+
+    pieces: int = 1
+    """Of each axis that `Sites.map` or `Sites.sum` declares."""
+    microbatch_size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BatchProgram:
+    """A step or an evaluation, which takes the state or the variables, a batch and the clock."""
+
+    name: str
+    build: Callable[[Split], Callable[..., Any]]
+    splits: Sequence[Split]
+    """The alternatives that the planner is offered, from none to the finest."""
+    state: State
+    """The shapes of all that stays in memory while it runs."""
+    batch: Batch
+    trains: bool = False
+    """Whether it takes the whole state and overwrites it. Otherwise it reads the variables."""
+    ties_examples: bool = False
+    """Whether microbatches would change its results."""
+    caller_bytes: int = 0
+
+    @property
+    def arguments(self) -> tuple[Any, Batch, Clock]:
+        return self.state if self.trains else self.state.variables, self.batch, Clock.at(0)
+
+
+class Programs:
+    def __init__(self, task: Task, opt_ins: OptIns | None = None) -> None:
+        self.task, self.opt_ins = task, opt_ins or OptIns()
+        with bounded_trace(INITIALISE):
+            self.model = AbstractModel(task)
+        check_arguments(INITIALISE, self.model.shapes)
+        self.stages = list(task.stages())
+        self._optimizer_shapes: dict[tuple[str, int], Any] = {}
+        self._check_stages()
+
+    def stage_at(self, steps_done: int) -> Stage:
+        return [stage for stage in self.stages if stage.start <= steps_done][-1]
+
+    def batch_shapes(self, stage: Stage) -> Sequence[Batch]:
+        return stage.batch_shapes or self.task.batch_shapes()
+
+    def started_groups(self, stage: Stage) -> list[Group]:
+        """The groups that the stage before did not have."""
+        before = [earlier for earlier in self.stages if earlier.start < stage.start][-1:]
+        kept = {group.name for earlier in before for group in groups_of(earlier)}
+        return [group for group in groups_of(stage) if group.name not in kept]
+
+    def state_shapes(self, stage: Stage) -> State:
+        """A group that goes on through stages has the very same shapes, so it lies alike in all."""
+        started, optimizers = {group.name for group in self.started_groups(stage)}, {}
+        for group in groups_of(stage):
+            if (key := (group.name, stage.start)) not in self._optimizer_shapes:
+                self._optimizer_shapes[key] = (
+                    jax.eval_shape(self.start([group]), self.model.shapes)
+                    if group.name in started
+                    else self.state_shapes(self.stage_at(stage.start - 1)).optimizers
+                )[group.name]
+            optimizers[group.name] = self._optimizer_shapes[key]
+        return State(self.model.shapes, optimizers)
+
+    def start_name(self, stage: Stage) -> str:
+        return f"start {stage.name}"
+
+    def step_name(self, stage: Stage, batch: Batch) -> str:
+        """The program that takes a batch of this shape."""
+        known = [_signature(shapes) for shapes in self.batch_shapes(stage)]
+        if _signature(batch) not in known:
+            raise ValueError(f"the batch {_signature(batch)} is not in batch_shapes(): {known}")
+        bucket = f", shape {known.index(_signature(batch)) + 1}" if len(known) > 1 else ""
+        return f"{stage.name} step{bucket}"
+
+    def initialise(self, clock: Clock) -> Variables:
+        key = jax.random.fold_in(jax.random.key(clock.seed), 0)
+        return variables_of(self.task.model(nnx.Rngs(key)))
+
+    def start(self, groups: Sequence[Group]) -> Callable[[Variables], dict[str, Any]]:
+        """A function that creates the optimiser state of these groups."""
+
+        def state_of(group: Group, variables: Variables) -> Any:
+            weights = {path: variables[path] for path in self.model.select(group.parameters)}
+            return self.opt_ins.optimizer(group.optimizer, 0).init(weights)
+
+        def start(variables: Variables) -> dict[str, Any]:
+            return {group.name: state_of(group, variables) for group in groups}
+
+        return start
+
+    def training(self, devices: int = 1, platform: str = "cpu") -> list[BatchProgram]:
+        """The steps and the evaluations of a training run."""
+        batches = [(stage, batch) for stage in self.stages for batch in self.batch_shapes(stage)]
+        if len(batches) > _MAX_STEPS:
+            raise TooLargeError(f"The stages have over {_MAX_STEPS} batch shapes to compile.")
+        steps = [self._step(stage, batch, devices, platform) for stage, batch in batches]
+        largest = max((step.state for step in steps), key=share_bytes)
+        evaluations = self.task.evaluation_programs()
+        return steps + [
+            self.inference(p, devices, platform, largest.optimizers) for p in evaluations
+        ]
+
+    def _step(self, stage: Stage, batch: Batch, devices: int, platform: str) -> BatchProgram:
+        name, state, size = (
+            self.step_name(stage, batch),
+            self.state_shapes(stage),
+            leading_size(batch),
+        )
+        sites, opt_ins = Sites(_platform=platform), self.opt_ins
+        forward = Step(self.model, stage, sites, opt_ins).forward
+        _, changes = self._checked(name, forward, batch)
+        # State that the forward pass changes, such as running statistics, ties the examples.
+        independent = stage.independent_examples and not changes
+        if independent or (opt_ins.norm_batch_size or 0) >= size:
+            opt_ins = dataclasses.replace(opt_ins, norm_batch_size=None)  # It would change nothing.
+
+        def build(split: Split) -> Callable[..., Any]:
+            sites = Sites(_pieces=split.pieces, _devices=devices, _platform=platform)
+            return Step(self.model, stage, sites, opt_ins, split.microbatch_size, devices).__call__
+
+        splits = _declared_splits(sites)
+        if independent:
+            sizes = [near_divisor(size // parts, size) for parts in _part_counts(size)]
+            splits += [Split(splits[-1].pieces, each) for each in sizes]
+        return BatchProgram(
+            name=name,
+            build=build,
+            splits=splits,
+            state=state,
+            batch=batch,
+            trains=True,
+            ties_examples=not independent and size > 1,
+        )
+
+    def inference(
+        self,
+        program: Program,
+        devices: int = 1,
+        platform: str = "cpu",
+        optimizers: dict[str, Any] | None = None,
+    ) -> BatchProgram:
+        """`optimizers` is the state that waits in memory meanwhile."""
+
+        def run(sites: Sites, variables: Variables, batch: Batch, clock: Clock) -> Any:
+            # One key for all, so that a result depends on neither its place nor its neighbours.
+            key = jax.random.fold_in(jax.random.key(clock.seed), 2)
+            context = Context(sites, jnp.broadcast_to(key, (leading_size(batch),)))
+            model = self.model.build(variables)
+            model.eval()
+            with naming_layers(model):
+                return program.function(model, batch, context)
+
+        @functools.cache
+        def build(split: Split) -> Callable[..., Any]:
+            own = (
+                sites
+                if split == Split()
+                else Sites(_pieces=split.pieces, _devices=devices, _platform=platform)
+            )
+            return jax.jit(functools.partial(run, own))  # The check and the plan share its trace.
+
+        sites = Sites(_devices=devices, _platform=platform)
+        self._checked(program.name, build(Split()), program.batch)
+        return BatchProgram(
+            name=program.name,
+            build=build,
+            splits=_declared_splits(sites),
+            state=State(self.model.shapes, optimizers or {}),
+            batch=program.batch,
+            caller_bytes=program.caller_bytes,
+        )
+
+    def _checked(self, name: str, forward: Callable[..., Any], batch: Batch) -> Any:
+        """The shapes of a forward pass's results. It is refused if it is too large to compile."""
+        check_arguments(name, (self.model.shapes, batch))
+        with bounded_trace(name):
+            trace = jax.make_jaxpr(forward, return_shape=True)
+            jaxpr, shapes = trace(self.model.shapes, batch, Clock.at(0))
+        check_program(name, jaxpr)
+        return shapes
+
+    def _check_stages(self) -> None:
+        starts = [stage.start for stage in self.stages]
+        if starts[:1] != [0] or starts != sorted(set(starts)):
+            raise InputError(f"Stages must start at 0 and then at rising steps, not at {starts}.")
+        if len({stage.name for stage in self.stages}) < len(self.stages):
+            raise InputError("Two stages have the same name. Give each its own.")
+        for stage in self.stages:
+            names = [group.name for group in groups_of(stage)]
+            if len(set(names)) < len(names):
+                raise InputError(f"The groups of the stage {stage.name!r} need distinct names.")
+            for group in groups_of(stage):
+                if not self.model.select(group.parameters):
+                    raise InputError(f"The filter of the group {group.name!r} selects nothing.")
+
+
+def groups_of(stage: Stage) -> list[Group]:
+    return [group for phase in stage.phases for group in phase.groups]
+
+
+def _declared_splits(sites: Sites) -> list[Split]:
+    """For a program that has been traced with these `sites`."""
+    return [Split(pieces) for pieces in (1, *_part_counts(sites._longest))]
+
+
+def _part_counts(length: int) -> list[int]:
+    """Rising, up to one item a part."""
+    counts = [_SPLIT_FACTOR**power for power in (1, 2, 3)]
+    return [count for count in counts if 2 * count <= length] + [length] * (length > 1)
+
+
+def _signature(batch: Batch) -> list[tuple[int, ...]]:
+    return [tuple(leaf.shape) for leaf in jax.tree.leaves(batch)]
