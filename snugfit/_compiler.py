@@ -214,8 +214,8 @@ class Compiler:
         untuned = UNTUNED if self._platform == "gpu" and not recipe.tuned else {}
         options = untuned | self._options | more_options
         with self.settings():
-            lowered, draft_first = self.lower(recipe), self._plain.has_batched_matmul
-            return compile_lowered(lowered, self._platform, options, draft_first)
+            draft_first = self._plain.has_batched_matmul and not recipe.rewritten
+            return compile_lowered(self.lower(recipe), self._platform, options, draft_first)
 
     def _compile(self, recipe: Recipe) -> None:
         if recipe.rewritten:

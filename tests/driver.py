@@ -31,7 +31,7 @@ class Driver:
         monkeypatch.setattr(_startup, "installed_cuda", lambda: 13)
         monkeypatch.setattr(_startup, "_wants_cpu", lambda: False)
         monkeypatch.setattr(os, "environ", {"SNUGFIT_CACHE": os.environ["SNUGFIT_CACHE"]})
-        for module in ("snugfit._process", "train.memory._backend"):
+        for module in ("snugfit._process", "snugfit._devices"):
             monkeypatch.setattr(f"{module}.has_started", lambda: False)
         monkeypatch.setattr("snugfit._process._configured", False)
 

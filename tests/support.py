@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,21 +13,23 @@ import optax
 from flax import nnx
 from orbax.checkpoint import v1 as ocp
 from PIL import Image
-from train.memory._analysis import Computation, compile_program
-from train.memory._device import Device
-from train.memory._placement import Placement
 
-from train import Layout, Levers, Sites
+import snugfit
+from snugfit._planner import Planner
+from snugfit._search._recipe import Recipe
+from snugfit.machine import Devices
+from train import Sites
 from train.planning._planning import Planning
-from train.step._executables import Executables
 from train.step._model import AbstractModel, variables_of
 from train.step._opt_ins import OptIns
-from train.step._programs import Programs
+from train.step._programs import Programs, Split
 from train.step._step import Clock, State, Step
 from train.task._config_files import load_config
 
 ROOT = Path(__file__).parents[1]
 TOY = str(ROOT / "tests/tasks/toy.py")
+TIGHT = Recipe(large_bytes=512, room_bytes=2048, budget_bytes=0, slowdown=100)
+"""It takes every lever of the library, even on a tiny model."""
 TINY_PIX2PIX = {"image_size": 16, "levels": 3, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
 
 
@@ -59,7 +62,7 @@ def assert_same_run(workdir, other, step):
 
 def compiled(function, *args):
     """`function(*args)` under XLA's options of a real run."""
-    options = Device.default().compiler_options()
+    options = Devices.find().compiler_options()
     return jax.device_get(jax.jit(function, compiler_options=options)(*args))
 
 
@@ -81,9 +84,12 @@ def recording_sgd(rate):
     )
 
 
-def take_step(task, batch, levers=None, *, rate=0.01, step=3, opt_ins=None):
-    """One real step of the last stage. The state's optimisers then hold the gradients."""
-    levers, blueprint, stage = levers or Levers(), AbstractModel(task), task.stages()[-1]
+def take_step(task, batch, split=None, *, recipe=None, rate=0.01, step=3, opt_ins=None):
+    """One real step of the last stage. The state's optimisers then hold the gradients.
+
+    It is rewritten by the library's `recipe`, or else left to `jax.jit`.
+    """
+    split, blueprint, stage = split or Split(), AbstractModel(task), task.stages()[-1]
     variables, optimizers, phases = random_variables(task), {}, []
     for phase in stage.phases:
         groups = [
@@ -94,25 +100,53 @@ def take_step(task, batch, levers=None, *, rate=0.01, step=3, opt_ins=None):
         for group in groups:
             optimizers[group.name] = {p: variables[p] for p in blueprint.select(group.parameters)}
     stage = dataclasses.replace(stage, phases=phases)
-    placement = Placement(Device.default().members)
-    options = (levers.microbatch_size, placement, False, opt_ins or OptIns())
-    function = Step(blueprint, stage, Sites(levers), *options).__call__
-    return compiled(function, State(variables, optimizers), batch, Clock.at(1, step))
+    sites = Sites(_pieces=split.pieces) if recipe is None else small_chunks(pieces=split.pieces)
+    function = Step(blueprint, stage, sites, opt_ins or OptIns(), split.microbatch_size).__call__
+    arguments = State(variables, optimizers), batch, Clock.at(1, step)
+    if recipe is None:
+        return compiled(function, *arguments)
+    with forcing(recipe):
+        planned_step = snugfit.jit(function, donate_argnums=0)
+        return jax.device_get(planned_step(*jax.tree.map(jax.numpy.array, arguments)))
 
 
-def trajectory(config, layout=None, levers=None, *, steps=3):
-    """The metrics of a few steps of the last stage under a forced plan, and the state after."""
-    layout = layout or Layout()
-    planning = Planning(config, None, device=Device.default().with_count(layout.devices))
-    attempt, rng = planning.attempt(layout, 0, print), np.random.default_rng(0)
-    placed, step, stage = attempt.placed, attempt.largest_step, planning.computations.stages[-1]
-    code, _ = compile_program(step, levers or Levers(), planning.device)
-    executables = Executables(placed, {step.name: code}, {step.name: step.inputs})
-    slots, values = placed.state_slots(stage), random_variables(placed.task)
-    state = State(
-        {path: slot.put(values[path]) for path, slot in slots.variables.items()},
-        jax.tree.map(lambda slot: slot.put(np.zeros(slot.shape)), slots.optimizers),
+def small_chunks(cache_bytes=64, pieces=1):
+    """Sites whose streams run in chunks even on a tiny model."""
+    sites = Sites(_pieces=pieces)
+    sites._cache_bytes = cache_bytes
+    return sites
+
+
+def forcing(recipe):
+    """Every function that is planned meanwhile gets this recipe."""
+    return mock.patch.object(Planner, "_choose", return_value=recipe)
+
+
+def planning_for(config, limit=None, devices=1, vocabulary=None):
+    return Planning(config, Devices.find(devices), limit, vocabulary)
+
+
+def layout_of(report):
+    """The level at which the state is split, and that at which it is offloaded."""
+    recipes = [function.recipe for function in report.plan.functions.values()]
+    return tuple(max(recipe[key] for recipe in recipes) for key in ("spread", "offload"))
+
+
+def trajectory(config, devices=1, recipe=None, split=None, *, steps=3):
+    """The metrics of a few steps of the last stage under a forced recipe, and the state after."""
+    found, rng = Devices.find(devices), np.random.default_rng(0)
+    programs = Planning(config, found).programs
+    step = [program for program in programs.training(devices) if program.trains][-1]
+    variables = random_variables(programs.task)
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), step.state.optimizers)
+    state, function = (
+        jax.tree.map(jax.numpy.array, State(variables, zeros)),
+        step.build(split or Split()),
     )
+    if recipe is None:
+        function = jax.jit(function, compiler_options=found.compiler_options())
+    else:
+        function = snugfit.jit(function, devices=devices, donate_argnums=0)
 
     def fill(shape):
         whole = np.issubdtype(shape.dtype, np.integer)
@@ -120,21 +154,21 @@ def trajectory(config, layout=None, levers=None, *, steps=3):
         return values.astype(shape.dtype)
 
     metrics = []
-    for number in range(steps):
-        batch = jax.tree.map(fill, placed.batch_shapes(stage)[-1])
-        state, found = executables.step(stage, state, batch, Clock.at(1, number))
-        metrics.append(found)
+    with forcing(recipe):
+        for number in range(steps):
+            state, found = function(state, jax.tree.map(fill, step.batch), Clock.at(1, number))
+            metrics.append({name: float(value) for name, value in found.items()})
     return metrics, state
 
 
 def planned(config, limit, **values):
     """The report alone. `train.plan` would also look for the fewest devices, which takes long."""
-    return Planning(load_config(config, values), limit).training(0, compile_all=False)[0]
+    return planning_for(load_config(config, values), limit).report()
 
 
-def run_program(task, program, variables, batch, levers=None):
-    (computation,) = Programs(task).inference([program])
-    return compiled(computation.build(levers or Levers()), variables, batch, Clock.at(0))
+def run_program(task, program, variables, batch, split=None):
+    function = Programs(task).inference(program).build(split or Split())
+    return compiled(lambda *arguments: function(*arguments), variables, batch, Clock.at(0))
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -169,16 +203,3 @@ def save_image(path, pixels, **options):
 
 def noise(height, width, seed=0):
     return np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
-
-
-def on_one_device(build, arguments, **more):
-    """A program with no state."""
-    return Computation(
-        name="program",
-        build=build,
-        arguments=arguments,
-        mesh=Placement(Device.default().members).mesh,
-        inputs=(None,) * len(arguments),
-        state_bytes=0,
-        **more,
-    )

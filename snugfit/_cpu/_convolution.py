@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from snugfit._cpu import _winograd
-from snugfit._cpu._matmul import transposed
+from snugfit._cpu._matmul import times_transposed, transposed
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -145,7 +145,7 @@ def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     flat = dy.reshape(-1, outputs)
 
     def add_row(row: Int[Array, ""], dx: Images) -> Images:
-        strips = flat @ kernel[row].reshape(-1, outputs).T
+        strips = times_transposed(flat, kernel[row].reshape(-1, outputs))
         return lax.scatter_add(
             dx,
             _corners(geometry, jnp.arange(len(flat)), row),

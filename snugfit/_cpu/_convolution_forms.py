@@ -50,26 +50,33 @@ class Form:
     """Those of the second operand, and those of the result."""
 
     def __call__(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
-        """A kernel is rearranged in one place, outside any loop, so that XLA can cancel it out."""
+        """A kernel is rearranged in one place, outside any loop."""
         reading = self.reading
         batch = lhs.shape[reading.lhs.order[0]]
         if self.examples < batch:
             lhs, rhs, zero = together(lhs, rhs)
-        rhs = lax.rev(rhs, self.reversed_axes[0])
         if reading.is_kernel_gradient:
+            rhs = lax.rev(rhs, self.reversed_axes[0])
             if self.examples < batch:
                 kernel = self._summed(batch, lhs, rhs, zero)
             else:
                 kernel = self._run(reading.lhs.read(lhs), reading.rhs.read(rhs))
-            result = reading.result.write(_turned(kernel) if self.turns else kernel)
+            result = reading.result.write(self._oriented(kernel, self.reversed_axes[1]))
         else:
-            kernel = _turned(reading.rhs.read(rhs)) if self.turns else reading.rhs.read(rhs)
+            kernel = self._oriented(reading.rhs.read(rhs), self.reversed_axes[0])
             if self.examples < batch:
                 result = self._joined(batch, lhs, kernel, zero)
             else:
                 result = reading.result.write(self._run(reading.lhs.read(lhs), kernel))
+            result = lax.rev(result, self.reversed_axes[1])
         # Without the barrier, a pooling after it draws it into a library call with hidden buffers.
-        return lax.optimization_barrier(lax.rev(result, self.reversed_axes[1]).astype(lhs.dtype))
+        return lax.optimization_barrier(result.astype(lhs.dtype))
+
+    def _oriented(self, kernel: jax.Array, reversed_axes: tuple[int, ...]) -> jax.Array:
+        """A transpose's kernel is reversed too. XLA would not see that two reversals cancel."""
+        if self.turns != bool(reversed_axes):
+            kernel = lax.rev(kernel, range(kernel.ndim - 2))
+        return kernel.swapaxes(2, 3) if self.turns else kernel
 
     def _run(self, lhs: jax.Array, rhs: jax.Array) -> jax.Array:
         # The CPU has no 16-bit arithmetic, so XLA widens its own operands too.
@@ -260,8 +267,3 @@ def _by_winograd(geometry: Geometry, sizes: _Sizes, inputs: int, outputs: int) -
 def _mirrored(edges: Edges, taps: tuple[int, ...]) -> Edges:
     """From the padding of a transposed convolution to that of the convolution it transposes."""
     return tuple((n - 1 - a, n - 1 - b) for n, (a, b) in zip(taps, edges, strict=True))
-
-
-def _turned(kernel: jax.Array) -> jax.Array:
-    """From the kernel of a convolution to that of its transpose, and back."""
-    return lax.rev(kernel, (0, 1)).swapaxes(2, 3)

@@ -4,6 +4,22 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+_FEW_ROWS, _MUCH_LARGER, _LEAST_ELEMENTS = 160, 4, 2**17
+
+
+def prefers_exchange(rows: int, columns: int, depth: int) -> bool:
+    """Whether `a @ b.T` is faster as `(b @ a.T).T`, as where a step of a recurrence meets weights.
+
+    Eigen packs a transposed right operand slowly, and few rows do not make up for that. The
+    exchanged form was measured at 1.5 to 6 times the speed, for 16 to 80 rows.
+    """
+    few = 1 < rows <= _FEW_ROWS and columns >= _MUCH_LARGER * rows
+    return few and columns * depth >= _LEAST_ELEMENTS
+
+
+def times_transposed(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:
+    return transposed(b @ transposed(a)) if prefers_exchange(len(a), *b.shape) else a @ b.T
+
 
 def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
     """A real transposed copy. Folded into the matmul, it would make that stride over memory."""

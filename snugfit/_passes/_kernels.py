@@ -5,7 +5,7 @@ from typing import Any
 
 from snugfit._cpu._kernels import tuned
 from snugfit._graph._ir import Graph, Op
-from snugfit._passes._matmuls import as_matrices
+from snugfit._passes._matmuls import cpu_form
 
 
 def use_cpu_kernels(graph: Graph) -> Graph:
@@ -15,7 +15,7 @@ def use_cpu_kernels(graph: Graph) -> Graph:
         if op.body is not None:
             return op.replace(body=use_cpu_kernels(op.body))
         is_matmul = op.name == "dot_general"
-        form = as_matrices(op) if is_matmul else tuned(op.name, op.params, op.inputs)
+        form = cpu_form(op) if is_matmul else tuned(op.name, op.params, op.inputs)
         return op if form is None else op.replace(function=_without_params(form))
 
     return graph.with_ops([swapped(op) for op in graph.ops])

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from jax import lax
 
+from snugfit._cpu._matmul import prefers_exchange, transposed
 from snugfit._graph._builder import Builder, merge_pairs, rewrite
 from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value
@@ -30,35 +31,55 @@ def layout(op: Op, side: int) -> Literal["depth first", "depth last"] | None:
     return "depth first" if in_order(batched + contracted + free) else None
 
 
-def as_matrices(op: Op) -> Callable[..., Any] | None:
+def cpu_form(op: Op) -> Callable[..., Any]:
+    """A matmul as XLA's CPU back end runs it fastest, with a barrier after it.
+
+    Without the barrier, a reduction draws the matmul into a library call with hidden buffers.
+    """
+    multiply = _as_matrices(op) or (lambda *operands: call(op, list(operands))[0])
+    return lambda left, right: lax.optimization_barrier(multiply(left, right))
+
+
+def _as_matrices(op: Op) -> Callable[..., Any] | None:
     """A form with one axis of each kind. With more, XLA's CPU back end transposes a copy."""
     layouts = layout(op, 0), layout(op, 1)
     contracted, batched = op.params["dimension_numbers"]
-    if (
-        "depth first" not in layouts
-        or op.params.get("out_sharding")
-        or not all(x.size for x in op.inputs)
-    ):
+    if op.params.get("out_sharding") or not all(x.size for x in op.inputs):
         return None
     batch, depth = (
         math.prod(op.inputs[0].shape[a] for a in axes[0]) for axes in (batched, contracted)
     )
+    sides = [x.size // (batch * depth) for x in op.inputs]
+    precision = op.params["precision"]
+    plain = batch == 1 and layouts[1] == "depth last" and isinstance(precision, tuple | None)
+    exchanged = (
+        plain and layouts[0] != "depth first" and prefers_exchange(sides[0], sides[1], depth)
+    )
+    if "depth first" not in layouts and not exchanged:
+        return None
 
     def matrices(array: Any, side: int) -> Any:
-        rows = array.size // (batch * depth)
         if layouts[side] is None:
             used = (*batched[side], *contracted[side])
             free = [axis for axis in range(array.ndim) if axis not in used]
             array = lax.transpose(array, [*batched[side], *free, *contracted[side]])
-        shape = (depth, rows) if layouts[side] == "depth first" else (rows, depth)
+        shape = (depth, sides[side]) if layouts[side] == "depth first" else (sides[side], depth)
         return lax.reshape(array, (batch,) * (batch > 1) + shape)
 
-    def multiply(left: Any, right: Any) -> Any:
+    def product(left: Any, right: Any, axes: Any, **changes: Any) -> Any:
         leading = (0,) * (batch > 1)
-        axes = tuple((len(leading) + (lies != "depth first"),) for lies in layouts)
-        flat = op.replace(params={**op.params, "dimension_numbers": (axes, (leading, leading))})
-        (product,) = call(flat, [matrices(left, 0), matrices(right, 1)])
-        return lax.reshape(product, op.outputs[0].shape)
+        numbers = tuple((len(leading) + axis,) for axis in axes), (leading, leading)
+        flat = op.replace(params={**op.params, "dimension_numbers": numbers, **changes})
+        return call(flat, [left, right])[0]
+
+    def multiply(left: Any, right: Any) -> Any:
+        left, right = matrices(left, 0), matrices(right, 1)
+        if exchanged:
+            turned = precision and precision[::-1]
+            result = transposed(product(right, transposed(left), (1, 0), precision=turned))
+        else:
+            result = product(left, right, [int(lies != "depth first") for lies in layouts])
+        return lax.reshape(result, op.outputs[0].shape)
 
     return multiply
 

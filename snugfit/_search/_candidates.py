@@ -30,9 +30,11 @@ from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
 from snugfit._passes._recompute import recompute
 from snugfit._passes._reversals import fold_reversals
+from snugfit._passes._scatters import merge_scatters
 from snugfit._passes._sharding._placed import UnsupportedError
 from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
+from snugfit._passes._updates import place_updates
 from snugfit._search._obstacles import Obstacle, obstacles
 from snugfit._search._recipe import Offload, Recipe
 
@@ -149,6 +151,8 @@ class Candidates:
             graph = fold_reversals(spread.graph if spread else self._contracted)
             if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
                 graph = expand_random_bits(graph)
+            if state := overwritten(graph, self._donated):
+                graph = place_updates(merge_scatters(graph), state, self.machine.slice_bytes)
             return as_written(graph, self.machine)
         key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown
         if key not in self._looped:

@@ -6,9 +6,15 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import snugfit
 from models.convolution import conv, conv_transpose
 from tests import oracles
-from tests.support import assert_close, compiled
+from tests.support import assert_close
+
+
+def compiled(function, *args):
+    """In the forms that the library gives a CPU."""
+    return jax.device_get(snugfit.jit(function)(*args))
 
 
 def check(batch, size, taps, inputs, outputs, stride, padding):
@@ -61,18 +67,10 @@ def test_values_and_gradients_match_the_oracle(batch, size, taps, inputs, output
     check(batch, size, taps, inputs, outputs, stride, padding)
 
 
-@pytest.mark.parametrize("geometry", [((8, 8), (4, 4), 3, 5, 2, 1), ((8, 6), (3, 3), 3, 5, 2, 1)])
-def test_the_accelerator_path_matches_the_oracle(geometry, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    traced = jax.make_jaxpr(lambda x, k: conv(x, k))(np.ones((1, 3, 3, 1)), np.ones((1, 1, 1, 1)))
-    assert "custom_vjp" not in str(traced)
-    check(2, *geometry)
-
-
 def test_the_kernel_gradient_never_holds_all_patches():
     x = jax.ShapeDtypeStruct((1, 256, 256, 32), np.float32)
     kernel = jax.ShapeDtypeStruct((5, 5, 32, 32), np.float32)
-    gradient = jax.jit(jax.grad(lambda k, x: (conv(x, k, padding=2) ** 2).sum()))
+    gradient = snugfit.jit(jax.grad(lambda k, x: (conv(x, k, padding=2) ** 2).sum()))
     temporaries = gradient.lower(kernel, x).compile().memory_analysis().temp_size_in_bytes
     assert temporaries < 5 * 4 * x.size  # All patches would be 25 times the image.
 

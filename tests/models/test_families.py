@@ -4,11 +4,11 @@ import functools
 
 import pytest
 
+from snugfit._search._recipe import UNPLANNED, Tier
 from tests.models.capsnet.test_network import TINY as CAPSNET
 from tests.models.captioning.test_network import TINY as CAPTIONING
 from tests.models.translation.test_networks import TINY as TRANSLATION
 from tests.support import TINY_PIX2PIX, trajectory
-from train import Layout, Levers
 from train.task._config_files import load_config
 
 TEXT = {"vocab_size": 7, "max_length": 5, "batch_size": 5, "length_buckets": 1, "dropout": 0.1}
@@ -19,7 +19,6 @@ TINY = {
     "rnnsearch": TRANSLATION["rnnsearch"] | TEXT,
     "transformer": TRANSLATION["transformer"] | TEXT | {"layers": 1},
 }
-CHUNKS = Levers(chunks={"routing 1": 3, "vocabulary": 2, "fc6": 2})
 families = pytest.mark.parametrize("name", TINY)
 
 
@@ -29,11 +28,11 @@ def plain(name):
 
 
 @families
-@pytest.mark.parametrize("layout", [Layout(3, "layers"), Layout(4, "optimizer")], ids=["3", "4"])
-def test_more_devices_give_the_same_losses(name, layout):
+@pytest.mark.parametrize(("devices", "spread"), [(3, 3), (4, 1)])
+def test_more_devices_give_the_same_losses(name, devices, spread):
     """No batch here divides by the devices, and pix2pix's one image is split into bands."""
-    levers = CHUNKS if layout.sharding == "layers" else None
-    found, _ = trajectory(load_config(name, TINY[name]), layout, levers)
+    recipe = UNPLANNED.at(Tier(spread))
+    found, _ = trajectory(load_config(name, TINY[name]), devices, recipe)
     assert found == [pytest.approx(metrics, rel=1e-4) for metrics in plain(name)]
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import train
-from tests.support import ROOT
+from tests.support import ROOT, planning_for
 from train.data._keys import Column
 from train.data._pipeline import batches
-from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
 from train.task._binding import bind
 from train.task._config_files import load_config
@@ -33,7 +32,7 @@ def assert_sound(config):
     """Its sample gives a finite batch of a planned shape, and its schedules a finite rate."""
     with naming_sizes(config):
         config, data, vocabulary = bind(config, None, {}, skip_bad=False)
-    computations = Planning(config, None, vocabulary).computations
+    computations = planning_for(config, vocabulary=vocabulary).programs
     batch = next(batches(data, config.batch_size, config.seed, 0))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), batch)
     assert shapes in computations.task.batch_shapes()

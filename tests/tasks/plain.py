@@ -19,6 +19,8 @@ class PlainConfig(train.Config):
     max_length: int = 128
     width: int = 48
     batch_norm: bool = False
+    opaque: bool = False
+    """Whether the attention runs inside a `cond`, where no pass reaches."""
 
     def task(self):
         return PlainTask(self)
@@ -37,10 +39,13 @@ class Attention(nnx.Module):
 class Network(nnx.Module):
     def __init__(self, config, rngs):
         self.norm = nnx.BatchNorm(config.width, rngs=rngs) if config.batch_norm else None
-        self.attention = Attention(config.width, rngs)
+        self.attention, self.opaque = Attention(config.width, rngs), config.opaque
 
     def __call__(self, x):
-        return self.attention(self.norm(x) if self.norm else x)
+        x = self.norm(x) if self.norm else x
+        if self.opaque:
+            return jax.lax.cond(x.max() < 1e30, self.attention.__call__, lambda x: x, x)
+        return self.attention(x)
 
 
 def loss(model, x, context):

@@ -7,16 +7,23 @@ import shutil
 import jax
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-from train.memory._device import Device
 
 import train
-from tests.support import TOY, flags, read_lines, run_command, trajectory
+from snugfit._search._recipe import UNPLANNED, Tier
+from tests.support import (
+    TIGHT,
+    TOY,
+    flags,
+    layout_of,
+    planning_for,
+    read_lines,
+    run_command,
+    trajectory,
+)
 from tests.tasks import plain, toy
-from train import Layout, Levers
 from train.common._sizes import MIB
-from train.planning._planning import Planning
+from train.runtime._arrays import own_rows, put
+from train.step._programs import Split
 from train.workdir._workdir import Workdir
 
 WIDE = {"width": 512, "layers": 4, "length": 2}
@@ -27,63 +34,52 @@ def alone():
     return trajectory(toy.config)[0]
 
 
-@settings(max_examples=2)
-@given(
-    layout=st.builds(Layout, st.integers(2, 5), st.sampled_from(["optimizer", "weights"])),
-    levers=st.builds(
-        Levers,
-        recompute=st.sets(st.sampled_from(["layer0", "layer1"])).map(tuple),
-        chunks=st.dictionaries(st.sampled_from(["time", "examples"]), st.integers(1, 6)),
-        microbatch_size=st.none() | st.integers(1, 5),
-    ),
+@pytest.mark.parametrize(
+    ("devices", "recipe", "split"),
+    [
+        (4, UNPLANNED, Split()),
+        (2, UNPLANNED.at(Tier(spread=1)), Split(pieces=3, microbatch_size=2)),
+        (3, TIGHT.at(Tier(spread=2)), Split(microbatch_size=4)),
+    ],
 )
-@example(layout=Layout(4, "data"), levers=Levers())
-@example(layout=Layout(3, "weights"), levers=Levers(("layer0",), {"examples": 3}, 4))
-def test_any_layout_and_levers_match_one_device(alone, layout, levers):
-    assert trajectory(toy.config, layout, levers)[0] == [pytest.approx(m, rel=1e-4) for m in alone]
+def test_any_layout_and_split_match_one_device(alone, devices, recipe, split):
+    found, _ = trajectory(toy.config, devices, recipe, split)
+    assert found == [pytest.approx(metrics, rel=1e-4) for metrics in alone]
 
 
 def test_batch_norm_keeps_the_whole_batchs_statistics():
     config = dataclasses.replace(plain.config, batch_norm=True, batch_size=7, max_length=3)
-    (one, expected), (three, found) = trajectory(config), trajectory(config, Layout(3, "data"))
+    (one, expected), (three, found) = trajectory(config), trajectory(config, 3, UNPLANNED)
     assert three == [pytest.approx(metrics, rel=1e-4) for metrics in one]
     np.testing.assert_allclose(found.variables["norm/var"], expected.variables["norm/var"], 1e-5)
 
 
 def test_the_least_communication_that_fits_is_taken_and_state_is_born_sharded():
-    config, device = dataclasses.replace(toy.config, **WIDE), Device.default(4)
-
-    def under(limit, compile_all=False):
-        return Planning(config, limit, device=device).training(0, compile_all=compile_all)
-
-    roomy, _ = under("1GiB")
-    tighter, _ = under(roomy.peak_bytes - 1)
-    planning = Planning(config, MIB, device=device)
-    too_little = planning.attempt(tighter.layout, 0, print).smallest_bytes() - 1
-    tightest, executables = under(too_little, compile_all=True)
-    found = [report.layout.sharding for report in (roomy, tighter, tightest) if report.fits]
-    assert found == ["data", "optimizer", "weights"]
+    planning = planning_for(dataclasses.replace(toy.config, **WIDE), "1GiB", devices=4)
+    roomy = planning.report()
+    planning.limit_bytes = roomy.peak_bytes - 1
+    tighter = planning.report()
+    planning.limit_bytes = planning.smallest_bytes()
+    tightest, executables = planning.training()
+    assert [layout_of(report) for report in (roomy, tighter)] == [(0, 0), (1, 0)]
+    assert layout_of(tightest) in [(2, 0), (3, 0)]
 
     kernel = executables.initialise(0)["encoder/0/up/kernel"]
     assert [shard.data.size for shard in kernel.addressable_shards] == [kernel.size // 4] * 4
 
 
-def test_offload_is_not_offered_on_cpu():
-    planning = Planning(toy.config, MIB, device=Device.default(2))
-    assert not any(layout.offload_optimizer for layout in planning.layouts())
-    assert not planning.tightest(0, print).largest_step.may_offload
-
-
-def test_a_padded_checkpoint_from_4_devices_resumes_on_1_and_8_under_another_limit(tmp_path):
-    config = dataclasses.replace(toy.config, width=6)
+def test_a_sharded_checkpoint_from_4_devices_resumes_on_1_and_8_under_another_limit(tmp_path):
+    config = dataclasses.replace(toy.config, width=32)
     train.fit(config, workdir=tmp_path / "whole", steps=4)
     folder = Workdir(tmp_path / "parts")
     train.fit(config, workdir=folder.path, steps=1, devices=4, memory_limit="1GiB")
-    # A stored plan is kept while it fits, so this makes the run shard its weights.
-    sharded = train.Plan(layout=Layout(4, "weights"))
-    (folder.path / "plan.json").write_text(json.dumps(sharded.to_json()))
+    # A plan of version 1 keeps its layout, so this makes the run shard its weights.
+    layout = {"devices": 4, "sharding": "weights", "offload_optimizer": False}
+    programs = {"tuned step": {"recompute": ["layer0"]}}
+    earlier = {"format_version": 1, "programs": programs, "layout": layout}
+    (folder.path / "plan.json").write_text(json.dumps(earlier))
     train.fit(config, workdir=folder.path, steps=2, devices=4, memory_limit="1GiB")
-    assert folder.checkpoints._facts(2)["true_shapes"]["variables/words"] == [11, 6]
+    assert folder.plan().functions["tuned step"].recipe["spread"] == 2
 
     expected = [
         pytest.approx(row, rel=1e-4) for row in read_lines(tmp_path / "whole/metrics.jsonl")
@@ -106,12 +102,6 @@ def test_observed_memory_per_device_matches_the_plan(tmp_path):
     assert report["process_peak_bytes"] < (4 * 200 + 768) * MIB
 
 
-def test_a_plan_stored_before_layouts_is_for_one_device():
-    levers = {"recompute": ["a"], "chunks": {}, "microbatch_size": None}
-    plan = train.Plan.from_json({"format_version": 1, "programs": {"train step": levers}})
-    assert plan == train.Plan({"train step": Levers(("a",))}, Layout(1, "none"))
-
-
 @pytest.mark.parametrize("count", [0, 5000])
 def test_an_absurd_number_of_devices_is_refused(count):
     with pytest.raises(train.InputError, match="--devices must be from 1 to 1024"):
@@ -119,8 +109,9 @@ def test_an_absurd_number_of_devices_is_refused(count):
 
 
 def test_a_share_of_a_batch_goes_to_its_device():
-    planning = Planning(toy.config, None, device=Device.default(4))
-    slot = planning.tightest(0, print).largest_step.inputs[1]["mask"]
+    planning = planning_for(toy.config, devices=3)
+    place = planning.functions.plan(planning.limit_bytes).places["tuned step"][1]["mask"]
     rows = np.arange(42, dtype=np.float32).reshape(6, 7)
-    shares = jax.device_get([shard.data for shard in slot.put(rows).addressable_shards])
-    np.testing.assert_array_equal(shares, np.pad(rows, [(0, 2), (0, 0)]).reshape(4, 2, 7))
+    shares = jax.device_get([shard.data for shard in put(place, rows).addressable_shards])
+    np.testing.assert_array_equal(shares, rows.reshape(3, 2, 7))
+    assert own_rows(place) == range(6)

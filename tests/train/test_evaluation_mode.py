@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 import train
+from tests.support import planning_for
 from tests.tasks import toy
-from train.planning._planning import Planning
 from train.step._model import variables_of
 
 
@@ -20,7 +20,7 @@ def test_a_program_gets_the_model_in_evaluation_mode_unless_it_asks():
     x = np.random.default_rng(0).standard_normal((6, config.width), np.float32) + 3
     shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
     plain = train.Program("plain", lambda model, batch, context: model.encoder[0](batch), shape)
-    _, executables = Planning(config, "1GiB").inference(
+    _, executables = planning_for(config, "1GiB").inference(
         [plain, train.Program("noisy", noisy, shape)], 0
     )
     weights = variables_of(config.task().model(toy.nnx.Rngs(0)))

@@ -11,10 +11,9 @@ import safetensors.numpy
 from orbax.checkpoint import v1 as ocp
 
 import train
+from snugfit import Plan
 from tests.support import TOY, flags, random_variables
-from train import Plan
 from train.cli import main
-from train.step._programs import Programs
 from train.step._step import State
 from train.task._binding import bind, task_of
 from train.task._config import config_values
@@ -138,12 +137,10 @@ def test_the_tokenisers_travel_with_the_weights(tmp_path, monkeypatch):
     config, _, vocabulary = bind(config, None, {}, skip_bad=False)
     assert vocabulary["source"]["kind"] == "sentencepiece"
     # A run with random weights, which spares compiling a step.
-    run, computations = Workdir("run"), Programs(task_of(config, vocabulary))
-    slots, values = computations.variable_slots(), random_variables(computations.task)
+    run, values = Workdir("run"), random_variables(task_of(config, vocabulary))
     origin = Origin("rnnsearch_small", None, 1, config_values(config))
     run.begin(origin, Code({}), Plan({}), vocabulary, TrainedOn())
-    state = State({path: slot.put(values[path]) for path, slot in slots.items()}, {})
-    run.checkpoints.save(state, State(slots, {}), Position(1, 1), seed=0, keep=1)
+    run.checkpoints.save(State(jax.device_put(values), {}), Position(1, 1), seed=0, keep=1)
 
     assert export("run", "x.safetensors", config="rnnsearch_small") == 0
     assert WeightFile(tmp_path / "x.safetensors").vocabulary() == run.vocabulary()

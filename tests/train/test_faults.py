@@ -201,7 +201,7 @@ def test_running_out_of_memory_leads_to_a_tighter_plan(
     step, needs = Executables.step, []
 
     def starved(self, stage, state, batch, clock, rows):
-        compiled = self.compiled[self.computations.step_name(stage, batch)]
+        compiled = self.compiled[self.programs.step_name(stage, batch)]
         needs.append(compiled.memory_analysis().temp_size_in_bytes)
         if clock.step >= 3 and needs[-1] > 0.75 * needs[0]:
             if not state_survives:

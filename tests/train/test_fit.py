@@ -206,5 +206,5 @@ def test_each_batch_shape_has_its_own_program_and_padding_changes_nothing(tmp_pa
         train.fit(config(batch_size=1, layers=1), workdir=tmp_path / name)
         losses.append([row["loss"] for row in read_lines(tmp_path / name / "metrics.jsonl")])
     assert lengths == {3, 7}
-    assert "tuned step, shape 2" in Workdir(tmp_path / "bucketed").plan().programs
+    assert "tuned step, shape 2" in Workdir(tmp_path / "bucketed").plan().functions
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)

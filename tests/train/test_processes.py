@@ -10,7 +10,7 @@ import pytest
 
 import train
 from tests.support import TOY, command, read_lines
-from train import _processes
+from train.runtime import _processes
 
 
 @contextlib.contextmanager
@@ -77,7 +77,7 @@ def test_bad_flags_are_refused_before_any_connection(given, cause):
 def test_only_a_slurm_step_of_several_tasks_is_joined(monkeypatch, variables, joined):
     asked = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda **options: asked.append(options))
-    monkeypatch.setattr(_processes._backend, "prepare", lambda *_, **__: None)
+    monkeypatch.setattr(_processes, "prepare_process", lambda *_, **__: None)
     monkeypatch.delenv("SLURM_STEP_NUM_TASKS", raising=False)
     monkeypatch.setenv("SLURM_NTASKS", "4")
     for name, value in variables.items():

@@ -1,5 +1,6 @@
 """Steps that are not finite, against a loop in NumPy that leaves their batches out."""
 
+import contextlib
 import dataclasses
 import itertools
 
@@ -12,9 +13,8 @@ from flax import nnx
 from orbax.checkpoint import v1 as ocp
 
 import train
-from tests.support import read_lines
+from tests.support import TIGHT, forcing, read_lines
 from train.data._pipeline import batches
-from train.planning._planning import Planning
 
 GOOD, BAD_LOSS, BAD_GRADIENT = 0, 1, 2
 
@@ -85,25 +85,18 @@ def without_the_bad_batches(config):
 
 
 @pytest.mark.parametrize(
-    ("values", "early", "named", "goes_back"),
+    ("values", "tight", "named", "goes_back"),
     [
         ({"fault": BAD_LOSS}, False, "size", False),
         ({"fault": BAD_GRADIENT, "clip_norm": 1e6}, False, "grad_norm", False),
         ({"fault": BAD_GRADIENT}, False, "grad_norm", True),
-        ({"fault": BAD_LOSS, "checkpoint_every": 0}, True, "size", True),
+        ({"fault": BAD_LOSS, "checkpoint_every": 0}, True, "size", False),
     ],
 )
-def test_a_bad_step_is_skipped_and_counted(
-    tmp_path, capsys, monkeypatch, values, early, named, goes_back
-):
-    if early:
-        plan, training = (
-            train.Plan({"train step": train.Levers(early_updates=("layers",))}),
-            Planning.training,
-        )
-        monkeypatch.setattr(Planning, "training", lambda self, size, _: training(self, size, plan))
+def test_a_bad_step_is_skipped_and_counted(tmp_path, capsys, values, tight, named, goes_back):
     config = FaultyConfig(**values)
-    summary = train.fit(config, workdir=tmp_path)
+    with forcing(TIGHT) if tight else contextlib.nullcontext():
+        summary = train.fit(config, workdir=tmp_path)
     shifts, seen, skipped = without_the_bad_batches(config)
 
     found = ocp.load_checkpointables(tmp_path / "checkpoints/16")["variables"]

@@ -5,11 +5,12 @@ import pytest
 
 from models.capsnet._examples import Examples
 from tests.models.capsnet import oracle
-from tests.support import assert_same_step, random_variables, take_step
-from train import InputError, Levers
+from tests.support import TIGHT, assert_same_step, random_variables, take_step
+from train import InputError
 from train.advice._measure import random_batch
 from train.data import Items
 from train.step._model import AbstractModel
+from train.step._programs import Split
 from train.task._config_files import load_config
 
 TINY = {
@@ -49,14 +50,8 @@ def test_parameter_counts(name, values, count):
     assert sum(AbstractModel(load_config(name, values).task()).parameter_counts().values()) == count
 
 
-@pytest.mark.parametrize(
-    ("values", "levers"),
-    [
-        ({}, Levers(chunks={"routing 1": 7, "convolutions": 2, "squash": 3, "decoder": 2})),
-        (STACKED, Levers(chunks={"routing 1": 21, "routing 2": 3}, microbatch_size=2)),
-    ],
-)
-def test_the_losses_match_the_oracle_and_levers_change_nothing(values, levers):
+@pytest.mark.parametrize(("values", "split"), [({}, Split()), (STACKED, Split(microbatch_size=2))])
+def test_the_losses_match_the_oracle_and_levers_change_nothing(values, split):
     config = load_config("capsnet", TINY | values)
     task = config.task()
     batch = random_batch(task.batch_shapes()[0], np.random.default_rng(0))
@@ -64,7 +59,7 @@ def test_the_losses_match_the_oracle_and_levers_change_nothing(values, levers):
     expected = oracle.losses(random_variables(task), batch, config)
     expected["loss"] = expected["margin"] + 0.0005 * expected["reconstruction"]
     assert {name: unplanned[1][name] for name in expected} == pytest.approx(expected, rel=1e-5)
-    assert_same_step(take_step(task, batch, levers), unplanned)
+    assert_same_step(take_step(task, batch, split, recipe=TIGHT), unplanned)
 
 
 @pytest.mark.parametrize(("typed", "size"), [("32", 32), ("36X60", (36, 60)), ("36, 60", (36, 60))])

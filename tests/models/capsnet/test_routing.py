@@ -1,4 +1,5 @@
 import functools
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -6,19 +7,26 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from train.memory._device import Device
 
 from models.capsnet import route, squash
+from snugfit.machine import Devices
 from tests.models.capsnet import oracle
 from tests.support import assert_close, compiled
-from train import Levers, Sites
+from train.task._stream import Stream
+
+
+def chunks_of(size):
+    def chunk_size(stream, function):
+        return min(size or stream.length, stream.length)
+
+    return mock.patch.object(Stream, "_chunk_size", chunk_size)
 
 
 def routed(chunk, cotangent, inputs, weights, bias, **options):
     """The outputs, and the gradients of their product with `cotangent`."""
-    sites = Sites(Levers(chunks={"routing": chunk}) if chunk else None)
-    function = functools.partial(route, sites=sites, **options)
-    outputs, pull_back = jax.vjp(lambda u, w, b: function(u, w, bias=b), inputs, weights, bias)
+    function = functools.partial(route, **options)
+    with chunks_of(chunk):
+        outputs, pull_back = jax.vjp(lambda u, w, b: function(u, w, bias=b), inputs, weights, bias)
     return outputs, pull_back(cotangent)
 
 
@@ -64,14 +72,14 @@ def test_zero_inputs_give_zero_outputs_and_finite_gradients(scale):
 def test_temporaries_stay_flat_when_the_inputs_grow_tenfold():
     def temporaries(count, chunk):
         """XLA counts the inputs, the weights and their gradients apart from these."""
-        sites = Sites(Levers(chunks={"routing": chunk}) if chunk else None)
 
         def loss(inputs, weights):
-            return route(inputs, weights, sites=sites).sum()
+            with chunks_of(chunk):
+                return route(inputs, weights).sum()
 
         shapes = [jax.ShapeDtypeStruct(s, "f") for s in [(128, count, 8), (count, 10, 16, 8)]]
         gradient = jax.jit(jax.grad(loss, (0, 1))).lower(*shapes)
-        executable = gradient.compile(Device.default().compiler_options())
+        executable = gradient.compile(Devices.find().compiler_options())
         return executable.memory_analysis().temp_size_in_bytes
 
     few, many = temporaries(1152, 24), temporaries(11520, 24)

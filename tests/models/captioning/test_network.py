@@ -4,10 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from models.captioning._programs import Programs
+from models.captioning._programs import Programs as CaptionPrograms
 from tests.models.captioning import oracle
-from tests.support import assert_same_step, random_variables, run_program, take_step
-from train import Levers
+from tests.support import TIGHT, assert_same_step, random_variables, run_program, take_step
 from train.step._model import AbstractModel
 from train.step._programs import Programs
 from train.task._config_files import load_config
@@ -28,7 +27,7 @@ FEATURES = np.random.default_rng(0).normal(0, 3, (3, 64)).astype(np.float32)
 
 def test_the_default_has_the_originals_parameters_and_no_state_for_a_frozen_encoder():
     computations = Programs(load_config("captioning", {"finetune_after": 5}).task())
-    counts = computations.blueprint.parameter_counts()
+    counts = computations.model.parameter_counts()
     assert (sum(counts.values()), counts["language"]) == (148_266_656, 11_908_448)
     frozen, tuned = (computations.state_shapes(s).optimizers for s in computations.stages)
     assert (list(frozen), sorted(tuned)) == (["language"], ["encoder", "language"])
@@ -54,9 +53,7 @@ def test_levers_change_nothing_with_dropout_on():
     batch = {"image": image, "captions": CAPTIONS}
     unplanned = take_step(task, batch)
     assert np.abs(unplanned[0].optimizers["encoder"]["encoder/groups/0/0/kernel"]).max() > 0
-    blocks = ("encoder/conv1", "encoder/conv4")
-    chunks = {"images": 1, "words": 3, "vocabulary": 3}
-    assert_same_step(take_step(task, batch, Levers(blocks, chunks, microbatch_size=2)), unplanned)
+    assert_same_step(take_step(task, batch, recipe=TIGHT), unplanned)
 
 
 def captions(values, salts=(1, 2, 3), banned=-1):
@@ -64,7 +61,7 @@ def captions(values, salts=(1, 2, 3), banned=-1):
     weights = jax.tree.map(lambda w: 6 * w, random_variables(config.task()))
     weights["language/output_bias"][0] -= 3
     cues = {"features": FEATURES, "salt": np.uint32(salts), "banned": np.full(3, banned, "i")}
-    found = run_program(config.task(), Programs(config).for_prediction()[1], weights, cues)
+    found = run_program(config.task(), CaptionPrograms(config).for_prediction()[1], weights, cues)
     return weights, [(tokens[:n].tolist(), score) for tokens, n, score in zip(*found, strict=True)]
 
 
@@ -108,4 +105,4 @@ def test_both_rates_halve_by_the_runs_step_and_only_decay_clips_the_encoder():
 def test_a_resnets_statistics_are_not_parameters_and_leave_examples_independent():
     task = load_config("captioning", {"encoder": "resnet18", "finetune_after": 0}).task()
     assert AbstractModel(task).parameter_counts()["encoder"] == 11_176_512
-    assert all(c.independent_examples for c in Programs(task).training() if c.trains)
+    assert not any(c.ties_examples for c in Programs(task).training() if c.trains)

@@ -7,7 +7,7 @@ from models._dropout import dropout
 from models.pix2pix import Pix2PixConfig
 from tests import oracles
 from tests.support import TINY_PIX2PIX, assert_close, compiled, random_variables
-from train import InputError, Sites
+from train import InputError
 from train.step._model import AbstractModel, variables_of
 
 
@@ -35,7 +35,7 @@ def test_networks_match_the_oracle_with_dropout_on(generator, side, norm):
 
     def networks(weights):
         model = AbstractModel(task).build(weights)
-        return model.generator(x, keys, Sites()), model.discriminator(x, target, Sites())
+        return model.generator(x, keys), model.discriminator(x, target)
 
     dropped = []
 
@@ -53,7 +53,7 @@ def test_the_discriminator_scores_30_by_30_patches():
     task, image = Pix2PixConfig().task(), jax.ShapeDtypeStruct((1, 256, 256, 3), np.float32)
     blueprint = AbstractModel(task)
     logits = jax.eval_shape(
-        lambda weights, x: blueprint.build(weights).discriminator(x, x, Sites()),
+        lambda weights, x: blueprint.build(weights).discriminator(x, x),
         blueprint.shapes,
         image,
     )

@@ -2,13 +2,11 @@ import functools
 
 import numpy as np
 import pytest
-from train.memory._survey import survey
 
 from models.pix2pix import Pix2PixConfig
 from tests import oracles
-from tests.support import TINY_PIX2PIX, assert_same_step, random_variables, take_step
-from train import Levers
-from train.step._programs import Programs
+from tests.support import TIGHT, TINY_PIX2PIX, assert_same_step, random_variables, take_step
+from train.step._programs import Programs, Split
 
 CASES = {
     "unet, batch norm": {"norm": "batch", "image_size": 64, "levels": 6},
@@ -30,21 +28,19 @@ def unplanned(case):
 
 
 @pytest.mark.parametrize(
-    ("case", "recompute", "microbatch_size"),
+    ("case", "tight", "microbatch_size"),
     [
         ("unet, batch norm", True, None),
-        ("unet, instance norm", False, 1),
-        ("resnet, instance norm", True, 2),
+        ("unet, instance norm", False, 2),
+        ("resnet, instance norm", True, None),
     ],
 )
-def test_levers_keep_the_loss_and_gradients(case, recompute, microbatch_size):
+def test_levers_keep_the_loss_and_gradients(case, tight, microbatch_size):
     task, batch = task_and_batch(**CASES[case])
     (step,) = (computation for computation in Programs(task).training() if computation.trains)
-    blocks = tuple({site.name for site in survey(step).walk()})
-    assert {name.split("/")[0] for name in blocks} == {"generator", "discriminator"}
-    assert step.independent_examples == (task.config.norm == "instance")
-    levers = Levers(blocks if recompute else (), microbatch_size=microbatch_size)
-    assert_same_step(take_step(task, batch, levers), unplanned(case))
+    assert step.ties_examples == (task.config.norm == "batch")
+    split, recipe = Split(microbatch_size=microbatch_size), TIGHT if tight else None
+    assert_same_step(take_step(task, batch, split, recipe=recipe), unplanned(case))
 
 
 def test_dropout_is_on_in_those_steps():

@@ -8,12 +8,12 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from train.step._update import Update
 
 from models._translation.programs import Programs, forced_decoding, pair_batch, pair_shapes
-from models.transformer._attention import attend
+from models.transformer._attention import Memory, attend
 from tests.models.translation import oracle
 from tests.support import (
+    TIGHT,
     assert_close,
     assert_same_step,
     compiled,
@@ -21,20 +21,14 @@ from tests.support import (
     run_program,
     take_step,
 )
-from train import Levers, Program, Sites
+from train import Program
 from train.step._model import AbstractModel
+from train.step._programs import Split
 from train.task._config_files import load_config
 
 TINY = {
     "transformer": {"layers": 2, "width": 8, "heads": 2, "feed_forward_width": 6},
     "rnnsearch": {"embedding_size": 5, "hidden_size": 6},
-}
-LEVERS = {
-    "transformer": Levers(
-        ("encoder/attention", "decoder/source attention", "decoder/feed-forward"),
-        {"decoder layers": 1, "queries": 4, "vocabulary": 4},
-    ),
-    "rnnsearch": Levers(("attention",), {"source words": 4, "target words": 2, "vocabulary": 4}, 2),
 }
 PAIRS = [([3, 4, 5, 1, 3], [4, 5]), ([5], [3, 3, 1, 5, 4]), ([4, 3], [5, 4, 3]), ([3, 3, 4], [1])]
 both = pytest.mark.parametrize("name", TINY)
@@ -75,7 +69,7 @@ def test_uncached_losses_and_cached_decoding_match_the_oracle_under_padding(name
 def test_neither_levers_nor_more_padding_change_the_step_with_dropout_on(name):
     _, task, _ = tiny(name, dropout=0.2)
     unplanned = take_step(task, pair_batch(PAIRS, 4, 5))
-    assert_same_step(take_step(task, pair_batch(PAIRS, 4, 8), LEVERS[name]), unplanned)
+    assert_same_step(take_step(task, pair_batch(PAIRS, 4, 8), recipe=TIGHT), unplanned)
     tokens = sum(len(target) + 1 for _, target in PAIRS) if name == "rnnsearch" else 1
     assert unplanned[1]["loss"] == pytest.approx(tokens * unplanned[1]["token_loss"])
 
@@ -86,8 +80,7 @@ def test_a_wide_beam_over_the_cache_finds_the_oracles_best_translation(name):
     config, task, weights = tiny(name, allow_unknown=False, **limits)
     weights = jax.tree.map(lambda w: 3 * w, weights)
     source = pair_batch(PAIRS, 4, 5)["source"]
-    levers = Levers(chunks={"sentences": 2})
-    found = run_program(task, Programs(config).translator(5), weights, source, levers)
+    found = run_program(task, Programs(config).translator(5), weights, source, Split(pieces=2))
     for (words, _), tokens, length, score in zip(PAIRS, *found, strict=True):
         lengths = range(max(1, len(words) // 2), len(words) // 2 + 2)
         scores = {}
@@ -108,10 +101,9 @@ def test_the_transformers_rate_is_the_originals():
 
 def test_rnnsearch_clips_the_whole_gradient_before_adadelta():
     group, gradient = load_config("rnnsearch").task().group(), np.float32([3000, 0.004])
-    zeros = {"w": 0 * gradient}
-    update = Update(group, zeros, group.optimizer.init(zeros), None)
-    updates = update.complete({"w": gradient})[0]["w"]
     clipped = np.float64(gradient) / 3000
+    assert group.clip_norm == 1
+    updates, _ = group.optimizer.update(clipped, group.optimizer.init(clipped), 0 * clipped)
     np.testing.assert_allclose(updates, -1e-3 * clipped / np.sqrt(0.05 * clipped**2 + 1e-6), 1e-5)
 
 
@@ -127,7 +119,7 @@ def test_fused_attention_is_given_the_same_masks(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     q, k, v = np.random.default_rng(0).standard_normal((3, 2, 5, 2, 8), np.float32)
     results = [
-        jax.jit(lambda f=f: attend(q, k, v, np.int32([5, 2]), Sites(), causal=True, fused=f))()
+        jax.jit(lambda f=f: attend(q, Memory(k, v, np.int32([5, 2]), causal=True), fused=f))()
         for f in (True, False)
     ]
     assert asked == ["cudnn"]

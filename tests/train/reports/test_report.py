@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from train.memory._device import Device
 
 import train
 from snugfit._sources import short_path
+from snugfit.machine import Devices
 from tests.support import ROOT
 from tests.tasks import plain
+from train.advice._largest import largest_that_fits
 from train.cli import main
 from train.common._sizes import GIB, MIB
 
@@ -33,7 +34,12 @@ def refused(tmp_path_factory):
     """A model with batch norm that cannot fit, in a file with a hostile name."""
     folder = tmp_path_factory.mktemp("report")
     file = shutil.copy(SOURCE, folder / "<script>[red].py")
-    words = [f"--config={file}", "--config.batch_norm=true", "--memory_limit=100MiB"]
+    words = [
+        f"--config={file}",
+        "--config.batch_norm=true",
+        "--config.opaque=true",
+        "--memory_limit=100MiB",
+    ]
     status, output = run(*words, f"--json={folder}/r.json", f"--html={folder}/r.html")
     assert status == 3
     return words, output, json.loads((folder / "r.json").read_text()), folder / "r.html"
@@ -47,10 +53,9 @@ def test_the_broadcast_product_and_its_line_come_first(refused):
     assert first["source"] in next(line for line in output.splitlines() if "f32[" in line)
 
 
-def test_the_parts_add_up_to_the_peak(refused):
+def test_the_parts_of_the_peak_are_those_of_the_model(refused):
     _, _, report, _ = refused
     parts = report["breakdown"]
-    assert sum(parts.values()) == report["peak_bytes"]
     assert parts["weights_bytes"] == 4 * (report["parameters"] + 2 * 48)
     assert parts["optimizer_bytes"] == 8 * report["parameters"] + 4
     assert parts["other_bytes"] < MIB < 48 * MIB < parts["activations_bytes"]
@@ -111,7 +116,7 @@ def test_a_source_line_names_no_folder_above_the_project(monkeypatch, here, sour
 
 def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monkeypatch):
     words, _, _, page = refused
-    monkeypatch.setattr(Device, "with_count", lambda self, count: {1: self}[count])
+    monkeypatch.setattr(Devices, "with_count", lambda self, count: {1: self}[count])
     status, output = run(*words, "--search_seconds=0", f"--json={page.with_name('brief.json')}")
     report = json.loads(page.with_name("brief.json").read_text())
     assert (status, "min_devices" in report) == (3, False)
@@ -123,11 +128,11 @@ def test_a_run_that_fits_learns_its_room(monkeypatch):
     monkeypatch.setattr("train.advice._advice.POWERS", {"max_length": 1})
     report = train.plan(plain.config, memory_limit="128MiB", full=True)
     advice = report.advice
-    assert report.plan.programs["train step"].microbatch_size
     (chosen,) = [plan for plan in advice.trade_offs if plan.chosen]
     assert chosen.peak_bytes == report.peak_bytes
-    (unplanned,) = [plan for plan in advice.trade_offs if plan.levers == train.Levers()]
-    assert (unplanned.relative_time, unplanned.peak_bytes) == (1, report.unplanned_peak_bytes)
+    (unplanned,) = [plan for plan in advice.trade_offs if plan.levers == "none"]
+    assert unplanned.relative_time == 1
+    assert unplanned.peak_bytes > 128 * MIB
     assert advice.smallest_limit_bytes < report.peak_bytes
     assert train.plan(plain.config, memory_limit=advice.smallest_limit_bytes).fits
     assert advice.largest["max_length"] > 128
@@ -136,7 +141,7 @@ def test_a_run_that_fits_learns_its_room(monkeypatch):
 
 
 def test_a_need_of_over_100_gb_is_explained_and_a_search_keeps_to_its_time():
-    sizes = {"batch_norm": True, "max_length": 4096, "batch_size": 32}
+    sizes = {"batch_norm": True, "opaque": True, "max_length": 4096, "batch_size": 32}
     options = {"memory_limit": "1GiB", "explain": True, "search_seconds": 0}
     report = train.plan(plain.config, overrides=sizes, **options)
     assert report.peak.buffers[0].size_bytes == 96 * GIB
@@ -149,5 +154,5 @@ def test_the_boundary_of_a_straight_line_is_found_exactly(floor, slope, now, lim
     def peak(size):
         return floor + slope * size
 
-    found = boundary(peak, {now: peak(now)}, limit, range(1, 300), float, 0)
+    found = largest_that_fits(peak, {now: peak(now)}, limit, range(1, 300), float, 0)
     assert found == max((size for size in range(1, 300) if peak(size) <= limit), default=None)

@@ -5,18 +5,17 @@ import json
 import types
 
 import pytest
-from train.memory._device import Device
-from train.planning._attempt import Attempt
 
 import train
 from snugfit._cpu import _host
-from tests.support import ROOT
+from snugfit.machine import Devices
+from tests.support import ROOT, planning_for
 from tests.tasks import plain, toy
-from train import Levers
 from train.cli import main
 from train.common._errors import OutOfMemoryError
 from train.common._sizes import GIB, MIB
 from train.planning import _machine
+from train.planning._functions import Functions
 from train.planning._planning import Planning
 
 WORDS = [f"--config={ROOT}/tests/tasks/plain.py", "--memory_limit=999TB"]
@@ -30,11 +29,6 @@ def machine(monkeypatch):
         monkeypatch.setattr(_host, "total_and_free_bytes", lambda: (GIB, mib * MIB))
 
     return set_free
-
-
-@pytest.fixture(autouse=True)
-def no_lever_for_speed(monkeypatch):
-    monkeypatch.setattr("train.memory._planner._FEW_PAGES_BYTES", GIB)
 
 
 def test_a_report_answers_for_the_limit_and_says_that_the_machine_has_less(
@@ -69,50 +63,50 @@ def test_what_the_machine_cannot_hold_is_refused(machine, tmp_path, capsys, meas
 
 def test_evaluating_is_refused_too(machine):
     machine(20)
-    planning = Planning(toy.config, "999TB")
+    planning = planning_for(toy.config, "999TB")
     with pytest.raises(train.DoesNotFitError) as refusal:
-        planning.inference(planning.computations.task.evaluation_programs(), 0)
+        planning.inference(planning.programs.task.evaluation_programs(), 0)
     assert refusal.value.report.kept_to_machine
     assert refusal.value.report.sizes["vocabulary"] == 11
 
 
 def test_a_resumed_plan_stays_while_the_machine_holds_it(machine):
-    earlier = train.Plan({"train step": Levers(microbatch_size=8)})
-
-    def plan_with(mib):
+    def plan_with(mib, earlier=None):
         machine(mib)
-        return Planning(plain.config, "999TB").training(0, earlier)[0].plan.programs["train step"]
+        return planning_for(plain.config, "999TB").training(earlier)[0].plan
 
-    assert plan_with(200) == Levers(microbatch_size=8) != plan_with(80)
+    earlier = plan_with(100)
+    assert plan_with(900, earlier) == earlier != plan_with(900)
+    assert plan_with(100, plan_with(900)) == earlier
 
 
 def test_memory_that_compiling_took_is_not_counted_as_free(machine, monkeypatch):
     machine(900)
-    plan = Attempt.plan
-    monkeypatch.setattr(Attempt, "plan", lambda *a, **k: (plan(*a, **k), machine(100))[0])
-    report, executables = Planning(plain.config, "999TB").training(0)
-    assert report.peak_bytes + executables.spare_bytes == 100 * MIB
+    plan = Functions.plan
+    monkeypatch.setattr(Functions, "plan", lambda *a, **k: (plan(*a, **k), machine(100))[0])
+    report, _ = planning_for(plain.config, "999TB").training()
+    assert report.peak_bytes <= 100 * MIB < report.unplanned_peak_bytes
 
 
 def test_cpu_devices_and_processes_share_the_machine(machine, monkeypatch):
     machine(600)
-    assert _machine.room(Device.default(2), GIB).device_bytes == 300 * MIB
+    assert _machine.room(Devices.find(2), GIB).device_bytes == 300 * MIB
     monkeypatch.setattr("train.runtime._processes.from_all", lambda value: [value] * 3)
-    assert _machine.room(Device.default(2), GIB) == (100 * MIB, 200 * MIB)
+    assert _machine.room(Devices.find(2), GIB) == (100 * MIB, 200 * MIB)
 
 
 @pytest.mark.parametrize(
     ("allocator_gib", "limit_gib", "room_gib"), [(3.999, 4, 4), (15, 99, 15), (12, 4, 12)]
 )
 def test_a_gpu_holds_what_its_allocator_does(allocator_gib, limit_gib, room_gib):
-    device = Device("gpu", "card", 16 * GIB, allocator_gib * GIB, ())
+    device = Devices("gpu", "card", 16 * GIB, allocator_gib * GIB, ())
     assert device.room_bytes(0, limit_gib * GIB) == room_gib * GIB
 
 
 def test_the_host_beside_an_accelerator_must_hold_its_share(machine):
-    device = dataclasses.replace(Device.default(), platform="other", free_bytes=GIB)
-    planning = Planning(toy.config, GIB, device=device)
-    (program,) = planning.computations.task.evaluation_programs()
+    device = dataclasses.replace(Devices.find(), platform="other", free_bytes=GIB)
+    planning = Planning(toy.config, device, GIB)
+    (program,) = planning.programs.task.evaluation_programs()
     machine(100)
     planning.inference([program], 60 * MIB)
     with pytest.raises(OutOfMemoryError, match=r"host needs 121 MiB .* only 100 MiB .*batch_size"):

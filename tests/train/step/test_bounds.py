@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.extend import core
-from train.memory import _bounds
-from train.memory._chunks import near_divisor
 
 import train
+from tests.support import planning_for
 from tests.tasks import plain, toy
-from train.planning._planning import Planning
+from train.step import _bounds
+from train.task._chunks import near_divisor
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +72,8 @@ def long_scatter(model, batch, context):
 )
 def test_an_absurd_program_is_refused_when_predicting(monkeypatch, function, cause):
     monkeypatch.setattr(_bounds, "_MOST_CONSTANT_BYTES", 2**20)
-    planning = Planning(plain.config, None)
-    program = train.Program("guess", function, planning.computations.task.batch_shapes()[0])
+    planning = planning_for(plain.config)
+    program = train.Program("guess", function, planning.programs.task.batch_shapes()[0])
     with pytest.raises(train.InputError, match=f"{cause}.*--config.batch_size"):
         planning.inference([program], 0)
 

@@ -8,21 +8,20 @@ import types
 import jax
 import numpy as np
 import pytest
-from train.memory import _analysis, _backend
-from train.memory._device import Device
 
 import train
 from snugfit._xla import _cards
-from snugfit._xla._margin import margin_bytes
+from snugfit.machine import Devices, prepare_process
 from tests.driver import Driver, Gpu, allocator_gib
-from tests.support import TOY, assert_same_step, flags, run_command, take_step
+from tests.support import TOY, flags, run_command
 from tests.tasks import toy
-from train import Levers, Sites, _processes
 from train.card._check import judged
 from train.card._trials import Outcome
 from train.cli import main
 from train.common._sizes import GIB, MIB
 from train.planning._planning import Planning
+from train.runtime import _processes
+from train.runtime._devices import start_devices
 
 needs_compiler = pytest.mark.skipif(not _cards.installed_cuda(), reason="no target extra")
 OUT_OF_MEMORY = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB."
@@ -48,64 +47,39 @@ def test_a_target_that_cannot_be_served_is_refused(monkeypatch, options, cause):
 )
 def test_the_allocator_is_capped_to_the_limit_and_to_what_is_free(monkeypatch, limit, taken):
     Driver((6,)).install(monkeypatch)
-    _backend.prepare(None, limit, target=False)
+    prepare_process(limit)
     assert allocator_gib() == taken
     Gpu({"bytes_limit": int(taken * GIB)}).install(monkeypatch)
-    device = Device.default(memory_limit=limit)
+    device = Devices.find(memory_limit=limit)
     assert device.room_bytes(0, device.limit_bytes(limit)) == taken * GIB
 
 
 @needs_compiler
 def test_a_real_card_and_its_target_have_the_same_default_limit(monkeypatch):
-    absent = Device.default(target="rtx3070")
+    absent = Devices.find(target="rtx3070")
     Driver((7.75,)).install(monkeypatch)
-    _backend.prepare(None, None, target=False)
+    prepare_process()
     assert allocator_gib() * GIB == absent.limit_bytes(None) == absent.limit_bytes("8GiB")
 
 
 def test_a_device_with_no_statistics_needs_a_size(monkeypatch):
     Gpu(None, platform="other").install(monkeypatch)
-    assert Device.default(memory_limit="2GiB").free_bytes == 2 * GIB
+    assert Devices.find(memory_limit="2GiB").free_bytes == 2 * GIB
     with pytest.raises(train.InputError, match="Give the memory limit as a size"):
-        Device.default()
+        start_devices()
 
 
-def test_a_card_that_jax_does_not_use_is_pointed_out(monkeypatch, capsys):
+def test_a_card_that_jax_does_not_use_is_pointed_out(monkeypatch):
     Driver(capability=(6, 1)).install(monkeypatch)
-    assert Device.default().platform == "cpu"
-    assert "pip install 'jax[cuda12]'" in capsys.readouterr().out
+    with pytest.warns(UserWarning, match=r"pip install 'jax\[cuda12\]'"):
+        assert train.plan(toy.config).device == "CPU"
 
 
-@pytest.mark.parametrize("has_room", [True, False])
-def test_only_the_chosen_plan_has_its_kernels_timed(monkeypatch, tmp_path, has_room):
-    timed, compile_lowered = [], _analysis.compile_lowered
-
-    def as_on_a_card(lowered, platform, options):
-        timed.append(options.get("xla_gpu_autotune_level") != 0)
-        if timed[-1] and not has_room:
-            raise jax.errors.JaxRuntimeError(OUT_OF_MEMORY)
-        return compile_lowered(lowered, "cpu")
-
-    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
-    monkeypatch.setattr(_analysis, "compile_lowered", as_on_a_card)
-    device = dataclasses.replace(Device.default(), platform="gpu", free_bytes=GIB)
-    planning = Planning(toy.config, GIB, device=device)
-    report, executables = planning.inference(planning.computations.task.evaluation_programs(), 0)
-    assert report.fits
-    assert (timed[0], timed.count(True)) == (False, len(executables.compiled))
-
-
-def test_an_accelerator_that_ran_out_is_planned_a_little_lower_and_remembered(
-    monkeypatch, tmp_path
-):
-    monkeypatch.setenv("SNUGFIT_CACHE", str(tmp_path))
-    device = dataclasses.replace(Device.default(), platform="other", free_bytes=GIB)
-    planning = Planning(toy.config, GIB, device=device)
+def test_an_accelerator_that_ran_out_is_planned_a_little_lower():
+    devices = dataclasses.replace(Devices.find(), platform="other", free_bytes=GIB)
     failed = types.SimpleNamespace(peak_bytes=900 * MIB)
-    assert planning.tighter_than(failed, 0)[0].limit_bytes == (900 - 64) * MIB
-    assert margin_bytes(device.own[0]) == 64 * MIB
-    Gpu({"bytes_limit": GIB}, device_kind=device.own[0].device_kind).install(monkeypatch)
-    assert Device.default().allowance_bytes() == 128 * MIB
+    report, _ = Planning(toy.config, devices, GIB).tighter_than(failed)
+    assert report.limit_bytes == (900 - 64) * MIB
 
 
 @pytest.mark.parametrize(
@@ -150,13 +124,9 @@ def test_an_address_never_becomes_a_local_folder(words, tmp_path, monkeypatch, c
 
 
 @needs_compiler
-@pytest.mark.parametrize(
-    ("heads", "cause"), [(4, "--target cannot compile"), (32, "multiple of 8")]
-)
-def test_fused_attention_that_cannot_be_compiled_is_refused(heads, cause):
-    overrides = {"fused_attention": True, "heads": heads, "length_buckets": 1}
-    with pytest.raises(train.InputError, match=cause):
-        train.plan("transformer_small", overrides=overrides, target="a100")
+def test_fused_attention_is_refused_for_a_card_that_is_not_here():
+    with pytest.raises(train.InputError, match="--target cannot compile fused_attention"):
+        train.plan("transformer_small", overrides={"fused_attention": True}, target="a100")
 
 
 def test_the_card_check_runs_on_cpu(capsys):
@@ -176,14 +146,6 @@ def test_the_card_check_can_fail(result, observed, verdict):
     assert (verdict in line.text, line.passed) == (True, False)
 
 
-def test_an_offloaded_block_sends_its_input_to_the_host_and_keeps_its_gradient():
-    levers = Levers(recompute=("layer0", "layer1"), offload=("layer1",))
-    gradient = jax.grad(lambda x: Sites(levers).block("layer1", jax.numpy.sin, 2 * x).sum())
-    assert "f32<host>[3,4]" in str(jax.make_jaxpr(gradient)(np.ones((3, 4), np.float32)))
-    task = toy.config.task()
-    assert_same_step(take_step(task, task.batch(), levers), take_step(task, task.batch()))
-
-
 @needs_compiler
 def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
     words = [f"--config={TOY}", *flags({"width": 1024, "layers": 2, "length": 2}), "--target=h100"]
@@ -197,7 +159,6 @@ def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
 
     roomy = report()
     assert (roomy["compiled_only"], roomy["host_bytes"]) == (True, 0)
-    assert roomy["plan"]["layout"] == dataclasses.asdict(train.Layout())
     tight = report(f"--memory_limit={roomy['peak_bytes'] - 32 * MIB}")
-    assert tight["plan"]["layout"]["offload_optimizer"]
+    assert tight["plan"]["plan"]["functions"]["tuned step"]["recipe"]["offload"] == 2
     assert tight["host_bytes"] > 4 * roomy["parameters"]

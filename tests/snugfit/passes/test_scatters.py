@@ -1,11 +1,12 @@
-import functools
-
 import jax
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from train.memory._scatters import with_scatters_merged
 
+from snugfit._graph._evaluate import evaluate
+from snugfit._graph._jaxpr import graph_of
+from snugfit._graph._prune import prune
+from snugfit._passes._scatters import merge_scatters
 from tests.support import assert_close
 
 
@@ -15,7 +16,8 @@ def gradient(table, first, second):
 
 
 def merged(*arguments):
-    return with_scatters_merged(functools.partial(gradient, *arguments))
+    graph = prune(graph_of(jax.make_jaxpr(gradient)(*arguments)))
+    return evaluate(merge_scatters(graph), arguments)[0]
 
 
 @settings(max_examples=8)

@@ -1,4 +1,4 @@
-"""Each lever must really lower compiled memory, on every JAX that we support."""
+"""Each declared split must really lower compiled memory, on every JAX that we support."""
 
 import functools
 
@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from train.memory._device import Device
 
-from tests.support import assert_close, compiled
-from train import Levers, Sites
+from snugfit.machine import Devices
+from tests.support import assert_close, compiled, small_chunks
+from train import Sites
+from train.task._stream import Stream
 
 WEIGHTS = jax.ShapeDtypeStruct((32, 1024), np.float32)
 INPUTS = jax.ShapeDtypeStruct((1024, 32), np.float32)
@@ -17,16 +18,6 @@ INPUTS = jax.ShapeDtypeStruct((1024, 32), np.float32)
 
 def layer(w, x):
     return jnp.tanh(x @ w) @ w.T
-
-
-def blocks(sites, w, x):
-    for _ in range(16):
-        x = sites.block("site", layer, w, x)
-    return x
-
-
-def recurrence(sites, w, x):
-    return sites.scan("site", lambda h, item: (layer(w, h + item), None), x, x[:32, None])[0]
 
 
 def mapped(sites, w, x):
@@ -43,27 +34,20 @@ def streamed(sites, w, x):
     return total(lambda rows: layer(w, rows + first).sum(0))
 
 
-@pytest.mark.parametrize(
-    ("model", "levers"),
-    [
-        (blocks, Levers(recompute=("site",))),
-        (recurrence, Levers(chunks={"site": 4})),
-        (mapped, Levers(chunks={"site": 100})),
-        (summed, Levers(chunks={"site": 100})),
-        (streamed, Levers(chunks={"site": 100})),
-    ],
-)
-def test_a_lever_cuts_the_temporaries_to_under_a_third(model, levers):
+@pytest.mark.parametrize("model", [mapped, summed, streamed])
+def test_a_split_cuts_the_temporaries_to_under_a_third(model):
     def temporaries(sites):
         gradient = jax.jit(jax.grad(lambda w, x: jnp.square(model(sites, w, x)).sum()))
-        executable = gradient.lower(WEIGHTS, INPUTS).compile(Device.default().compiler_options())
+        executable = gradient.lower(WEIGHTS, INPUTS).compile(Devices.find().compiler_options())
         return executable.memory_analysis().temp_size_in_bytes
 
-    assert temporaries(Sites(levers)) < temporaries(Sites()) / 3
+    assert temporaries(small_chunks(pieces=10)) < temporaries(small_chunks(2**40)) / 3
 
 
 @pytest.mark.parametrize("size", [1, 3, 7])
-def test_a_stream_takes_integers_unused_results_and_closures(size):
+def test_a_stream_takes_integers_unused_results_and_closures(size, monkeypatch):
+    monkeypatch.setattr(Stream, "_chunk_size", lambda self, function: min(8, self._cache_bytes))
+
     def function(sites, table, x, scale):
         total = sites.stream("site", {"x": x, "ids": jnp.arange(len(x)) % 3})
         first, _ = total(lambda c: ((table[c["ids"]] * c["x"]).sum(0), c["ids"].sum()))
@@ -74,11 +58,11 @@ def test_a_stream_takes_integers_unused_results_and_closures(size):
     args = [rng.normal(0, 0.5, shape).astype(np.float32) for shape in [(3, 4), (8, 4), ()]]
     chunked, whole = (
         compiled(jax.value_and_grad(functools.partial(function, sites), (0, 1, 2)), *args)
-        for sites in (Sites(Levers(chunks={"site": size})), Sites())
+        for sites in (small_chunks(size), Sites())
     )
     assert_close(chunked, whole)
 
 
 def test_items_of_unequal_length_are_refused():
     with pytest.raises(ValueError, match="common first axis"):
-        Sites(Levers(chunks={"site": 2})).sum("site", sum, [np.ones(4), np.ones(6)])
+        Sites(_pieces=2).sum("site", sum, [np.ones(4), np.ones(6)])

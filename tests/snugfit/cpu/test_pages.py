@@ -5,7 +5,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from train.memory._device import Device
+
+from snugfit._cpu._pages import in_tuned_memory
+from snugfit.machine import Devices
 
 _SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
@@ -18,7 +20,7 @@ def program():
         x = jax.lax.fori_loop(0, 20_000, lambda _, x: jnp.cos(x), x)
         return jax.lax.optimization_barrier(x[:, None] * jnp.ones((1, 8192))).sum()
 
-    device, x = Device.default(), np.zeros(4096, np.float32)
+    device, x = Devices.find(), np.zeros(4096, np.float32)
     code = jax.jit(total).lower(x).compile(device.compiler_options())
     return device, lambda: code(x), code.memory_analysis().temp_size_in_bytes
 
@@ -30,7 +32,7 @@ def test_temporaries_come_in_huge_pages(program):
 
     def faults():
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        device.run(start, size, 0)
+        in_tuned_memory(start, size, 0)
         return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
     small_pages, fell_back = size // resource.getpagesize(), _fallbacks()
@@ -43,8 +45,8 @@ def test_temporaries_come_in_huge_pages(program):
 
 @pytest.mark.parametrize("size", [0, 2**26, 2**60])
 def test_a_wrong_size_changes_no_result(program, size):
-    device, start, _ = program
-    assert device.run(start, size, 0) == pytest.approx(4096 * 8192 * 0.739085, rel=1e-3)
+    _, start, _ = program
+    assert in_tuned_memory(start, size, 0) == pytest.approx(4096 * 8192 * 0.739085, rel=1e-3)
 
 
 def _fallbacks():

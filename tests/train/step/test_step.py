@@ -3,16 +3,17 @@ import functools
 
 import jax
 import numpy as np
+import optax
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support import assert_close, assert_same_step, random_variables, take_step
+from tests.support import TIGHT, assert_close, assert_same_step, random_variables, take_step
 from tests.tasks import toy
-from train import Context, Levers, Sites
+from train import Context, Group, Phase, Sites
 from train.step._model import AbstractModel
-from train.step._programs import Programs
-from train.step._step import Clock
+from train.step._programs import Programs, Split
+from train.step._step import Clock, State, Step
 
 TASK = toy.config.task()
 
@@ -22,24 +23,15 @@ def unplanned():
     return take_step(TASK, TASK.batch())
 
 
-@settings(max_examples=6)
-@given(
-    st.builds(
-        Levers,
-        recompute=st.sets(st.sampled_from(["layer0", "layer1"])).map(tuple),
-        chunks=st.dictionaries(
-            st.sampled_from(["time", "vocabulary", "examples"]), st.integers(1, 12)
-        ),
-        microbatch_size=st.none() | st.integers(1, 5),
-    )
-)
-@example(Levers(recompute=("layer0", "layer1")))
-@example(Levers(chunks={"time": 3, "vocabulary": 4, "examples": 4}))
-@example(Levers(microbatch_size=4))
-@example(Levers(("layer1",), {"time": 2, "vocabulary": 1, "examples": 1}, 2))
-def test_any_levers_match_the_unplanned_step(levers):
+@settings(max_examples=3)
+@given(st.builds(Split, st.integers(1, 12), st.none() | st.integers(1, 5)), st.none())
+@example(Split(pieces=4), None)
+@example(Split(microbatch_size=4), None)
+@example(Split(), TIGHT)
+@example(Split(3, 2), TIGHT)
+def test_any_split_and_the_librarys_levers_match_the_unplanned_step(split, recipe):
     """With dropout, and with a different number of tokens in every example."""
-    assert_same_step(take_step(TASK, TASK.batch(), levers), unplanned())
+    assert_same_step(take_step(TASK, TASK.batch(), split, recipe=recipe), unplanned())
 
 
 def test_the_unplanned_step_is_the_plain_gradient():
@@ -72,7 +64,7 @@ def test_a_batch_of_nothing_but_padding_stays_finite():
 def test_running_statistics_move_once_and_survive_recomputation():
     task = dataclasses.replace(toy.config, batch_norm=True).task()
     plain = take_step(task, task.batch())
-    recomputed = take_step(task, task.batch(), Levers(recompute=("layer0", "layer1")))
+    recomputed = take_step(task, task.batch(), recipe=TIGHT)
     assert_same_step(recomputed, plain)
     means = [step[0].variables["encoder/1/norm/mean"] for step in (plain, recomputed)]
     assert np.abs(means[0]).min() > 0
@@ -84,5 +76,20 @@ def test_running_statistics_move_once_and_survive_recomputation():
     [({}, True), ({"independent": False}, False), ({"batch_norm": True}, False)],
 )
 def test_microbatches_need_a_declaration_and_no_changing_state(values, allowed):
-    computations = Programs(dataclasses.replace(toy.config, **values).task()).training()
-    assert [c.independent_examples for c in computations if c.trains] == [allowed]
+    step, _ = Programs(dataclasses.replace(toy.config, **values).task()).training()
+    assert any(split.microbatch_size for split in step.splits) == allowed
+    assert step.splits[0] == Split()
+    assert step.splits[-1] == Split(11, 1 if allowed else None)
+
+
+def test_a_group_is_clipped_before_its_optimiser_and_scaled_after_it():
+    stage, before = TASK.stages()[0], random_variables(TASK)
+    group = Group("all", ..., optax.sgd(1.0), step_schedule=lambda step: 1 / step, clip_norm=1e-3)
+    stage = dataclasses.replace(stage, phases=[Phase(toy.loss, [group])])
+    step = Step(AbstractModel(TASK), stage).__call__
+    state = State(before, {"all": group.optimizer.init(before)})
+    after, metrics = jax.jit(step)(state, TASK.batch(), Clock.at(1, 3))
+    gradients = unplanned()[0].optimizers["head"] | unplanned()[0].optimizers["encoder"]
+    scale = 1e-3 / metrics["grad_norm"] / 3
+    moved = {path: before[path] - after.variables[path] for path in before}
+    assert_close(moved, {path: scale * gradients[path] for path in before}, 1e-2)

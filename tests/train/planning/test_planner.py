@@ -4,14 +4,11 @@ import dataclasses
 import json
 
 import pytest
-from train.memory._device import Device
 
 import train
-from tests.support import TOY, flags, planned, run_command
-from tests.tasks import toy
-from train import Levers
+from tests.support import TOY, flags, planned, planning_for, run_command
+from tests.tasks import plain, toy
 from train.common._sizes import GIB, MIB
-from train.planning._planning import Planning
 
 BIG = {"batch_size": 64, "length": 32, "width": 32, "vocabulary": 30_000}
 CONFIG = dataclasses.replace(toy.config, **BIG)
@@ -20,23 +17,17 @@ CONFIG = dataclasses.replace(toy.config, **BIG)
 def test_with_room_to_spare_a_small_step_has_no_lever():
     report = train.plan(toy.config, memory_limit="8GiB")
     assert report.peak_bytes == report.unplanned_peak_bytes
-    assert all(levers == Levers() for levers in report.plan.programs.values())
-
-
-def test_with_room_to_spare_a_large_step_has_the_rung_that_is_estimated_fastest():
-    attempt = Planning(CONFIG, "8GiB").attempt(train.Layout(), 0, print)
-    chosen = attempt.planner.choose(attempt.largest_step)
-    rungs = attempt.planner.ladder(attempt.largest_step).rungs
-    assert chosen.levers == min(rungs, key=lambda rung: rung.work).levers
-    assert chosen.peak_bytes < 64 * 32 * 30_000 * 4 < chosen.unplanned_peak_bytes
+    assert not any(program.uses_levers for program in report.programs)
 
 
 def test_every_program_is_held_to_the_limit():
     report = train.plan(dataclasses.replace(CONFIG, unfreeze_after=5), memory_limit="128MiB")
     assert report.peak_bytes <= 128 * MIB < report.unplanned_peak_bytes
-    tightened = {name for name, levers in report.plan.programs.items() if levers != Levers()}
+    tightened = {program.name for program in report.programs if program.uses_levers}
     assert {"frozen step", "tuned step"} <= tightened
-    assert {"initialise weights", "partition", "save and restore"} <= report.plan.programs.keys()
+    assert {"initialise weights", "partition", "save and restore"} <= {
+        p.name for p in report.programs
+    }
 
 
 def test_the_smallest_limit_named_fits_with_an_empty_cache(tmp_path, monkeypatch):
@@ -45,25 +36,29 @@ def test_the_smallest_limit_named_fits_with_an_empty_cache(tmp_path, monkeypatch
     assert train.plan(CONFIG, memory_limit=smallest).fits
 
 
-def test_it_says_what_independent_examples_would_save():
-    values = {"batch_size": 512, "length": 256, "width": 64, "independent": False}
-    report = planned(toy.config, "100MiB", **values)
-    assert not any(levers.microbatch_size for levers in report.plan.programs.values())
-    assert report.microbatched_min_bytes < report.min_bytes
+def test_what_no_pass_can_split_takes_microbatches_or_is_told_what_they_would_save():
+    def report(**values):
+        return planned(plain.config, "100MiB", opaque=True, **values)
+
+    (step,) = [program for program in report().programs if program.split.microbatch_size]
+    assert (step.name, step.peak_bytes <= 100 * MIB) == ("train step", True)
+    tied = report(batch_norm=True)
+    assert not any(program.split.microbatch_size for program in tied.programs)
+    assert tied.microbatched_min_bytes < 100 * MIB < tied.min_bytes
 
 
-def test_an_earlier_plan_is_kept_while_it_fits_and_is_exact():
-    earlier = train.Plan({"tuned step": Levers(microbatch_size=32)})
+def test_an_earlier_plan_is_kept_while_it_fits():
+    tight, roomy = (planned(CONFIG, limit).plan for limit in ("128MiB", "8GiB"))
+    assert planning_for(CONFIG, "8GiB").report(tight).plan == tight != roomy
+    assert planning_for(CONFIG, "128MiB").report(roomy).plan == tight
 
-    def levers(config, limit):
-        report, _ = Planning(config, limit).training(0, earlier, compile_all=False)
-        return report.plan.programs["tuned step"]
 
-    assert levers(CONFIG, "8GiB") == Levers(microbatch_size=32)
-    assert levers(CONFIG, "128MiB") != Levers(microbatch_size=32)
-    tied = dataclasses.replace(CONFIG, independent=False)
-    assert levers(tied, "8GiB").microbatch_size is None
-    assert levers(tied, "8GiB") == planned(tied, "8GiB").plan.programs["tuned step"]
+def test_a_second_plan_compiles_nothing(monkeypatch):
+    first = train.plan(plain.config, memory_limit="128MiB").to_json()
+    assert first["peak_bytes"] < 128 * MIB < first["unplanned_peak_bytes"]
+    monkeypatch.delattr("snugfit._compiler.compile_lowered")
+    second = train.plan(plain.config, overrides={"seed": 5}, memory_limit="128MiB").to_json()
+    assert second["programs"] == first["programs"]
 
 
 @pytest.mark.parametrize("limit_mib", [200, 1000])
@@ -84,8 +79,8 @@ def test_a_model_larger_than_the_machine_is_refused_without_allocating_it():
 
 @pytest.mark.parametrize("devices", [1, 2])
 def test_a_program_leaves_room_for_its_caller(devices):
-    planning = Planning(toy.config, None, device=Device.default(devices))
-    program, *_ = planning.computations.task.evaluation_programs()
+    planning = planning_for(toy.config, None, devices)
+    program, *_ = planning.programs.task.evaluation_programs()
 
     def planned_with(size):
         changed = dataclasses.replace(program, caller_bytes=size)

@@ -6,18 +6,16 @@ import types
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from flax import nnx
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
-from train.memory._analysis import compile_program
-from train.memory._buffers import peak_buffers
-from train.memory._device import Device
-from train.memory._submodules import watching
 
-from tests.support import on_one_device
-from train import Levers, Sites
+import snugfit
+from snugfit._xla._buffers import peak_buffers
+from snugfit.machine import Devices
+from tests.support import small_chunks
+from train.step._layers import naming_layers
 
 
 def shaped(*shape):
@@ -25,7 +23,7 @@ def shaped(*shape):
 
 
 def compile_from_shapes(function, *shapes):
-    return jax.jit(function).lower(*shapes).compile(Device.default().compiler_options())
+    return jax.jit(function).lower(*shapes).compile(Devices.find().compiler_options())
 
 
 def line_of(code, text):
@@ -55,12 +53,10 @@ class Network(nnx.Module):
         self.layers = nnx.Dict({"odd (name]": Attention(rngs)})
 
 
-@pytest.mark.parametrize("recompute", [(), ("attention",)])
-def test_a_broadcast_product_of_100_gb_comes_first_with_its_line(recompute):
+def test_a_broadcast_product_of_100_gb_comes_first_with_its_line():
     def loss(model, x):
-        sites = Sites(Levers(recompute=recompute))
-        with watching(model, sites, as_blocks=False):
-            return jnp.square(sites.block("attention", model.layers["odd (name]"], x)).sum()
+        with naming_layers(model):
+            return jnp.square(model.layers["odd (name]"](x)).sum()
 
     model = nnx.eval_shape(lambda: Network(nnx.Rngs(0)))
     compiled = compile_from_shapes(jax.grad(loss), model, shaped(512, 1024, 48))
@@ -76,24 +72,18 @@ def test_a_broadcast_product_of_100_gb_comes_first_with_its_line(recompute):
     json.dumps(dataclasses.asdict(first))
 
 
-def test_a_recomputed_module_of_flaxs_has_the_line_that_called_it():
-    def build(levers):
-        def loss(model, x):
-            with watching(model, Sites(levers), as_blocks=True):
-                x = model.layers[0](x)
-            return jnp.square(x).sum()
-
-        return jax.grad(loss)
+def test_a_rewritten_module_of_flaxs_has_its_layer_and_the_line_that_called_it():
+    def loss(model, x):
+        with naming_layers(model):
+            x = model.layers[0](x)
+        return jnp.square(x).sum()
 
     model = nnx.eval_shape(
         lambda: nnx.Sequential(nnx.MultiHeadAttention(2, 8, decode=False, rngs=nnx.Rngs(0)))
     )
-    arguments = (model, shaped(1, 500, 8))
-    computation = on_one_device(build, arguments)
-    compiled, _ = compile_program(computation, Levers(recompute=("layers/0",)), Device.default())
-    first = peak_buffers(compiled)[0]
+    first = snugfit.jit(jax.grad(loss)).report(model, shaped(1, 500, 8)).buffers[0]
     assert first.layer == "layers/0"
-    assert first.source.endswith(line_of(build, "model.layers[0]"))
+    assert first.source.endswith(line_of(loss, "model.layers[0]"))
 
 
 def test_what_a_loop_stores_is_traced_to_the_line_that_computed_it():
@@ -117,7 +107,7 @@ def test_a_temporary_inside_a_stream_keeps_its_line():
             wide = rows @ weight
             return (wide @ weight.T).sum(0)
 
-        stream = Sites(Levers(chunks={"rows": 100})).stream("rows", items)
+        stream = small_chunks(2_000_000).stream("rows", items)
         return jnp.square(stream(part)).sum()
 
     first = peak_buffers(compile_from_shapes(loss, shaped(400, 8), shaped(8, 5000)))[0]
