@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from snugfit._cpu import _winograd
-from snugfit._cpu._matmul import times_transposed, transposed
+from snugfit._cpu._matmul import transposed
 
 Images = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
@@ -91,7 +91,7 @@ def backward(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     """The input's gradient. It rearranges the kernel only where that is the smaller operand."""
     if by_winograd(geometry, dy, kernel.shape[2]):
         return _winograd.conv(dy, kernel[::-1, ::-1].swapaxes(2, 3), 2 - geometry.padding)
-    if _long_rows(geometry, kernel.shape[2]):
+    if has_long_rows(geometry, kernel.shape[2]):
         return _backward_by_rows(geometry, dy, kernel)
     many_pixels = math.prod(dy.shape[:3]) > kernel.shape[-1]
     return (_backward_by_phases if many_pixels else _backward_by_patches)(geometry, dy, kernel)
@@ -145,7 +145,7 @@ def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
     flat = dy.reshape(-1, outputs)
 
     def add_row(row: Int[Array, ""], dx: Images) -> Images:
-        strips = times_transposed(flat, kernel[row].reshape(-1, outputs))
+        strips = flat @ kernel[row].reshape(-1, outputs).T
         return lax.scatter_add(
             dx,
             _corners(geometry, jnp.arange(len(flat)), row),
@@ -173,7 +173,7 @@ def kernel_gradient(geometry: Geometry, x: Images, dy: Images) -> Kernel:
         mirrored = Geometry(geometry.output_size, geometry.taps, 1, rows - 1 - padding)
         return kernel_gradient(mirrored, dy, x)[::-1, ::-1].swapaxes(2, 3)
 
-    if _long_rows(geometry, inputs):
+    if has_long_rows(geometry, inputs):
         return _kernel_gradient_by_convolution(geometry, x, dy)
 
     padded, flat = _pad(geometry, x), dy.reshape(-1, outputs)
@@ -219,7 +219,7 @@ def by_winograd(geometry: Geometry, images: Images | jax.ShapeDtypeStruct, outpu
     return plain and geometry.extra == _EVEN and _winograd.pays(images, outputs)
 
 
-def _long_rows(geometry: Geometry, inputs: int) -> bool:
+def has_long_rows(geometry: Geometry, inputs: int) -> bool:
     """Whether the kernel is large and strided, and one row of it makes a good matmul.
 
     Whole patches would then be far larger than the images, and phases mostly multiply padding.

@@ -189,6 +189,10 @@ def _of_images(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form:
             window.output_size, window.taps, window.lhs_dilation, edges, window.size
         ):
             form = sizes.form(functools.partial(_convolution.backward, transposed), reading, 2)
+            if _convolution.has_long_rows(
+                transposed, outputs
+            ):  # It reads the kernel where it lies.
+                form = dataclasses.replace(form, scratch_bytes=form.examples * sizes.example_bytes)
             return dataclasses.replace(form, turns=True)
 
     native = functools.partial(_native, window, reading.groups)

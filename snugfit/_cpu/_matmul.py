@@ -17,10 +17,6 @@ def prefers_exchange(rows: int, columns: int, depth: int) -> bool:
     return few and columns * depth >= _LEAST_ELEMENTS
 
 
-def times_transposed(a: Float[Array, "m depth"], b: Float[Array, "n depth"]) -> Float[Array, "m n"]:
-    return transposed(b @ transposed(a)) if prefers_exchange(len(a), *b.shape) else a @ b.T
-
-
 def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
     """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
     return lax.optimization_barrier(lax.optimization_barrier(matrix).T)

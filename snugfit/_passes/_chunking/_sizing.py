@@ -11,6 +11,8 @@ from snugfit._passes._chunking._regions import Region
 _TOLERATED_OVERHEAD = 0.05
 """Chunks are made smaller than they need be, to suit the cache, while it costs less than this."""
 _NESTING_COST = 1.3
+_REPACKING_COST = 6
+"""A convolution rearranges its kernel in every chunk, which costs so many plain reads."""
 _SHORTEST_RUN = 256
 """Slices whose rows are shorter than so many bytes are slow to read and to compute on."""
 
@@ -30,6 +32,7 @@ class Sizing:
             for op, split in self._steps
             for value, axis in zip(op.inputs, split.operands, strict=True)
             if axis is None and op.name != "gather" and split.reduction != "scatter"
+            for _ in range(_REPACKING_COST if op.name == "conv_general_dilated" else 1)
         ]
         self._seconds_a_chunk = machine.traffic_seconds(2 * reread + 4 * totals)
         self._seconds_a_chunk += machine.launch_seconds * (1 + len(self._steps) / 4)
