@@ -1,6 +1,7 @@
 """Times the paper configs beside their PyTorch baselines, or checks that both sides agree.
 
     python scripts/benchmark.py [CONFIG ...] --torch_python=PYTHON_WITH_TORCH [--check]
+    python scripts/benchmark.py [CONFIG ...] --release=CLONE_OF_AN_EARLIER_COMMIT
 
 Each contender is a process of its own, and they take turns. They use a GPU if snugfit finds one.
 Run it on an idle Linux machine. Even the ratios depend on the processor.
@@ -114,6 +115,35 @@ class Match:
             for name in facts
         ]
 
+    def beside(self, release: Path, limit: str | None, rounds: int) -> float:
+        """Our step's time over that of an earlier release, which it also prints as a row."""
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            given = {"values": self.values, "limit": limit, "folder": folder, "check": False}
+            sides = []
+            for place in ({}, {"clone": release.resolve()}):
+                options: dict[str, Any] = place | given
+                sides.append(Contender(sys.executable, "snugfit", config=self.config, **options))
+                stack.callback(sides[-1].close)
+                sides[-1]("facts")
+            steps = [[*map(_turn, sides)] for _ in range(rounds)]
+            facts = sides[0]("facts")
+        ours, theirs = map(statistics.median, zip(*steps, strict=True))
+        ratio = statistics.median(new / old for new, old in steps)
+        sizes = (f"{facts[f'{kind}_bytes'] / _MIB:.0f}" for kind in ("planned", "observed"))
+        cells = [f"`{self.config}`", limit or "none", *sizes, f"{ours:.2f} s", f"{theirs:.2f} s"]
+        print(f"| {' | '.join(cells)} | {ratio:.2f} |", flush=True)
+        return ratio
+
+
+def _compare(matches: Sequence[Match], release: Path, limit: str | None, rounds: int) -> None:
+    print("| config | limit | planned MiB | observed MiB | step | the release's | ratio |")
+    print("|---|---|---|---|---|---|---|")
+    free = [each.beside(release, None, rounds) for each in matches]
+    held = [each.beside(release, limit or _LIMITS[each.config], rounds) for each in matches]
+    means = [statistics.geometric_mean(ratios) for ratios in (free, held)]
+    print("\nThe geometric mean is {:.2f} with no limit, and {:.2f} in the limits.".format(*means))
+
 
 def _turn(contender: Contender) -> float:
     """The last of a few steps in a row, as in training.
@@ -146,6 +176,7 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="default: all six")
     parser.add_argument("--torch_python", default=sys.executable)
     parser.add_argument("--check", action="store_true", help="compare losses and gradients instead")
+    parser.add_argument("--release", type=Path, help="compare with this clone, not with PyTorch")
     parser.add_argument("--image_size", type=int)
     parser.add_argument("--batch_size", type=int)
     parser.add_argument("--memory_limit", help="in place of each config's usual limit")
@@ -161,6 +192,8 @@ def main(words: Sequence[str]) -> None:
         return Match(config, largest_step(config) | checked | sizes, flags.torch_python)
 
     matches = [match(config) for config in flags.configs or _LIMITS]
+    if flags.release:
+        return _compare(matches, flags.release, flags.memory_limit, flags.rounds)
     if flags.check:
         differing = [each.config for each in matches if not each.agrees()]
         sys.exit(f"The two sides differ for {', '.join(differing)}." if differing else 0)

@@ -11,37 +11,37 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from PIL import Image
 from safetensors.numpy import load_file
 
+import train
 from models.captioning import CaptioningConfig
-from models.captioning._examples import crop
-from models.captioning._pretrained import STANDARD, find_weights
-from train.data import read_image
-from train.planning._planning import Planning
 
 _TOLERANCE = 1e-4
 
 
 def difference(encoder: Any, photos: list[Path], torch_python: str) -> float:
     """The largest absolute difference of any feature."""
-    config = CaptioningConfig(encoder=encoder, batch_size=len(photos))
-    pixels = np.stack([crop(config, read_image(photo)) for photo in photos])
-    planning, task = Planning(config, None), config.task()
-    shapes = planning.programs.model.shapes
-    variables = {path: np.zeros(shape.shape, shape.dtype) for path, shape in shapes.items()}
-    variables |= {path: load() for path, load in task.pretrained_variables().items()}
-    _, executables = planning.inference(task.evaluation_programs()[:1], reader_bytes=0)
-    ours = executables.runner(variables, 0)("encode", pixels)
+    name = f"timm/{encoder}.a1_in1k"
+    file = hf_hub_download(name, "model.safetensors")
+    config = CaptioningConfig(encoder=encoder, encoder_weights=file, batch_size=len(photos))
+    size = config.image_size, config.image_size
+    pixels = np.stack([np.asarray(Image.open(p).convert("RGB").resize(size)) for p in photos])
+    stepper = train.Stepper(config)
+    for path, load in config.task().pretrained_variables().items():
+        stepper.set_variable(path, load())
+    ours = stepper.run("encode", pixels)
 
     with tempfile.TemporaryDirectory() as folder:
         given, result = Path(folder, "given.npz"), Path(folder, "features.npy")
-        arrays: dict[str, Any] = load_file(find_weights(STANDARD[encoder]))
+        arrays: dict[str, Any] = load_file(file)
         np.savez(given, pixels=pixels, **arrays)
         reference = Path(__file__).with_name("encoders_torch.py")
         subprocess.run([torch_python, reference, given, result], check=True)
         theirs = np.load(result)
     found = float(np.abs(ours - theirs).max())
-    print(f"{STANDARD[encoder]}: features of up to {theirs.max():.1f} differ by {found:.1e}")
+    print(f"{name}: features of up to {theirs.max():.1f} differ by {found:.1e}")
     return found
 
 

@@ -1,79 +1,98 @@
-"""Sets planned beside observed peaks, for each config at three limits.
+"""Checks that the paper configs keep the limits which the manual gives for them.
 
-    python scripts/check_limits.py [CONFIG ...]
+    python scripts/check_limits.py [CONFIG ...] [--devices=4] [--train]
 
-The limits are the smallest that fits, the peak with no limit, and halfway between. The observed
-peak is the larger of two processes': `report --measure`, which runs every program, and a short run
-on the built-in sample, which also reads data, saves, evaluates and draws.
+Each case is `report --measure` in a process of its own, which runs every program on random batches.
+With `--train` it is a short run on the built-in sample instead, which also reads data, saves,
+evaluates and draws.
 """
 
 import argparse
 import json
-import math
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from largest import largest_step
-from train.common._sizes import MIB
-from train.planning._planning import Planning
-from train.task._binding import bind
-from train.task._config_files import load_config
-from train.task._namesakes import built_in_names
 
-_CLOSE_SHARE, _CLOSE_MIB = 0.1, 32
-_SMALL_MIB, _MANY_SAVES = 512, ["--steps=10", "--config.checkpoint_every=1"]
-"""The first ten saves take about 10 MiB of the allowance, which shows in a small limit."""
+_MIB = 2**20
 
 
-def limits(name: str) -> list[int]:
-    """In MiB. They hold for the config's own sizes, and for those that its sample gives it."""
-    config = load_config(name, largest_step(name))
-    bound = bind(config, None, {}, skip_bad=False)
-    least = most = 0
-    for planning in (Planning(config, None), Planning(bound.config, None, bound.vocabulary)):
-        reader_bytes = bound.data.reader_bytes
-        least = max(least, planning.tightest(reader_bytes, lambda _: None).smallest_bytes())
-        most = max(most, planning.training(reader_bytes, compile_all=False)[0].peak_bytes)
-    return [math.ceil(size / MIB) for size in (least, (least + most) / 2, most)]
+class Case(NamedTuple):
+    config: str
+    limit: str
+    values: dict[str, Any]
 
 
-def peaks(name: str, limit: int) -> tuple[float, float, float]:
-    """In MiB: planned, observed in every program, and observed in a run."""
-    words = [f"--config.{key}={value}" for key, value in largest_step(name).items()]
-    words += [f"--config={name}", f"--memory_limit={limit}MiB"]
-    length = _MANY_SAVES if limit < _SMALL_MIB else ["--steps=3"]
+_CASES = {
+    1: [
+        Case("capsnet", "224MiB", {}),
+        Case("capsnet_speech", "224MiB", {}),
+        Case("captioning", "2304MiB", {"batch_size": 64}),
+        Case("pix2pix", "800MiB", {}),
+        Case("pix2pix", "1.4GB", {"image_size": 512}),
+        Case("pix2pix", "2GiB", {"image_size": 1024}),
+        Case("rnnsearch", "1536MiB", {}),
+        Case("transformer", "1280MiB", {}),
+    ],
+    4: [
+        Case("capsnet", "134MiB", {}),
+        Case("capsnet_speech", "134MiB", {}),
+        Case("captioning", "1689MiB", {}),
+        Case("pix2pix", "500MiB", {}),
+        Case("pix2pix", "700MB", {"image_size": 512}),
+        Case("pix2pix", "1024MiB", {"image_size": 1024}),
+        Case("rnnsearch", "768MiB", {}),
+        Case("transformer", "768MiB", {}),
+    ],
+}
+
+
+def figures(case: Case, devices: int, *, trains: bool) -> dict[str, Any]:
+    """Those of the report, or of the run's summary. A refusal has no observed peak."""
+    values = largest_step(case.config) | case.values
+    words = [f"--config.{key}={value}" for key, value in values.items()]
+    words += [f"--config={case.config}", f"--memory_limit={case.limit}", f"--devices={devices}"]
     with tempfile.TemporaryDirectory() as folder:
-        report, summary = Path(folder, "report.json"), Path(folder, "run", "summary.json")
-        for command in (
-            ["report", *words, "--measure", f"--json={report}"],
-            [*words, *length, f"--workdir={summary.parent}"],
-        ):
-            subprocess.run(
-                [sys.executable, "-m", "train", *command], stdout=subprocess.DEVNULL, check=True
-            )
-        measured, trained = (json.loads(file.read_text()) for file in (report, summary))
-    return (
-        max(measured["peak_bytes"], trained["peak_bytes"]) / MIB,
-        measured["observed_peak_bytes"] / MIB,
-        trained["observed_peak_bytes"] / MIB,
-    )
+        file = Path(folder, "summary.json")
+        if trains:
+            words += ["--steps=2", f"--workdir={folder}"]
+        else:
+            words = ["report", *words, "--measure", "--search_seconds=0", f"--json={file}"]
+        command = [sys.executable, "-m", "train", *words]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+        return json.loads(file.read_text()) if file.exists() else {}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="default: all")
-    names, misses = parser.parse_args().configs or built_in_names("configs"), []
-    print("| config | limit | planned | every program | a run |\n|---|---|---|---|---|")
-    for name in names:
-        for limit in limits(name):
-            planned, *observed = found = peaks(name, limit)
-            print(f"| `{name}` | {limit} | {' | '.join(f'{x:.0f}' for x in found)} |", flush=True)
-            if max(observed) > limit:
-                misses.append(f"{name} is over its limit of {limit} MiB.")
-            if abs(max(observed) - planned) > max(_CLOSE_SHARE * planned, _CLOSE_MIB):
-                misses.append(f"{name} in {limit} MiB is far from its plan.")
+    parser.add_argument("--devices", type=int, choices=_CASES, default=1)
+    parser.add_argument("--train", action="store_true")
+    flags, misses = parser.parse_args(), []
+    cases = [
+        case for case in _CASES[flags.devices] if case.config in flags.configs or not flags.configs
+    ]
+    if not cases:
+        parser.error(f"No limit is known for {', '.join(flags.configs)}.")
+    sizes = ("limit", "unplanned_peak", "peak", "observed_peak", "process_peak")
+    print("| config | limit | unplanned | planned | observed | whole process | planning (s) |")
+    print("|---|---|---|---|---|---|---|")
+    for case in cases:
+        found = figures(case, flags.devices, trains=flags.train)
+        words = [case.config, *(f"{key}={value}" for key, value in case.values.items())]
+        cells = [", ".join(f"`{word}`" for word in words)]
+        keys = (f"{size}_bytes" for size in sizes)
+        cells += [f"{found[key] / _MIB:.0f}" if key in found else "" for key in keys]
+        cells += [f"{found['planning_seconds']:.0f}" if "planning_seconds" in found else ""]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        if (
+            "observed_peak_bytes" not in found
+            or found["observed_peak_bytes"] > found["limit_bytes"]
+        ):
+            misses.append(f"{' '.join(words)} does not keep to {case.limit}.")
     sys.exit("\n".join(misses) or 0)
 
 

@@ -35,11 +35,9 @@ import numpy as np
 import optax
 
 import snugfit
-from snugfit._cpu import _host
-from snugfit._planner import Planner, tiers_of
-from snugfit._sizes import MIB
-from snugfit._xla._platform import compiler_options
+from snugfit.machine import Devices, release_memory
 
+MIB = 2**20
 LOSS_TOLERANCE = 1e-5
 DONATED = (0, 1)
 
@@ -90,14 +88,13 @@ def observe(case: Case) -> Row:
     # On one device, committed arrays would be another signature than the shapes, and compile again.
     shardings = compiled.report.plan.shardings if case.options.devices > 1 else None
     make_arguments = jax.jit(make_arguments, out_shardings=shardings).lower().compile()
-    _host.trim()
-    idle_bytes = _host.resident_bytes()
+    monitor = Devices.find(case.options.devices).monitor()
     params, state, batch = jax.block_until_ready(make_arguments())
-    _host.trim()
+    release_memory()
     Path("/proc/self/clear_refs").write_text("5")  # The mark starts again from the present level.
     for _ in range(2):
         _, params, state = planned(params, state, batch)
-    observed_bytes = (_host.high_water_bytes() - idle_bytes) // case.options.devices
+    observed_bytes = (monitor.process_peak_bytes() - monitor.runtime_bytes) // case.options.devices
     cells = {
         "observed (MiB)": f"{observed_bytes / MIB:,.0f}",
         "trace (s)": f"{trace_seconds:.1f}",
@@ -135,7 +132,7 @@ def compare_results(case: Case) -> Row:
 def compare_speed(case: Case) -> Row:
     step, make_arguments = case.build()
     params, state, batch = jax.jit(make_arguments)()
-    options = compiler_options(jax.default_backend())
+    options = Devices.find().compiler_options()
     steps: list[Any] = [
         case.jit(step, case.limit),
         jax.jit(step, donate_argnums=DONATED, compiler_options=options),
@@ -160,13 +157,10 @@ def compile_for_target(case: Case) -> Row:
     step, make_arguments = case.build()
     shapes = jax.eval_shape(make_arguments)
     report = case.jit(step, "1MiB").report(*shapes, target=case.options.target)
-    planner = report._planner
-    tiers = [tier for tier in tiers_of(planner.compiler) if not tier.offload]
-    on_card = Planner(planner.name, planner.compiler, planner.limit, tiers=tiers)
     sizes = {
         "unplanned": report.unplanned_peak_bytes,
-        "smallest without offload": on_card.peak_bytes(on_card.recipe),
         "smallest": report.peak_bytes,
+        "offloaded to the host": report.host_bytes,
     }
     return Row({name: f"{size / MIB:,.0f}" for name, size in sizes.items()}, True)
 

@@ -7,27 +7,25 @@ It needs the `target` extra. Translation is compiled for its longest sentences a
 
 import argparse
 
-from train.memory._device import Device
-from train.memory._plan import Layout
-
+import train
 from largest import largest_step
-from train.common._sizes import MIB, format_size
-from train.planning._planning import Planning
-from train.task._config_files import load_config
+
+_MIB = 2**20
 
 
-def row(name: str, device: Device) -> list[str]:
-    config = load_config(name, largest_step(name))
-    roomy, _ = Planning(config, None, device=device).training(0, compile_all=False)
-    cramped = Planning(config, MIB, device=device)
-
-    def smallest(layout: Layout) -> int:
-        report, _ = cramped.attempt(layout, 0, lambda _: None).plan({}, compile_all=False)
-        return report.peak_bytes
-
-    *_, resident, offloaded = cramped.layouts()
-    sizes = [roomy.unplanned_peak_bytes, smallest(resident), smallest(offloaded)]
-    return [f"`{name}`", str(device.count), *map(format_size, sizes)]
+def row(name: str, devices: int, target: str) -> list[str]:
+    """No config fits in 1 MiB, so the report is of its smallest plan."""
+    report = train.plan(
+        name,
+        overrides=largest_step(name),
+        memory_limit=_MIB,
+        devices=devices,
+        target=target,
+        search_seconds=0,
+    )
+    host_bytes = max(program.host_bytes for program in report.programs)
+    sizes = [report.unplanned_peak_bytes, report.peak_bytes, host_bytes]
+    return [f"`{name}`", str(devices), *(f"{size / _MIB:,.0f}" for size in sizes)]
 
 
 def main() -> None:
@@ -36,11 +34,11 @@ def main() -> None:
     parser.add_argument("--target", default="t4")
     parser.add_argument("--devices", nargs="+", type=int, default=[1])
     flags = parser.parse_args()
-    print("| config | devices | unplanned | smallest | with the optimiser on the host |")
+    print("| config | devices | unplanned | smallest | offloaded to the host |")
     print("|---|---|---|---|---|")
     for name in flags.configs:
         for count in flags.devices:
-            cells = row(name, Device.default(count, target=flags.target))
+            cells = row(name, count, flags.target)
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -27,8 +27,9 @@ import numpy as np
 import optax
 
 import snugfit
-from snugfit._sizes import MIB
-from snugfit._xla._platform import allowance_bytes
+from snugfit.machine import Devices
+
+MIB = 2**20
 
 MODELS = {
     "transformers.bert": 1e-4,
@@ -98,7 +99,7 @@ def measure(name: str, verbose: bool) -> Row:
         sizes.argument_size_in_bytes
         + sizes.output_size_in_bytes
         - sizes.alias_size_in_bytes
-        + allowance_bytes(jax.default_backend())
+        + Devices.find().allowance_bytes()
         + sizes.temp_size_in_bytes // 3
     )
     start = time.perf_counter()

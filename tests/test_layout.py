@@ -31,6 +31,15 @@ def test_only_the_public_api_is_used(package):
     assert used <= public
 
 
+@pytest.mark.parametrize(
+    ("package", "ours"), [("train", ["snugfit"]), ("scripts", ["snugfit", "train", "models"])]
+)
+def test_nothing_private_is_imported_from_below(package, ours):
+    names = [name.split(".") for _, name in imports(package) if name.split(".")[0] in ours]
+    assert names
+    assert [name for name in names if any(part.startswith("_") for part in name)] == []
+
+
 def test_the_tests_of_the_library_cannot_shadow_it():
     """A folder with an `__init__.py` would win wherever `tests` is on the import path."""
     assert (ROOT / "tests/snugfit").is_dir()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from snugfit import DoesNotFitError
     from train.advice._report import plan
+    from train.advice._stepper import Stepper
     from train.common._errors import DivergedError, InputError
     from train.reports._page import write_gallery
     from train.reports._report import Report
@@ -46,6 +47,7 @@ __all__ = [
     "Run",
     "Sites",
     "Stage",
+    "Stepper",
     "Task",
     "Term",
     "fit",
@@ -60,6 +62,7 @@ _HOMES = dict.fromkeys(__all__, "task._task") | {
     "InputError": "common._errors",
     "Report": "reports._report",
     "Sites": "task._sites",
+    "Stepper": "advice._stepper",
     "fit": "training._fit",
     "plan": "advice._report",
     "write_gallery": "reports._page",

@@ -8,20 +8,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_SCRIPTS = Path(__file__).resolve().parents[1]
+_CLONE = Path(__file__).resolve().parents[2]
 
 
 class Contender:
     """`contenders.MODULE` in a process of its own. Calling it calls a method there."""
 
-    def __init__(self, python: str, module: str, **arguments: Any) -> None:
-        paths = os.pathsep.join([str(_SCRIPTS), str(_SCRIPTS.parent)])
+    def __init__(self, python: str, module: str, clone: Path = _CLONE, **arguments: Any) -> None:
+        """In another `clone`, it is that release's own module, with that release's snugfit."""
+        paths = os.pathsep.join([str(clone / "scripts"), str(clone)])
         self._module = module
         self._process = subprocess.Popen(
             [python, "-m", f"contenders.{module}", json.dumps(arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            cwd=clone,
             env=os.environ | {"PYTHONPATH": paths},
         )
 

@@ -11,12 +11,11 @@ import numpy as np
 import snugfit
 from snugfit.machine import PeakMonitor, suitable_cuda
 from train.advice._measure import random_batch
+from train.advice._stepper import Stepper
 from train.card._steps import MODELS
 from train.common._sizes import format_size
 from train.planning._planning import Planning
 from train.runtime._devices import start_devices
-from train.step._step import Clock, State
-from train.task._config import with_values
 from train.task._config_files import load_config
 
 _PACKAGES = ("snugfit", "jax", "jaxlib", "flax", "optax")
@@ -78,27 +77,18 @@ def _two_steps(step: Any, arguments: Any) -> list[Any]:
 
 
 def _run_config(name: str, limit_bytes: int | None, devices: int) -> Outcome:
-    found = start_devices(devices, limit_bytes)
     config = load_config(name)
-    if hasattr(config, "length_buckets"):  # The longest sentences decide the peak.
-        config = with_values(config, {"length_buckets": 1})
-    planning = Planning(config, found, limit_bytes)
-    report, executables = planning.training()
-    if executables is None:
-        raise MemoryError(f"It needs {format_size(report.peak_bytes)}.")
-    stage, losses = executables.programs.stages[0], []
-    shapes = executables.programs.batch_shapes(stage)[-1]
-    with contextlib.closing(found.monitor()) as monitor:
-        state = State(executables.initialise(0), {})
-        executables.enter(stage, state)
+    # The longest sentences decide the peak.
+    values = {"length_buckets": 1} if hasattr(config, "length_buckets") else {}
+    stepper = Stepper(config, overrides=values, memory_limit=limit_bytes, devices=devices)
+    losses = []
+    with contextlib.closing(stepper.devices.monitor()) as monitor:
         for step in range(2):
-            batch = random_batch(shapes, np.random.default_rng(step))
-            state, metrics = executables.step(stage, state, batch, Clock.at(0, step))
-            losses.append([value for key, value in metrics.items() if "loss" in key])
-        outcome = Outcome(_flat(losses), report.peak_bytes, monitor.peak_bytes())
+            batch = random_batch(stepper.batch_shapes[-1], np.random.default_rng(step))
+            losses.append([value for key, value in stepper.step(batch).items() if "loss" in key])
+        outcome = Outcome(_flat(losses), stepper.report.peak_bytes, monitor.peak_bytes())
     if limit_bytes is None:
-        del state
-        smallest_bytes = planning.smallest_bytes()
+        smallest_bytes = Planning(stepper.config, stepper.devices).smallest_bytes()
         return outcome._replace(smallest_bytes=smallest_bytes)
     return outcome
 

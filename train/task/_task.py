@@ -61,9 +61,8 @@ class Group:
     state through consecutive stages that use its name. `epoch_schedule` turns the epochs done
     so far, a fraction, into a factor on the update; `step_schedule` does so with the steps done.
 
-    Declare `elementwise` if the optimiser treats every number alone, as Adam and Adadelta do.
-    Large arrays are then updated in slices. `clip_norm` first clips the norm of the group's whole
-    gradient, which inside the optimiser would not be elementwise.
+    `clip_norm` first clips the norm of the group's whole gradient. `elementwise` has no effect,
+    since the planner reads that from the optimiser's operations.
     """
 
     name: str
