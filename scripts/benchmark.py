@@ -56,7 +56,7 @@ class Match:
     def started(self, limits: Sequence[str | None], *, check: bool) -> Iterator[dict[str, Any]]:
         """One after another, so that planning has the machine to itself."""
         with contextlib.ExitStack() as stack:
-            common = {
+            common: dict[str, Any] = {
                 "config": self.config,
                 "folder": stack.enter_context(tempfile.TemporaryDirectory()),
             }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from snugfit import _cache, _hosts
 from snugfit._plan import Plan
 from snugfit._planner import Planner
-from snugfit._search._search import Effort
+from snugfit._search._search import NEGLIGIBLE_BYTES, Effort
 
 _ACCEPTED_SLOWDOWN = 1.5
 """The first alternative is taken unseen against the others, unless its levers cost this much."""
@@ -39,6 +39,8 @@ def _search(planner_of: Callable[[int], Planner], count: int) -> int:
     if first.fits and first.slowdown <= _ACCEPTED_SLOWDOWN:
         return 0
     if not first.fits and first.effort == Effort.NO_LEVERS:
+        return 0
+    if not first.fits and first.peak_bytes(first.recipe) - first.fixed_bytes < NEGLIGIBLE_BYTES:
         return 0
     if not first.fits and not planner_of(last).fits:
         return min((0, last), key=lambda i: planner_of(i).peak_bytes(planner_of(i).recipe))

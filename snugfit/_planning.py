@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from snugfit._alternatives import choose
+from snugfit._cpu._host import collecting_new_objects
 from snugfit._errors import DoesNotFitError
 from snugfit._executable import Executable
 from snugfit._function import Function, Traced, by_identity, checked_bytes
 from snugfit._layout import share_bytes
-from snugfit._limit import Size, check_limit, resolve_limit
+from snugfit._limit import Limit, Size, check_limit, resolve_limit
 from snugfit._passes._sharding._spread import Level
 from snugfit._placement import check_devices
 from snugfit._plan import Plan, check_earlier
@@ -52,6 +53,7 @@ class Planned:
         return {name: Executable(report._planner, report) for name, report in self.reports.items()}
 
 
+@collecting_new_objects()
 def plan(
     functions: Mapping[str, Function | Sequence[Function]],
     *,
@@ -119,25 +121,32 @@ def plan(
             sizes |= {id(x): size for x, size in held if id(x) in idle}
         return reserved_bytes + one.reserved_bytes + sum(sizes.values())
 
-    def report(name: str, tiers: list[Tier], effort: Effort) -> Report:
+    def report(name: str, tiers: list[Tier], effort: Effort, room_bytes: int) -> Report:
+        room = limit if room_bytes == limit.size_bytes else Limit(room_bytes, False)
+
         @functools.cache
         def planner(index: int) -> Planner:
             one = traced(name, index)
             beside = functools.cache(functools.partial(beside_bytes, one))
-            return Planner(name, one.compiler, limit, earlier, beside, tiers, effort, one.runs_once)
+            return Planner(name, one.compiler, room, earlier, beside, tiers, effort, one.runs_once)
 
         index = choose(planner, len(offered[name]), earlier)
-        return Report(planner(index), index, planner(0))
+        return Report(
+            planner(index), index, planner(0), limit.size_bytes if room != limit else None
+        )
 
     tiers = max((tiers_of(traced(name, 0).compiler) for name in offered), key=len)
     groups = _by_layout(tiers, earlier, offered) if len(offered) > 1 else [tiers]
     tried = []
     for group in (group for group in groups if _agree_on_host(everything, group[0])):
-        effort, reports = _effort(group, tiers), {}
+        effort, room_bytes, reports = _effort(group, tiers), limit.size_bytes, {}
         for name in offered:
-            reports[name] = report(name, group, effort)
-            if effort < Effort.EVERYTHING and not reports[name].fits:
-                break
+            reports[name] = report(name, group, effort, room_bytes)
+            if len(offered) > 1 and not reports[name].fits:
+                if effort < Effort.EVERYTHING:
+                    break
+                # The others need not be made any smaller than this one can be.
+                room_bytes = max(room_bytes, reports[name].peak_bytes)
         else:
             tried.append(Planned(reports))
             if len(groups) == 1 or tried[-1].fits:

@@ -16,9 +16,18 @@ class Figures:
     """The part of a `Report` that is data. Each figure is worked out when it is first read."""
 
     def __init__(
-        self, planner: Planner, alternative: int = 0, first: Planner | None = None
+        self,
+        planner: Planner,
+        alternative: int = 0,
+        first: Planner | None = None,
+        missed_bytes: int | None = None,
     ) -> None:
-        """`first` plans the first alternative, which is the function as it was written."""
+        """`first` plans the first alternative, which is the function as it was written.
+
+        `missed_bytes` is the real limit, where another function has missed it and the planner was
+        given that one's need instead.
+        """
+        self._missed_bytes = missed_bytes
         self._planner, self._alternative, self._first = planner, alternative, first or planner
         self.name = planner.name
         placement = planner.program.placement
@@ -30,7 +39,7 @@ class Figures:
 
     @property
     def limit_bytes(self) -> int:
-        return self._planner.limit.size_bytes
+        return self._missed_bytes or self._planner.limit.size_bytes
 
     @property
     def fixed_bytes(self) -> int:
@@ -44,7 +53,7 @@ class Figures:
 
     @property
     def fits(self) -> bool:
-        return self._planner.fits
+        return self._planner.fits and self.peak_bytes <= self.limit_bytes
 
     @property
     def peak_bytes(self) -> int:

@@ -44,7 +44,8 @@ class VGG16(nnx.Module):
             for conv in group:
                 x = jax.nn.relu(conv(x))
             x = nnx.max_pool(x, (2, 2), (2, 2))
-        x = sum(layer(x[:, row].reshape(len(x), -1)) for row, layer in enumerate(self.fc6))
+        first, *rows = (layer(x[:, i].reshape(len(x), -1)) for i, layer in enumerate(self.fc6))
+        x = sum(rows, first)
         x = dropout(jax.nn.relu(x), self.rate, keys, 6)
         return dropout(jax.nn.relu(self.fc7(x)), self.rate, keys, 7)
 

@@ -96,7 +96,7 @@ def rewrite(graph: Graph, rule: Rule, *, enter_scans: bool = True) -> Graph:
 
 def merge_pairs(graph: Graph, rule: Callable[[Op, Op], Op | None]) -> Graph:
     """Where one operation alone reads another's result, `rule` may give one that does both."""
-    users, outputs, ops, merged = graph.users(), set(graph.outputs), [], set()
+    users, outputs, ops, merged = graph.users(), set(graph.outputs), [], set[Op]()
     for op in graph.ops:
         if op.body is not None and is_scan(op):
             ops.append(op.replace(body=merge_pairs(op.body, rule)))

@@ -15,6 +15,8 @@ _MOST_TRIES = 4
 _FIRST_MARGIN, _LATER_MARGIN = 0.92, 0.95
 _STEPS_AN_OCTAVE = 8
 _PATIENT_SLOWDOWN = 16
+NEGLIGIBLE_BYTES = 2**18
+"""Temporaries that are smaller are not worth compiling another program for."""
 
 
 class Effort(enum.IntEnum):
@@ -111,7 +113,10 @@ class Search:
     def _tightest(self, tier: Tier) -> Iterator[Recipe]:
         """The recipes that are estimated to need least, and the unplanned one if that is near."""
         unplanned_bytes = self.candidates.get(UNPLANNED.at(tier)).temporary_bytes
-        top = 2 ** int(math.log2(max(unplanned_bytes, 1)))
+        if unplanned_bytes < NEGLIGIBLE_BYTES:
+            yield UNPLANNED.at(tier)
+            return
+        top = 2 ** int(math.log2(unplanned_bytes))
         recipes = (
             Recipe(large_bytes=large, room_bytes=2 * large, slowdown=_PATIENT_SLOWDOWN).at(tier)
             for large in self._distinct(tier, [top >> shift for shift in range(2, 13, 2)])

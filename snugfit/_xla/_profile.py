@@ -21,8 +21,6 @@ class Profile:
     host_bandwidth: float
     """Bytes a second to or from the host, or 0 if the device's memory is the host's."""
     launch_seconds: float
-    iteration_flops: float
-    """The work that could be done in the time that one more turn of a layer's loop costs."""
     cache_bytes: int
     """Arrays up to this size are taken to stay in the cache."""
     slice_bytes: int
@@ -40,7 +38,6 @@ _CPU = Profile(
     link_bandwidth=3e9,
     host_bandwidth=0,
     launch_seconds=3e-6,
-    iteration_flops=2e6,
     cache_bytes=2 * MIB,
     slice_bytes=MIB,
     least_loop_bytes=256,
@@ -59,7 +56,6 @@ def profile_of(platform: str) -> Profile:
         link_bandwidth=2.5e10,
         host_bandwidth=1.2e10,
         launch_seconds=1e-5,
-        iteration_flops=1e9,
         cache_bytes=32 * MIB,
         slice_bytes=32 * MIB,
         least_loop_bytes=4 * MIB,

@@ -4,6 +4,7 @@ It is also a config file: `--config=tests/tasks/plain.py`.
 """
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -20,7 +21,7 @@ class PlainConfig(train.Config):
     width: int = 48
     batch_norm: bool = False
     opaque: bool = False
-    """Whether the attention runs inside a `cond`, where no pass reaches."""
+    """Whether the attention's products pass through a `cond`, where no pass reaches."""
 
     def task(self):
         return PlainTask(self)
@@ -31,8 +32,9 @@ class Attention(nnx.Module):
         self.query = nnx.Linear(width, width, rngs=rngs)
         self.score = nnx.Linear(width, 3, rngs=rngs)
 
-    def __call__(self, x):
-        products = self.query(x)[:, :, None] * x[:, None]
+    def __call__(self, x, opaque):
+        hidden = functools.partial(jax.lax.cond, x.max() < 1e30, lambda y: y, jax.numpy.negative)
+        products = (hidden if opaque else jax.numpy.asarray)(self.query(x)[:, :, None] * x[:, None])
         return nnx.softmax(self.score(products).sum(-1)) @ x
 
 
@@ -42,10 +44,7 @@ class Network(nnx.Module):
         self.attention, self.opaque = Attention(config.width, rngs), config.opaque
 
     def __call__(self, x):
-        x = self.norm(x) if self.norm else x
-        if self.opaque:
-            return jax.lax.cond(x.max() < 1e30, self.attention.__call__, lambda x: x, x)
-        return self.attention(x)
+        return self.attention(self.norm(x) if self.norm else x, self.opaque)
 
 
 def loss(model, x, context):

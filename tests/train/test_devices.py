@@ -57,7 +57,7 @@ def test_batch_norm_keeps_the_whole_batchs_statistics():
 def test_the_least_communication_that_fits_is_taken_and_state_is_born_sharded():
     planning = planning_for(dataclasses.replace(toy.config, **WIDE), "1GiB", devices=4)
     roomy = planning.report()
-    planning.limit_bytes = roomy.peak_bytes - 1
+    planning.limit_bytes = roomy.peak_bytes - 12 * MIB
     tighter = planning.report()
     planning.limit_bytes = planning.smallest_bytes()
     tightest, executables = planning.training()
@@ -109,9 +109,9 @@ def test_an_absurd_number_of_devices_is_refused(count):
 
 
 def test_a_share_of_a_batch_goes_to_its_device():
-    planning = planning_for(toy.config, devices=3)
-    place = planning.functions.plan(planning.limit_bytes).places["tuned step"][1]["mask"]
-    rows = np.arange(42, dtype=np.float32).reshape(6, 7)
+    planning = planning_for(plain.config, devices=4)
+    place = planning.functions.plan(planning.limit_bytes).places["train step"][1]
+    rows = np.random.default_rng(0).random(place.shape, np.float32)
     shares = jax.device_get([shard.data for shard in put(place, rows).addressable_shards])
-    np.testing.assert_array_equal(shares, rows.reshape(3, 2, 7))
-    assert own_rows(place) == range(6)
+    np.testing.assert_array_equal(shares, rows.reshape(4, 4, 128, 48))
+    assert own_rows(place) == range(16)

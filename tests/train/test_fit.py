@@ -44,7 +44,7 @@ def test_the_workdir_holds_what_the_manual_says(unbroken):
     stored = {
         n: json.loads((unbroken / f"{n}.json").read_text()) for n in ("config", "plan", "summary")
     }
-    assert [value["format_version"] for value in stored.values()] == [2, 1, 1]
+    assert [value["format_version"] for value in stored.values()] == [2, 2, 1]
     summary = stored["summary"]
     assert (summary["steps"], summary["examples"], summary["loss"]) == (10, 20, rows[-1]["loss"])
     assert {"peak_bytes", "observed_peak_bytes", "partition"} <= summary.keys()

@@ -99,11 +99,10 @@ class Functions:
             rounds, everything, places, variables, self._host_need(reports, saving_bytes)
         )
 
-    def smallest_bytes(self, only: Collection[str] | None = None) -> int:
-        """The smallest limit that fits. No program is tightened below what another needs."""
-        first = next(p.name for p in self._largest_first() if only is None or p.name in only)
-        limit_bytes = self.plan(1, only=[first]).peak_bytes
-        while (peak_bytes := self.plan(limit_bytes, only=only).peak_bytes) > limit_bytes:
+    def smallest_bytes(self) -> int:
+        """The smallest limit that fits."""
+        limit_bytes = 1
+        while (peak_bytes := self.plan(limit_bytes).peak_bytes) > limit_bytes:
             limit_bytes = peak_bytes
         return limit_bytes
 

@@ -20,7 +20,7 @@ class Executables:
     compiled: Mapping[str, Callable[..., Any]]
     places: Mapping[str, tuple[Any, Batch]]
     """By program, those of its state or its variables, and those of its batch."""
-    variable_places: Mapping[str, Place]
+    variable_places: dict[str, Place]
 
     def state_places(self, stage: Stage) -> State:
         return self.places[self._first_step(stage)][0]

@@ -140,7 +140,7 @@ class Programs:
         )
         sites, opt_ins = Sites(_platform=platform), self.opt_ins
         forward = Step(self.model, stage, sites, opt_ins).forward
-        _, changes = self._checked(name, forward, batch)
+        _, changes = self._checked(name, jax.jit(lambda *args: forward(*args)), batch)
         # State that the forward pass changes, such as running statistics, ties the examples.
         independent = stage.independent_examples and not changes
         if independent or (opt_ins.norm_batch_size or 0) >= size:
@@ -148,7 +148,12 @@ class Programs:
 
         def build(split: Split) -> Callable[..., Any]:
             sites = Sites(_pieces=split.pieces, _devices=devices, _platform=platform)
-            return Step(self.model, stage, sites, opt_ins, split.microbatch_size, devices).__call__
+            pure = Step(self.model, stage, sites, opt_ins, split.microbatch_size, devices)
+
+            def step(state: State, batch: Batch, clock: Clock) -> Any:
+                return pure(state, batch, clock)
+
+            return step
 
         splits = _declared_splits(sites)
         if independent:
@@ -202,14 +207,13 @@ class Programs:
             caller_bytes=program.caller_bytes,
         )
 
-    def _checked(self, name: str, forward: Callable[..., Any], batch: Batch) -> Any:
-        """The shapes of a forward pass's results. It is refused if it is too large to compile."""
+    def _checked(self, name: str, forward: Any, batch: Batch) -> Any:
+        """The shapes of a jitted forward pass's results, unless it is too large to compile."""
         check_arguments(name, (self.model.shapes, batch))
         with bounded_trace(name):
-            trace = jax.make_jaxpr(forward, return_shape=True)
-            jaxpr, shapes = trace(self.model.shapes, batch, Clock.at(0))
-        check_program(name, jaxpr)
-        return shapes
+            traced = forward.trace(self.model.shapes, batch, Clock.at(0))
+        check_program(name, traced.jaxpr)
+        return traced.out_info
 
     def _check_stages(self) -> None:
         starts = [stage.start for stage in self.stages]

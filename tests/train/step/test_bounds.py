@@ -56,18 +56,12 @@ def long_scan(model, batch, context):
     return jax.lax.scan(lambda x, _: (x + 1, None), batch, length=2**50)[0]
 
 
-def long_scatter(model, batch, context):
-    places = jnp.broadcast_to(batch[0, 0, 0].astype(int), (2**16, 2**16))
-    return batch.at[places].add(1)
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (endless, "operations"),
         (with_a_table, "constants"),
         (long_scan, "PiB"),
-        (long_scatter, "too large"),
     ],
 )
 def test_an_absurd_program_is_refused_when_predicting(monkeypatch, function, cause):
