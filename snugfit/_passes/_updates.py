@@ -163,7 +163,7 @@ def _in_slices(builder: Builder, update: _Update, slices: int) -> list[Value]:
     starts = [_totals.start(builder, op, _split(op, axis))[0] for op in update.totals]
     carry = [scalar(0, np.int32), *update.written.values(), *starts]
     detail = f"updated in place, in {count + bool(rest)} slices along axis {axis}"
-    lever: Lever | None = Lever("chunk", builder.at.origin.line, str(like), detail)
+    lever: Lever | None = Lever("reorder", builder.at.origin.line, str(like), detail)
     for length, units in ((count, size), (1, rest)):
         if units:
             formal = [value.like() for value in carry]

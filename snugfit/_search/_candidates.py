@@ -63,9 +63,9 @@ class Candidate:
         if not recipe.rewritten:
             return list(core.jaxpr_as_fun(self._jaxpr)(*arrays))
         written_bytes = max(recipe.budget_bytes, self.temporary_bytes) / 8
-        graph = add_barriers(
-            self._fused, written_bytes if recipe.planned else math.inf, loops=recipe.planned
-        )
+        # With room to spare, only a CPU's updates are held in place. A GPU may overlap them.
+        held = recipe.planned or self._machine.platform == "cpu"
+        graph = add_barriers(self._fused, written_bytes if held else math.inf, loops=recipe.planned)
         if self._machine.platform == "cpu":
             graph = use_cpu_kernels(graph)
             graph = add_fences(graph) if get_abstract_mesh().manual_axes else graph

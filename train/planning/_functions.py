@@ -77,7 +77,12 @@ class Functions:
         earlier: snugfit.Plan | None = None,
         only: Collection[str] | None = None,
     ) -> Outcome:
-        """The steps and evaluations choose the layout. The state is then created in that."""
+        """The steps and evaluations choose the layout. The state is then created in that.
+
+        Where one part of the run is above the limit, the later ones are made no smaller than it.
+        """
+        if only is None:
+            limit_bytes = max(limit_bytes, self._least_saving_bytes())
         chosen = [p for p in self._largest_first() if only is None or p.name in only]
         offered = {p.name: [self._function(p, split) for split in p.splits] for p in chosen}
         rounds = [self._planned(offered, limit_bytes, earlier)] if offered else []
@@ -88,13 +93,15 @@ class Functions:
                 reports[name] = self._report(program, report)
                 places[name] = placed(program.arguments[:2], report.plan.shardings[:2])
         variables = self._variable_places(places)
-        starts: dict[str, ProgramReport] = {}
-        if self._trains and only is None:
-            rounds.append(self._planned(self._start_functions(places), limit_bytes, earlier))
-            starts = {name: self._start_report(each) for name, each in rounds[1].reports.items()}
         state_bytes = max([share_bytes(variables), *(p.state_bytes for p in reports.values())])
-        saving_bytes = self._host.saving_bytes(variables, state_bytes)
-        everything = (*starts.values(), *reports.values(), self._saving(state_bytes, saving_bytes))
+        saving_bytes = self._host.saving_bytes(
+            max(map(share_bytes, variables.values())), state_bytes
+        )
+        everything = (*reports.values(), self._saving(state_bytes, saving_bytes))
+        if self._trains and only is None:
+            room_bytes = max(limit_bytes, *(program.peak_bytes for program in everything))
+            rounds.append(self._planned(self._start_functions(places), room_bytes, earlier))
+            everything = (*map(self._start_report, rounds[1].reports.values()), *everything)
         return Outcome(
             rounds, everything, places, variables, self._host_need(reports, saving_bytes)
         )
@@ -111,6 +118,18 @@ class Functions:
         program = self.batch_programs[name]
         function = self._function(program, Split(program.splits[-1].pieces, 1))
         return self._planned({name: function}, limit_bytes, None).peak_bytes
+
+    def _least_saving_bytes(self) -> int:
+        """What saving or loading would need if all the state were spread evenly over the devices."""
+        if self._devices.platform != "cpu":  # The state may be offloaded, and the host does this.
+            return 0
+        shapes, count = self._programs.model.shapes, self._devices.count
+        states = [shapes, *(program.state for program in self.batch_programs.values())]
+        state_bytes = max(map(share_bytes, states)) // count
+        largest_bytes = max(map(share_bytes, shapes.values())) // count
+        return self._saving(
+            state_bytes, self._host.saving_bytes(largest_bytes, state_bytes)
+        ).peak_bytes
 
     def _largest_first(self) -> list[BatchProgram]:
         """So that a layout which cannot hold the run is given up soon."""

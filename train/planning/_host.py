@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-
 from snugfit.machine import Devices
 from train.common._sizes import MIB
 from train.runtime._arrays import share_bytes
-from train.step._model import Variables
 from train.step._programs import BatchProgram
 from train.workdir._checkpoints import CHECKPOINT_BUFFER_BYTES
 
@@ -35,7 +32,8 @@ class HostShare(NamedTuple):
         """What so much of a process's memory takes from the limit of each device."""
         return size_bytes // self.devices.sharing if self.devices.platform == "cpu" else 0
 
-    def saving_bytes(self, variables: Variables, state_bytes: int) -> int:
+    def saving_bytes(self, largest_bytes: int, state_bytes: int) -> int:
         """The two buffers through which a process saves or restores its shares of the state."""
-        largest = max(map(share_bytes, jax.tree.leaves(variables)))
-        return 2 * max(min(CHECKPOINT_BUFFER_BYTES, state_bytes), largest) * self.devices.sharing
+        return (
+            2 * max(min(CHECKPOINT_BUFFER_BYTES, state_bytes), largest_bytes) * self.devices.sharing
+        )
