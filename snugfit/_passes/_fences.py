@@ -77,10 +77,10 @@ def _before_loop(baton: Any, operand: Any) -> Any:
 
 
 def _after_loop(baton: Any, *results: Any) -> Any:
-    """The results of a loop all appear when it ends."""
-    smallest = min(results, key=lambda array: array.size)
-    ended = (smallest[(0,) * smallest.ndim] != 0).astype(np.int32)
-    return together(_met(baton | ended), *results)
+    """It reads every result, since XLA may know some of them in advance, such as a counter."""
+    for array in results:
+        baton |= (array[(0,) * array.ndim] != 0).astype(np.int32)
+    return together(_met(baton), *results)
 
 
 def _met(baton: Any) -> Any:

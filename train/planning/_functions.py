@@ -120,7 +120,7 @@ class Functions:
         return self._planned({name: function}, limit_bytes, None).peak_bytes
 
     def _least_saving_bytes(self) -> int:
-        """What saving or loading would need if all the state were spread evenly over the devices."""
+        """What saving or loading would need if all the state were spread evenly."""
         if self._devices.platform != "cpu":  # The state may be offloaded, and the host does this.
             return 0
         shapes, count = self._programs.model.shapes, self._devices.count
