@@ -20,7 +20,7 @@ def imports(package):
             if isinstance(node, ast.Import):
                 yield from ((file, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{file} has a relative import"
+                assert node.level == 0 or package == "scripts", f"{file} has a relative import"
                 yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
 
 

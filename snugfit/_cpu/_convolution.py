@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -120,12 +121,7 @@ def _backward_by_phases(geometry: Geometry, dy: Images, kernel: Kernel) -> Image
     batch, height, width, _ = phases.shape
     padded = phases.reshape(batch, height, width, strides[0], -1).transpose(0, 1, 3, 2, 4)
     padded = padded.reshape(batch, height * strides[0], width * strides[1], -1)
-    # Cut the padding off, and add zeros for trailing pixels that no patch reached.
-    edges = [
-        (-margin, side + margin - reached, 0)
-        for side, margin, reached in zip(geometry.size, margins, padded.shape[1:3], strict=True)
-    ]
-    return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    return _cropped(geometry, padded, margins)
 
 
 def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
@@ -140,24 +136,41 @@ def _backward_by_patches(geometry: Geometry, dy: Images, kernel: Kernel) -> Imag
 
 
 def _backward_by_rows(geometry: Geometry, dy: Images, kernel: Kernel) -> Images:
-    """`_backward_by_patches`, for one row of the kernel at a time."""
-    _, columns, inputs, outputs = kernel.shape
-    flat = dy.reshape(-1, outputs)
+    """`_backward_by_patches`, for one row of the kernel at a time.
 
-    def add_row(row: Int[Array, ""], dx: Images) -> Images:
-        strips = flat @ kernel[row].reshape(-1, outputs).T
-        return lax.scatter_add(
-            dx,
-            _corners(geometry, jnp.arange(len(flat)), row),
-            strips.reshape(len(flat), 1, columns, inputs),
-            lax.ScatterDimensionNumbers((1, 2, 3), (0,), (0, 1, 2)),
-            mode="promise_in_bounds",
+    The patches of a row overlap, in groups of one stride's columns. Each group is shifted into its
+    place by padding, so that no scatter is needed.
+    """
+    rows, columns, inputs, outputs = kernel.shape
+    (batch, height, width, _), (down, across) = dy.shape, geometry.strides
+    flat, groups, run = dy.reshape(-1, outputs), math.ceil(columns / across), across * inputs
+
+    def add_row(row: Int[Array, ""], dx: Array) -> Array:
+        strips = lax.optimization_barrier(flat @ kernel[row].reshape(-1, outputs).T)
+        parts = jnp.split(
+            strips.reshape(batch, height, 1, width, -1), run * np.arange(1, groups), 4
         )
+        line = sum(
+            jnp.pad(part, [(0, 0)] * 3 + [(group, groups - 1 - group), (0, run - part.shape[4])])
+            for group, part in enumerate(parts)
+        )
+        corner = 0, row // down, row % down, 0, 0
+        so_far = lax.dynamic_slice(dx, corner, (batch, height, 1, width + groups - 1, run))
+        return lax.dynamic_update_slice(dx, so_far + line, corner)
 
-    (height, width), ((top, _), (left, _)) = geometry.size, geometry.edges
-    zeros = jnp.zeros((len(dy), *geometry.padded_size, inputs), dy.dtype)
-    padded = lax.fori_loop(0, len(kernel), add_row, zeros)
-    return padded[:, top : top + height, left : left + width]
+    shape = batch, height + math.ceil(rows / down) - 1, down, width + groups - 1, run
+    padded = lax.fori_loop(0, rows, add_row, jnp.zeros(shape, dy.dtype))
+    padded = padded.reshape(batch, shape[1] * down, -1, inputs)
+    return _cropped(geometry, padded, [before for before, _ in geometry.edges])
+
+
+def _cropped(geometry: Geometry, padded: Images, margins: list[int]) -> Images:
+    """Cuts the padding off, and adds zeros for trailing pixels that no patch reached."""
+    edges = [
+        (-margin, side + margin - reached, 0)
+        for side, margin, reached in zip(geometry.size, margins, padded.shape[1:3], strict=True)
+    ]
+    return lax.pad(padded, jnp.zeros((), padded.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
 
 @_static_geometry
@@ -242,7 +255,7 @@ def _patches(
     """What the kernel sees at the given output pixels, in the kernel's own order."""
     patches = lax.gather(
         padded,
-        _corners(geometry, pixels, 0),
+        _corners(geometry, pixels),
         lax.GatherDimensionNumbers((1, 2, 3), (0,), (0, 1, 2)),
         (1, *geometry.taps, padded.shape[-1]),
         mode="promise_in_bounds",
@@ -250,11 +263,9 @@ def _patches(
     return patches.reshape(len(pixels), -1)
 
 
-def _corners(
-    geometry: Geometry, pixels: Int[Array, " pixels"], down: int | Int[Array, ""]
-) -> Int[Array, "pixels 3"]:
-    """The image, row and column at which each pixel's patch begins, `down` rows lower."""
+def _corners(geometry: Geometry, pixels: Int[Array, " pixels"]) -> Int[Array, "pixels 3"]:
+    """The image, row and column at which each pixel's patch begins."""
     height, width = geometry.output_size
     row, column = lax.div(pixels, width), lax.rem(pixels, width)
     image, row = lax.div(row, height), lax.rem(row, height)
-    return jnp.stack([image, row * geometry.stride + down, column * geometry.stride], axis=1)
+    return jnp.stack([image, row * geometry.stride, column * geometry.stride], axis=1)

@@ -34,6 +34,7 @@ from snugfit._passes._scatters import merge_scatters
 from snugfit._passes._sharding._placed import UnsupportedError
 from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
+from snugfit._passes._transposes import store_spread_transposes
 from snugfit._passes._updates import place_updates
 from snugfit._search._obstacles import Obstacle, obstacles
 from snugfit._search._recipe import Offload, Recipe
@@ -141,14 +142,18 @@ class Candidates:
         return _protected(self._contracted)
 
     def _graph_to_plan(self, level: int) -> Graph:
-        return fold_reversals(spread.graph if (spread := self.spread(level)) else self._protected)
+        return self._folded(spread.graph if (spread := self.spread(level)) else self._protected)
+
+    def _folded(self, graph: Graph) -> Graph:
+        graph = fold_reversals(graph)
+        return store_spread_transposes(graph) if self.machine.platform == "cpu" else graph
 
     def _fused(self, recipe: Recipe) -> Graph:
         spread = self.spread(recipe.spread)
         if not recipe.rewritten:
             return as_written(spread.graph if spread else self._traced, self.machine)
         if not recipe.planned:
-            graph = fold_reversals(spread.graph if spread else self._contracted)
+            graph = self._folded(spread.graph if spread else self._contracted)
             if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
                 graph = expand_random_bits(graph)
             if state := overwritten(graph, self._donated):

@@ -93,7 +93,7 @@ def test_arguments_over_the_limit_are_refused_without_compiling(compilations):
     report = raised.value.report
     followed = snugfit.jit(step, memory_limit=limit, donate_argnums=(0, 1)).report(*arrays)
     assert followed.fits
-    assert report.min_bytes - followed.peak_bytes == report.advice[0].saved_bytes
+    assert report.fixed_bytes - followed.fixed_bytes == report.advice[0].saved_bytes
 
 
 def test_a_refusal_says_what_cannot_be_split_and_its_minimum_fits():

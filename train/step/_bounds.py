@@ -38,17 +38,20 @@ def bounded_trace(name: str) -> Iterator[None]:
     with _tracing:
         bind, thread, count = core.Primitive.bind, threading.get_ident(), 0
 
-        def counted(primitive: core.Primitive, /, *args: Any, **params: Any) -> Any:
-            nonlocal count
-            count += threading.get_ident() == thread
-            if count > _MOST_OPERATIONS and threading.get_ident() == thread:
-                raise TooLargeError(
-                    f"{name!r} has over {_MOST_OPERATIONS:,} operations, too many to compile. "
-                    "A Python loop repeats its operations, and a scan does not."
-                )
-            return bind(primitive, *args, **params)
+        class Counting:
+            """It counts as `bind` is looked up. A wrapper's line would show in reports."""
 
-        core.Primitive.bind = counted  # type: ignore[method-assign, assignment]
+            def __get__(self, primitive: Any, owner: Any = None) -> Any:
+                nonlocal count
+                count += threading.get_ident() == thread
+                if count > _MOST_OPERATIONS and threading.get_ident() == thread:
+                    raise TooLargeError(
+                        f"{name!r} has over {_MOST_OPERATIONS:,} operations, too many to compile. "
+                        "A Python loop repeats its operations, and a scan does not."
+                    )
+                return bind.__get__(primitive, owner)
+
+        core.Primitive.bind = Counting()  # type: ignore[method-assign]
         try:
             yield
         finally:

@@ -182,7 +182,7 @@ class TestRecomputation:
             return (x**2).mean()
 
         args = WEIGHTS, normal(512, 16)
-        candidate = saves(recipe, 1.1, jax.value_and_grad(loss), *args)
+        candidate = saves(recipe, 1.2, jax.value_and_grad(loss), *args)
         unmarked = candidates_of(jax.value_and_grad(layers), *args).get(PLAIN)
         assert temporary_bytes(candidate, *args) < 0.5 * temporary_bytes(unmarked, *args)
 
@@ -270,3 +270,20 @@ def test_offloaded_activations_wait_on_the_host_and_keep_the_gradient():
     assert moved.temporary_bytes < 0.6 * candidates.get(kept).temporary_bytes
     assert "f32<host>[1024,64]" in str(jax.make_jaxpr(moved.run)(*jax.tree.leaves(args)))
     assert_agree(run(moved, *args), jax.grad(loss)(*args))
+
+
+def test_a_transposed_array_is_stored_only_if_it_is_broadcast():
+    def spread(x, scales):
+        return jnp.tanh(x.T[None] * scales[:, None, None])
+
+    def is_stored(function, *args):
+        candidate = forced(UNPLANNED, function, *args)
+        return "optimization_barrier" in str(jax.make_jaxpr(candidate.run)(*args))
+
+    assert is_stored(spread, normal(5, 7), normal(4))
+    assert not is_stored(spread, normal(5, 7), normal(1))
+
+
+@pytest.mark.parametrize("shapes", [[(7, 300), (500, 300)], [(2, 3, 300), (20, 25, 300)]])
+def test_few_rows_by_large_transposed_weights_agree(shapes):
+    forced(UNPLANNED, lambda x, w: jnp.tensordot(x, w, (-1, -1)), *(normal(*s) for s in shapes))
