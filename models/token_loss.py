@@ -21,8 +21,8 @@ def token_losses(
 ) -> Float[Array, "*tokens"]:
     """Each token's cross-entropy, for the logits `states @ table.T + bias`.
 
-    `smoothing` is the share of the target that is spread evenly over all words. With `sites`,
-    the logits exist for one chunk of the vocabulary at a time, in both passes:
+    `smoothing` is the share of the target that is spread evenly over all words. The
+    logits exist for one chunk of the vocabulary at a time, in both passes:
 
         loss = logsumexp(logits) - (1 - smoothing) logits[target] - smoothing mean(logits)
 
@@ -41,6 +41,7 @@ def token_losses(
             return values[chosen]
         return (1 - smoothing) * values[chosen] + smoothing * values.mean(0, keepdims=True)
 
+    # Left to the passes, RNNsearch's step would need 84 MiB more and miss its limit.
     losses = (sites or Sites()).stream(name, (table, bias))(log_partition, logs=True)
     losses -= (flat * expected(table)).sum(-1)
     return (losses if bias is None else losses - expected(bias)).reshape(targets.shape)

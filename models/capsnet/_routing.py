@@ -45,11 +45,12 @@ def route(
 ) -> Capsules:
     """The output capsules, with gradients through every round.
 
-    `leaky` adds an output with logit 0 that receives nothing. With `sites`, the planner chooses
-    how many inputs are in flight under `name`.
+    `leaky` adds an output with logit 0 that receives nothing. The inputs are streamed in chunks,
+    which reports list under `name`.
     """
     if rounds < 1:
         raise ValueError(f"routing needs at least one round, got {rounds}")
+    # Left to the passes, the step for speech would need 128 MiB more and miss its limit.
     sum_inputs = (sites or Sites()).stream(name, at_least_float32((inputs, weights)), axes=(1, 0))
 
     def activate(totals: Float[Array, "outputs width batch"]) -> Capsules:
