@@ -28,6 +28,7 @@ from train.task._config_files import load_config
 
 ROOT = Path(__file__).parents[1]
 TOY = str(ROOT / "tests/tasks/toy.py")
+PLAIN = str(ROOT / "tests/tasks/plain.py")
 TIGHT = Recipe(large_bytes=512, room_bytes=2048, budget_bytes=0, slowdown=100)
 """It takes every lever of the library, even on a tiny model."""
 TINY_PIX2PIX = {"image_size": 16, "levels": 3, "ngf": 4, "ndf": 4, "discriminator_layers": 1}

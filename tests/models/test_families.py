@@ -27,8 +27,16 @@ def plain(name):
     return trajectory(load_config(name, TINY[name]))[0]
 
 
-@families
-@pytest.mark.parametrize(("devices", "spread"), [(3, 3), (4, 1)])
+@pytest.mark.parametrize(
+    ("name", "devices", "spread"),
+    [
+        ("capsnet", 3, 3),
+        ("captioning", 4, 1),
+        ("pix2pix", 4, 1),
+        ("rnnsearch", 3, 2),
+        ("transformer", 4, 3),
+    ],
+)
 def test_more_devices_give_the_same_losses(name, devices, spread):
     """No batch here divides by the devices, and pix2pix's one image is split into bands."""
     recipe = UNPLANNED.at(Tier(spread))

@@ -178,7 +178,9 @@ def hungry(monkeypatch):
     """A config whose step is its largest program."""
     for name in ("evaluation_programs", "evaluate"):
         monkeypatch.delattr(toy.ToyTask, name)
-    return dataclasses.replace(CONFIG, batch_size=16, length=256, checkpoint_every=2)
+    return dataclasses.replace(
+        CONFIG, batch_size=16, length=256, checkpoint_every=2, independent=False
+    )
 
 
 @pytest.mark.parametrize("state_survives", [True, False])

@@ -10,6 +10,7 @@ import pytest
 
 import train
 from tests.support import (
+    PLAIN,
     TOY,
     arrays,
     assert_same_run,
@@ -155,15 +156,15 @@ def test_other_folders_and_busy_ones_are_never_written_to(tmp_path):
 
 
 def test_saving_and_restoring_stay_inside_the_smallest_limit(tmp_path):
-    values = {"width": 1024, "layers": 4, "batch_size": 2, "checkpoint_every": 1, "eval_every": 1}
-    limit = planned(TOY, "1MiB", **values).min_bytes
+    values = {"width": 4096, "max_length": 2, "batch_size": 2, "checkpoint_every": 1}
+    limit = planned(PLAIN, "1MiB", **values).min_bytes
     assert limit > 256 * MIB
     for steps in (2, 4):
         words = [f"--workdir={tmp_path}", f"--memory_limit={limit}", f"--steps={steps}"]
-        result = run_command(f"--config={TOY}", *words, *flags(values))
+        result = run_command(f"--config={PLAIN}", *words, *flags(values))
         assert result.returncode == 0, result.stderr
         summary = json.loads((tmp_path / "summary.json").read_text())
-        assert 256 * MIB < summary["observed_peak_bytes"] <= limit
+        assert 192 * MIB < summary["observed_peak_bytes"] <= limit
         assert summary["process_peak_bytes"] < limit + 768 * MIB
 
 

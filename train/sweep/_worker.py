@@ -114,10 +114,12 @@ def _verdict(report: "train.Report") -> dict[str, Any]:
 def _attempt(
     action: Callable[[Mapping[str, Any]], dict[str, Any]], arguments: Mapping[str, Any]
 ) -> dict[str, Any]:
+    from snugfit import DoesNotFitError
+
     try:
         return action(arguments)
     except (Exception, SystemExit) as error:
-        if isinstance(error, train.DoesNotFitError) and isinstance(error.report, train.Report):
+        if isinstance(error, DoesNotFitError) and isinstance(error.report, train.Report):
             return _verdict(error.report)
         if isinstance(error, SystemExit) and error.code in _STOPPED:
             return {"status": "interrupted"}

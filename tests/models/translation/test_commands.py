@@ -55,7 +55,7 @@ def test_it_learns_in_every_bucket_and_plots_its_attention(workdir):
     summary = json.loads((workdir / "summary.json").read_text())
     assert (summary["examples"], summary["steps"]) == (800, 400)
     assert summary["bleu"] > 90
-    programs = json.loads((workdir / "plan.json").read_text())["programs"]
+    programs = json.loads((workdir / "plan.json").read_text())["plan"]["functions"]
     assert {"train step, shape 1", "train step, shape 2", "translate 6"} <= programs.keys()
     page = (workdir / "index.html").read_text()
     assert "samples/attention_0.svg" in page

@@ -13,7 +13,7 @@ import train
 from snugfit._xla import _cards
 from snugfit.machine import Devices, prepare_process
 from tests.driver import Driver, Gpu, allocator_gib
-from tests.support import TOY, flags, run_command
+from tests.support import PLAIN, TOY, flags, run_command
 from tests.tasks import toy
 from train.card._check import judged
 from train.card._trials import Outcome
@@ -148,7 +148,8 @@ def test_the_card_check_can_fail(result, observed, verdict):
 
 @needs_compiler
 def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
-    words = [f"--config={TOY}", *flags({"width": 1024, "layers": 2, "length": 2}), "--target=h100"]
+    sizes = {"width": 3072, "max_length": 2, "batch_norm": True}
+    words = [f"--config={PLAIN}", *flags(sizes), "--target=h100"]
 
     def report(*more):
         result = run_command("report", *words, *more, f"--json={tmp_path}/report.json")
@@ -159,6 +160,6 @@ def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
 
     roomy = report()
     assert (roomy["compiled_only"], roomy["host_bytes"]) == (True, 0)
-    tight = report(f"--memory_limit={roomy['peak_bytes'] - 32 * MIB}")
-    assert tight["plan"]["plan"]["functions"]["tuned step"]["recipe"]["offload"] == 2
+    tight = report(f"--memory_limit={roomy['peak_bytes'] - 48 * MIB}")
+    assert tight["plan"]["plan"]["functions"]["train step"]["recipe"]["offload"] == 2
     assert tight["host_bytes"] > 4 * roomy["parameters"]

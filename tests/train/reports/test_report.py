@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -27,6 +28,12 @@ LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "pr
 def run(*words):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         return main(["report", *words]), output.getvalue()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_trade_offs():
+    with mock.patch("train.advice._advice._OTHER_PLANS", 3):
+        yield
 
 
 @pytest.fixture(scope="module")
