@@ -67,6 +67,7 @@ class Planner:
         self._margin_bytes = margin_bytes(self._placement.own[0]) if real else 0
         self._recipe: Recipe | None = None
         self._agreed_peaks: dict[Recipe, int] = {}
+        self._impossible = {NOT_FOUND}
 
     @property
     def tier(self) -> Tier:
@@ -122,9 +123,16 @@ class Planner:
         return own + scratch + self._margin_bytes
 
     def peak_bytes(self, recipe: Recipe) -> int:
-        if recipe == NOT_FOUND:
+        if recipe in self._impossible:
             return _NEVER_BYTES
-        footprint = self.compiler.footprint(recipe)
+        try:
+            footprint = self.compiler.footprint(recipe)
+        except RewriteError as error:
+            # XLA's offloader rejects some orders of copies. Another recipe will have another.
+            if not (recipe.offload and "host memory space" in str(error)):
+                raise
+            self._impossible.add(recipe)
+            return _NEVER_BYTES
         allowance = self.allowance_bytes(footprint.device_bytes, footprint.workspace_bytes)
         own = footprint.device_bytes + allowance + self._reserved_bytes(recipe.tier)
         return max(own, self._agreed_peaks.get(recipe, 0))

@@ -1,7 +1,7 @@
 """`snugfit.plan`: several functions under one limit."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from snugfit._alternatives import choose
@@ -137,8 +137,14 @@ def plan(
 
     tiers = max((tiers_of(traced(name, 0).compiler) for name in offered), key=len)
     groups = _by_layout(tiers, earlier, offered) if len(offered) > 1 else [tiers]
-    tried = []
-    for group in (group for group in groups if _agree_on_host(everything, group[0])):
+    groups, tried = [group for group in groups if _agree_on_host(everything, group[0])], []
+
+    def is_hopeless(group: list[Tier]) -> bool:
+        beside = functools.partial(beside_bytes, everything[0])
+        return Planner("", everything[0].compiler, limit, None, beside, group).is_hopeless
+
+    # A layout whose state alone is too large is looked at last, and only for its smallest limit.
+    for group in _hopeless_last(groups, is_hopeless):
         effort, room_bytes, reports = _effort(group, tiers), limit.size_bytes, {}
         for name in offered:
             reports[name] = report(name, group, effort, room_bytes)
@@ -175,6 +181,19 @@ def _by_layout(
     recipes = [before[name].recipe for name in [n for n in before if n in names] or before]
     used = {Tier(recipe.get("spread", 0), recipe.get("offload", 0)) for recipe in recipes}
     return sorted(groups.values(), key=used.isdisjoint)
+
+
+def _hopeless_last(
+    groups: list[list[Tier]], is_hopeless: Callable[[list[Tier]], bool]
+) -> Iterator[list[Tier]]:
+    """Each is judged only when it is reached, since laying a function out takes time."""
+    later = []
+    for group in groups:
+        if is_hopeless(group):
+            later.append(group)
+        else:
+            yield group
+    yield from later
 
 
 def _effort(group: list[Tier], tiers: list[Tier]) -> Effort:

@@ -13,7 +13,7 @@ import train
 from snugfit._xla import _cards
 from snugfit.machine import Devices, prepare_process
 from tests.driver import Driver, Gpu, allocator_gib
-from tests.support import PLAIN, TOY, flags, run_command
+from tests.support import TOY, flags, layout_of, run_command
 from tests.tasks import toy
 from train.card._check import judged
 from train.card._trials import Outcome
@@ -22,6 +22,7 @@ from train.common._sizes import GIB, MIB
 from train.planning._planning import Planning
 from train.runtime import _processes
 from train.runtime._devices import start_devices
+from train.workdir._plan_file import PLAN_FORMAT, plan_from
 
 needs_compiler = pytest.mark.skipif(not _cards.installed_cuda(), reason="no target extra")
 OUT_OF_MEMORY = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 GiB."
@@ -147,19 +148,20 @@ def test_the_card_check_can_fail(result, observed, verdict):
 
 
 @needs_compiler
-def test_offload_lowers_the_smallest_limit_on_an_absent_card(tmp_path):
-    sizes = {"width": 3072, "max_length": 2, "batch_norm": True}
-    words = [f"--config={PLAIN}", *flags(sizes), "--target=h100"]
-
-    def report(*more):
-        result = run_command("report", *words, *more, f"--json={tmp_path}/report.json")
-        assert result.returncode == 0, result.stdout + result.stderr
-        assert "on H100 (compiled only)" in result.stdout
-        assert "workspace of cuDNN" in result.stdout
-        return json.loads((tmp_path / "report.json").read_text())
-
-    roomy = report()
+def test_offload_lowers_the_peak_on_an_absent_card(tmp_path):
+    sizes = {"width": 1024, "layers": 2, "length": 2}
+    words = [f"--config={TOY}", *flags(sizes), "--target=h100", f"--json={tmp_path}/report.json"]
+    result = run_command("report", *words)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "on H100 (compiled only)" in result.stdout
+    assert "workspace of cuDNN" in result.stdout
+    roomy = json.loads((tmp_path / "report.json").read_text())
     assert (roomy["compiled_only"], roomy["host_bytes"]) == (True, 0)
-    tight = report(f"--memory_limit={roomy['peak_bytes'] - 48 * MIB}")
-    assert tight["plan"]["plan"]["functions"]["train step"]["recipe"]["offload"] == 2
-    assert tight["host_bytes"] > 4 * roomy["parameters"]
+
+    # An earlier layout is tried first, which spares compiling the smallest plans without offload.
+    stored = {"format_version": 1, "layout": {"offload_optimizer": True}}
+    config, limit = dataclasses.replace(toy.config, **sizes), roomy["peak_bytes"] - 32 * MIB
+    planning = Planning(config, Devices.find(target="h100"), limit)
+    tight = planning.report(plan_from(PLAN_FORMAT.migrated(stored, "plan.json")))
+    assert (tight.fits, layout_of(tight)) == (True, (0, 2))
+    assert max(program.host_bytes for program in tight.programs) > 4 * roomy["parameters"]
