@@ -51,7 +51,7 @@ def bounded_trace(name: str) -> Iterator[None]:
                     )
                 return bind.__get__(primitive, owner)
 
-        core.Primitive.bind = Counting()  # type: ignore[method-assign]
+        core.Primitive.bind = Counting()  # type: ignore[method-assign, assignment]
         try:
             yield
         finally:
