@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from train.common._errors import DivergedError, InputError
     from train.reports._page import write_gallery
     from train.reports._report import Report
+    from train.sweep._api import run_sweep
     from train.task._config import Config
     from train.task._sites import Sites
     from train.task._task import (
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
         Group,
         Phase,
         Prediction,
+        Predictor,
         Program,
         Run,
         Stage,
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
         Term,
     )
     from train.training._fit import fit
+    from train.weights._api import TrainedModel, evaluate, export, load
 
 __all__ = [
     "Config",
@@ -42,6 +45,7 @@ __all__ = [
     "InputError",
     "Phase",
     "Prediction",
+    "Predictor",
     "Program",
     "Report",
     "Run",
@@ -50,8 +54,13 @@ __all__ = [
     "Stepper",
     "Task",
     "Term",
+    "TrainedModel",
+    "evaluate",
+    "export",
     "fit",
+    "load",
     "plan",
+    "run_sweep",
     "write_gallery",
 ]
 
@@ -63,8 +72,13 @@ _HOMES = dict.fromkeys(__all__, "task._task") | {
     "Report": "reports._report",
     "Sites": "task._sites",
     "Stepper": "advice._stepper",
+    "TrainedModel": "weights._api",
+    "evaluate": "weights._api",
+    "export": "weights._api",
     "fit": "training._fit",
+    "load": "weights._api",
     "plan": "advice._report",
+    "run_sweep": "sweep._api",
     "write_gallery": "reports._page",
 }
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from train.task._task import Task
 
 
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
 """Raised by a release that changes a built-in default, or adds a key that changes a run."""
 _LARGEST_NUMBER = 2**63 - 1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -188,6 +188,19 @@ class Prediction:
     """The results' names below the output, so that a name that is taken is refused at once."""
 
 
+@dataclass(frozen=True)
+class Predictor:
+    """Work on inputs that are given in Python: the programs to plan first, and then the work.
+
+    `results` returns one result for each input, in their order.
+    """
+
+    programs: Sequence[Program]
+    results: Callable[[Run], list[Any]]
+    reader_bytes: int = 0
+    notes: Sequence[str] = ()
+
+
 class Task(abc.ABC):
     """Everything that the engine knows about a model."""
 
@@ -210,6 +223,13 @@ class Task(abc.ABC):
     def with_vocabulary(self, vocabulary: Vocabulary) -> Task:
         """This task, bound to a `Data.vocabulary`. Its `data` must then use that one."""
         return self
+
+    def labelled_axes(self) -> Mapping[str, Mapping[int, Sequence[Hashable]]]:
+        """By a variable's path and axis, what each position stands for, such as a word or a class.
+
+        When a run starts from weights with another vocabulary, the positions are matched by these.
+        """
+        return {}
 
     def pretrained_variables(self) -> Mapping[str, Callable[[], np.ndarray]]:
         """By path, a loader for each variable that a new run on the user's data starts from.
@@ -247,3 +267,7 @@ class Task(abc.ABC):
         That is an empty folder, from which the engine moves them to the user's once all are whole.
         """
         raise InputError(f"{type(self).__name__} cannot predict: it defines no prediction().")
+
+    def predictor(self, inputs: Sequence[Any]) -> Predictor:
+        """Checks a list of arrays, files or sentences, which `train.load(...).predict` is given."""
+        raise InputError(f"{type(self).__name__} cannot predict: it defines no predictor().")
