@@ -11,7 +11,8 @@ Each name is a function in the file that returns `(step, make_arguments)`. The s
 in a process of its own, with an empty cache.
 
 memory   plans under the limit, and then runs two steps in a second process, from the cache. The
-         observed peak is the kernel's high-water mark, over the level before any array was made.
+         observed peak is the kernel's high-water mark, or on a GPU the allocator's, over the level
+         before any array was made.
 results  runs two steps at the limit, or the smallest that fits, and compares with `jax.jit`.
 speed    times the step in turns with `jax.jit`, with snugfit's compiler options and with none.
 target   compiles for a card that is not here, and gives the unplanned and the smallest peaks.
@@ -94,7 +95,10 @@ def observe(case: Case) -> Row:
     Path("/proc/self/clear_refs").write_text("5")  # The mark starts again from the present level.
     for _ in range(2):
         _, params, state = planned(params, state, batch)
+    jax.block_until_ready(params)
     observed_bytes = (monitor.process_peak_bytes() - monitor.runtime_bytes) // case.options.devices
+    if jax.default_backend() != "cpu":
+        observed_bytes = monitor.peak_bytes()
     cells = {
         "observed (MiB)": f"{observed_bytes / MIB:,.0f}",
         "trace (s)": f"{trace_seconds:.1f}",
@@ -146,7 +150,7 @@ def compare_speed(case: Case) -> Row:
             seconds.append(time.perf_counter() - start)
     ours, same, plain = (statistics.median(seconds[1:]) for seconds in turns)
     cells = {
-        "step (s)": f"{ours:.2f}",
+        "step (s)": f"{ours:.3g}",
         "over `jax.jit` with the same options": f"{ours / same:.2f}",
         "over plain `jax.jit`": f"{ours / plain:.2f}",
     }
@@ -178,7 +182,8 @@ def check(case: Case) -> Row:
     with tempfile.TemporaryDirectory() as os.environ["SNUGFIT_CACHE"]:
         for part in CHECKS[case.options.check]:
             context = multiprocessing.get_context("spawn")
-            settings = None, case.options.devices
+            # A GPU's allocator is capped only where `jax.jit` need not run beside the plan.
+            settings = case.limit if case.options.check == "memory" else None, case.options.devices
             with ProcessPoolExecutor(1, context, snugfit.configure_process, settings) as process:
                 cells, passed = process.submit(part, case).result()
             if not (row := Row(row.cells | cells, passed)).passed:
