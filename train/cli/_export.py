@@ -2,6 +2,7 @@
 
 import argparse
 
+import train
 from train.cli._flags import add_checkpoint, path
 
 
@@ -16,11 +17,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(flags: argparse.Namespace) -> None:
     import jax
 
-    from train.cli._trained import opened
-    from train.weights._export import export, export_file
-
     # The weights only pass through, so a GPU is left to the run that may be using it.
     jax.config.update("jax_platforms", "cpu")
-    output = export_file(flags.output)
-    with opened(flags) as trained:
-        export(trained, output)
+    train.export(
+        flags.workdir, flags.output, flags.config, overrides=flags.overrides, newest=flags.newest
+    )

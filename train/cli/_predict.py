@@ -16,11 +16,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> None:
-    from train.cli._trained import opened
     from train.runtime._devices import start_devices
+    from train.weights._api import opened
     from train.weights._inference import predict
 
-    limit = flags.memory_limit
+    # Unlike `train.load`, this plans before it reads the weights, so a refusal names all it needs.
+    source, limit = flags.weights or flags.workdir, flags.memory_limit
     devices = start_devices(flags.devices, limit)
-    with opened(flags) as trained:
+    with opened(
+        source, flags.config, flags.overrides, flags.newest, limit, flags.devices
+    ) as trained:
         predict(trained, flags.input, flags.output, limit, devices, skip_bad=flags.skip_bad)

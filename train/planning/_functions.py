@@ -12,7 +12,7 @@ import snugfit
 from snugfit.machine import Devices
 from train.planning._host import HostShare
 from train.reports._report import ProgramReport
-from train.runtime._arrays import placed, share_bytes
+from train.runtime._arrays import on_device, placed, share_bytes
 from train.step._executables import Executables
 from train.step._model import Variables
 from train.step._programs import INITIALISE, BatchProgram, Programs, Split
@@ -168,10 +168,7 @@ class Functions:
     def _variable_places(self, places: Mapping[str, Any]) -> Variables:
         for name, (state, _) in places.items():
             return state.variables if self.batch_programs[name].trains else state
-        shapes, alone = self._programs.model.shapes, self._devices.own[0]
-        return placed(
-            shapes, dict.fromkeys(shapes, jax.sharding.make_single_device_sharding(alone))
-        )
+        return on_device(self._programs.model.shapes, self._devices.own[0])
 
     def _start_functions(self, places: Mapping[str, Any]) -> dict[str, snugfit.Function]:
         """Those that create the weights, and the optimiser state of each stage's new groups."""

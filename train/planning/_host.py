@@ -9,7 +9,7 @@ from train.runtime._arrays import share_bytes
 from train.step._programs import BatchProgram
 from train.workdir._checkpoints import CHECKPOINT_BUFFER_BYTES
 
-_READER_BYTES = 8 * MIB
+READER_BYTES = 8 * MIB
 """Set aside for decoding an example, so that a report without data holds for ordinary data."""
 _BATCHES_ON_THEIR_WAY = 3
 
@@ -25,7 +25,7 @@ class HostShare(NamedTuple):
         batch_bytes = max((share_bytes(program.batch) for program in programs), default=0)
         own_bytes = batch_bytes * devices.sharing // devices.count
         return HostShare(
-            devices, _BATCHES_ON_THEIR_WAY * own_bytes + max(reader_bytes, _READER_BYTES)
+            devices, _BATCHES_ON_THEIR_WAY * own_bytes + max(reader_bytes, READER_BYTES)
         )
 
     def charged(self, size_bytes: int) -> int:

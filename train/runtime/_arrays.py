@@ -19,6 +19,12 @@ def placed(shapes: Any, shardings: Any) -> Any:
     return jax.tree.map(place, shapes, shardings)
 
 
+def on_device(shapes: Any, device: Any) -> Any:
+    """The places of a pytree that lies whole on one device."""
+    sharding = jax.sharding.make_single_device_sharding(device)
+    return placed(shapes, jax.tree.map(lambda _: sharding, shapes))
+
+
 def put(place: Place, values: Any, rows: range | None = None) -> jax.Array:
     """Sends each device its share of the whole array, or of this process's `own_rows`."""
     values = np.asarray(values, place.dtype)

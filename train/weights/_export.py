@@ -12,10 +12,10 @@ from train.common._errors import InputError
 from train.common._files import replacing
 from train.common._outputs import OutputFile
 from train.common._paths import is_absolute
-from train.runtime._arrays import placed
+from train.runtime._arrays import on_device
 from train.step._model import AbstractModel
 from train.task._binding import task_of
-from train.task._config import config_values
+from train.task._config import config_values, default_values
 from train.task._config_files import lasting_source, load_config
 from train.weights._trained import Trained
 from train.weights._weight_files import Description, WeightFile
@@ -33,8 +33,7 @@ def export(trained: Trained, output: OutputFile) -> None:
     task = task_of(trained.config, trained.weights.vocabulary())
     shapes = AbstractModel(task).shapes
     load = trained.loader(task, shapes)
-    on_cpu = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
-    variables = load(placed(shapes, dict.fromkeys(shapes, on_cpu)))
+    variables = load(on_device(shapes, jax.devices("cpu")[0]))
     # On the CPU these are views, and safetensors writes from them without a copy.
     arrays = {
         path: np.asarray(jax.random.key_data(array) if is_key(array) else array)
@@ -45,13 +44,14 @@ def export(trained: Trained, output: OutputFile) -> None:
 
 
 def _describe(trained: Trained) -> Description:
-    values, unchanged = config_values(trained.config), config_values(load_config(trained.source))
+    values, source = config_values(trained.config), lasting_source(trained.source)
+    unchanged = config_values(load_config(source)) if source else default_values(trained.config)
     kept = {key: value for key, value in values.items() if not is_absolute(value)}
     return Description(
-        source=Path(str(lasting_source(trained.source))).name,
+        source=source and Path(source).name,
         step=trained.weights.step,
         config=kept,
-        changed_keys=[key for key, value in kept.items() if value != unchanged[key]],
+        changed_keys=[key for key, value in kept.items() if value != unchanged.get(key)],
         vocabulary=dict(trained.weights.vocabulary()),
         config_version=trained.config_version,
         omitted_keys=[key for key in values if key not in kept],

@@ -4,30 +4,27 @@ import contextlib
 import dataclasses
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from snugfit.machine import Devices
-from train.common._console import format_metrics, print_tables, say, status
+from train.common._console import format_metrics, print_tables, say
 from train.common._errors import InputError
 from train.common._formats import Format
 from train.common._outputs import OutputFolder, OwnFolder, is_result
 from train.data._request import Request, reading
-from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
 from train.reports._page import write_gallery_page
-from train.reports._report import Report, observations, observed
-from train.reports._words import describe_observed
+from train.reports._report import observations
 from train.task._binding import open_data
 from train.task._config import Config, default_values, keys_of, with_values
-from train.task._task import Data, Program, Run
+from train.task._task import Data
 from train.weights._held_out import examples_to_score
+from train.weights._runner import Runner
 from train.weights._trained import Trained
 from train.workdir._best import scores_of
 from train.workdir._origin import lasting_path
-
-T = TypeVar("T")
 
 _SCORES_FORMAT = Format()
 
@@ -36,7 +33,7 @@ def evaluate(
     trained: Trained,
     source: str | None,
     gallery: OutputFolder | OwnFolder,
-    limit: str | None,
+    limit: str | int | None,
     devices: Devices,
     *,
     split: str | None,
@@ -44,18 +41,17 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores the run's own validation data, or `source`, and writes a gallery."""
     config = _config_for_eval(trained, source)
-    model = _Model(trained, config, limit, devices)
+    model = Runner(trained, config, limit, devices)
     with naming_sizes(config):
         data = _data_for_eval(model, trained, source, split, skip_bad)
         scored = examples_to_score(data, trained, split, named=source is not None)
         programs = model.task.evaluation_programs()
     data, step = scored.data, trained.weights.step
     with gallery.staging() as folder:
-        evaluation, report = model.run(
-            programs,
-            data.reader_bytes,
-            data.notes,
-            lambda run: model.task.evaluate(data, run, folder),
+        for note in data.notes:
+            say(note)
+        evaluation, report = model.run_observed(
+            programs, data.reader_bytes, lambda run: model.task.evaluate(data, run, folder)
         )
         metrics = scored.named(scores_of(evaluation))
         write_gallery_page(folder, step, dataclasses.replace(evaluation, metrics=metrics))
@@ -73,45 +69,21 @@ def predict(
     trained: Trained,
     source: Path,
     output: Path,
-    limit: str | None,
+    limit: str | int | None,
     devices: Devices,
     *,
     skip_bad: bool,
 ) -> None:
-    model = _Model(trained, trained.config, limit, devices)
+    model = Runner(trained, trained.config, limit, devices)
     results = OutputFolder(output, _inputs(source, output))
     with _rereadable(source) as readable, results.staging() as folder:
         with naming_sizes(trained.config), reading(Request(model.limit_bytes)):
             job = model.task.prediction(readable, folder, skip_bad=skip_bad)
         results.refuse_replacing(job.files)
-        count, _ = model.run(job.programs, job.reader_bytes, job.notes, job.write)
-    say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
-
-
-class _Model:
-    def __init__(
-        self, trained: Trained, config: Config, limit: str | None, devices: Devices
-    ) -> None:
-        self._planning = Planning(config, devices, limit, trained.weights.vocabulary())
-        self.task, self.limit_bytes = self._planning.programs.task, self._planning.limit_bytes
-        self._load = trained.loader(self.task, self._planning.programs.model.shapes)
-
-    def run(
-        self,
-        programs: Sequence[Program],
-        reader_bytes: int,
-        notes: Sequence[str],
-        work: Callable[[Run], T],
-    ) -> tuple[T, Report]:
-        for note in notes:
+        for note in job.notes:
             say(note)
-        report, executables = self._planning.inference(programs, reader_bytes)
-        with contextlib.closing(self._planning.devices.monitor()) as monitor, status("Running"):
-            variables = self._load(executables.variable_places)
-            result = work(executables.runner(variables, self._planning.config.seed))
-            report = observed(report, monitor)
-        say(describe_observed(report))
-        return result, report
+        count, _ = model.run_observed(job.programs, job.reader_bytes, job.write)
+    say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
 
 
 def _config_for_eval(trained: Trained, source: str | None) -> Config:
@@ -125,7 +97,7 @@ def _config_for_eval(trained: Trained, source: str | None) -> Config:
 
 
 def _data_for_eval(
-    model: _Model, trained: Trained, source: str | None, split: str | None, skip_bad: bool
+    model: Runner, trained: Trained, source: str | None, split: str | None, skip_bad: bool
 ) -> Data:
     """The test split is read only where it may be scored, since it may well lack its targets."""
 

@@ -20,7 +20,7 @@ from train.workdir._log import Log
 _VERDICT_FORMAT = Format()
 
 
-def with_best_weights(trained: Trained, limit: str | None, devices: int | None) -> Trained:
+def with_best_weights(trained: Trained, limit: str | int | None, devices: int | None) -> Trained:
     newest, best = trained.weights, trained.rival
     if best is None:
         return trained
@@ -42,7 +42,9 @@ def with_best_weights(trained: Trained, limit: str | None, devices: int | None) 
     return with_weights(trained, best)
 
 
-def _newest_wins(trained: Trained, best: SavedStep, limit: str | None, devices: int | None) -> bool:
+def _newest_wins(
+    trained: Trained, best: SavedStep, limit: str | int | None, devices: int | None
+) -> bool:
     """The verdict is kept in the workdir's cache, where that can be written."""
     file, pair = best.workdir.path / "cache/verdict.json", [best, trained.weights]
     between = [weights.digest() for weights in pair]
@@ -60,7 +62,7 @@ def _newest_wins(trained: Trained, best: SavedStep, limit: str | None, devices: 
 
 
 def _evaluations(
-    trained: Trained, contenders: list[Weights], limit: str | None, devices: int | None
+    trained: Trained, contenders: list[Weights], limit: str | int | None, devices: int | None
 ) -> list[Evaluation]:
     """As training would have scored them, whatever keys this command changes."""
     config, found = trained.stored_config, start_devices(devices, limit)

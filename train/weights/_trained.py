@@ -21,11 +21,13 @@ from train.workdir._code import Code
 from train.workdir._fingerprint import differ, fingerprint
 from train.workdir._workdir import Workdir
 
+Source = Config | str | Path
+
 
 @dataclass(frozen=True)
 class Trained:
-    source: str
-    """The config's name or file, which the command line has named or which is built in."""
+    source: Source
+    """What the user has named, or else a built-in config's name."""
     stored_config: Config
     overrides: Mapping[str, Any]
     weights: Weights
@@ -68,14 +70,15 @@ class Trained:
 
 
 def in_workdir(
-    path: Path, source: str | None, overrides: Mapping[str, Any], held: contextlib.ExitStack
+    path: Path, source: Source | None, overrides: Mapping[str, Any], held: contextlib.ExitStack
 ) -> Trained:
     """Its weights are the newest. A run that is under way keeps them until `held` closes."""
     workdir = Workdir(path)
     origin, step = workdir.trained(held)
     source = _named(path, source, origin.source)
     config = as_stored(load_config(source), origin.config, origin.config_version)
-    if changed := workdir.code_changes(Code.of(source)) if is_file(source) else []:
+    from_file = not isinstance(source, Config) and is_file(source)
+    if from_file and (changed := workdir.code_changes(Code.of(source))):
         say(f"The code of {', '.join(changed)} is not what {path} was trained with.")
     best = workdir.best.sound_step(required=False, held=held)
     return Trained(
@@ -90,7 +93,7 @@ def in_workdir(
     )
 
 
-def in_file(path: Path, source: str | None, overrides: Mapping[str, Any]) -> Trained:
+def in_file(path: Path, source: Source | None, overrides: Mapping[str, Any]) -> Trained:
     """An exported model, or another program's weights for the config that the user names."""
     file = WeightFile(path)
     if (described := file.description) is None:
@@ -113,12 +116,15 @@ def with_weights(trained: Trained, weights: Weights) -> Trained:
     return dataclasses.replace(trained, weights=weights, rival=None)
 
 
-def _named(path: Path, given: str | None, stored: str | None) -> str:
+def _named(path: Path, given: Source | None, stored: str | None) -> Source:
     """What somebody else may have written never chooses the code that runs."""
     if given:
         return given
     if stored is None:
-        raise InputError(f"{path} was trained from Python. Name its --config=FILE.py.")
+        raise InputError(
+            f"{path} was trained from Python. Name its --config=FILE.py, or in Python pass the "
+            "same config again."
+        )
     if is_file(stored):
         raise InputError(
             f"{path} is not of a built-in config, and a file runs only when you name it. If you "
