@@ -1,24 +1,18 @@
 """Plans, trains and ranks a trial for each set of values. Repeating the command resumes."""
 
 import argparse
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+import train
 from train.cli import _train
 from train.common._errors import InputError
-from train.sweep._space import MAX_TRIALS, points
-
-if TYPE_CHECKING:
-    from train.sweep._launcher import Launcher
+from train.sweep._space import MAX_TRIALS, listed
 
 _SINGLE_RUN_FLAGS = ("coordinator", "num_processes", "process_id")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     _train.add_flags(parser)
-    _add_own_flags(parser)
-
-
-def _add_own_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(f"what to try (at most {MAX_TRIALS:,} trials)").add_argument
     add(
         "--grid",
@@ -57,39 +51,24 @@ def _add_own_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(flags: argparse.Namespace) -> int:
+    arguments = dict(vars(flags))
     for name in _SINGLE_RUN_FLAGS:
-        if getattr(flags, name, None) is not None:
+        if arguments.pop(name, None) is not None:
             raise InputError(f"A trial is one process, so a sweep takes no --{name}. Leave it out.")
-    for name in ("steps", "parallel"):
-        if (count := getattr(flags, name)) is not None and count < 1:
-            raise InputError(f"--{name} must be at least 1, not {count}.")
-    if flags.init_from and not flags.init_from.exists():
-        raise InputError(f"{flags.init_from} does not exist. Check --init_from.")
-    values = points(flags.grid, flags.random, flags.trials, flags.search_seed)
-    launcher = _launcher(flags)
-
-    from train.sweep._sweep import sweep
-
-    _add_own_flags(own := argparse.ArgumentParser())
-    training = {name: v for name, v in vars(flags).items() if name not in own.parse_args([])}
-    return sweep(
-        values,
-        training,
-        launcher,
-        metric=flags.metric,
-        direction=flags.direction,
-        plan_only=flags.plan_only,
-    )
+    grids = _by_key("--grid", flags.grid, "V1,V2")
+    arguments["grid"] = {key: listed(key, text) for key, text in grids.items()}
+    arguments["random"] = _by_key("--random", flags.random, "log:LOW:HIGH")
+    statuses = {trial["status"] for trial in train.run_sweep(**arguments)["trials"]}
+    return 1 if statuses & {"failed", "interrupted"} else 3 if statuses == {"does_not_fit"} else 0
 
 
-def _launcher(flags: argparse.Namespace) -> "Launcher":
-    from train.sweep._local import Local
-    from train.sweep._slurm import Slurm
-
-    if not (flags.slurm or flags.slurm_gpus):
-        if flags.sbatch:
-            raise InputError("--sbatch is for jobs on Slurm. Add --slurm, or leave it out.")
-        return Local(flags.parallel, flags.total_memory)
-    if flags.total_memory:
-        raise InputError("--total_memory is for local trials. Leave it out with --slurm.")
-    return Slurm(flags.parallel, flags.sbatch, gpus=flags.slurm_gpus)
+def _by_key(flag: str, texts: Sequence[str], example: str) -> dict[str, str]:
+    found = {}
+    for text in texts:
+        key, equals, rest = text.partition("=")
+        if not key or not equals:
+            raise InputError(f"Cannot read {flag} {text!r}. Write it as KEY={example}.")
+        if (key := key.strip().removeprefix("config.")) in found:
+            raise InputError(f"The key {key!r} is swept twice. Give all its values in one flag.")
+        found[key] = rest
+    return found

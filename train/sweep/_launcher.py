@@ -29,6 +29,10 @@ class Launcher(abc.ABC):
         """Why a trial that fits its own limit could not run here, even alone."""
         return None
 
+    def scratch(self, root: Path) -> Path | None:
+        """A folder that its jobs can read, or None if the system's temporary folder will do."""
+        return None
+
     @abc.abstractmethod
     def has_room(self, trial: Trial, running: Collection[Trial]) -> bool: ...
 

@@ -23,7 +23,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 class Local(Launcher):
     """On GPUs, each trial has its cards to itself."""
 
-    def __init__(self, parallel: int | None, total_memory: str | None) -> None:
+    def __init__(self, parallel: int | None, total_memory: str | int | None) -> None:
         self._given_bytes = None
         if total_memory is not None:
             try:

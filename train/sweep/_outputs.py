@@ -39,7 +39,7 @@ def refuse_replacing(root: Path) -> None:
 def publish(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
     refuse_replacing(root)
     with OutputFolder(root).staging() as folder:
-        _RESULTS_FORMAT.write(folder / "results.json", _as_json(results))
+        _RESULTS_FORMAT.write(folder / "results.json", as_json(results))
         texts = {"results.csv": _as_csv(results), "index.html": page(root, results, shared)}
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
@@ -48,7 +48,7 @@ def publish(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
                 (root / name).unlink(missing_ok=True)
 
 
-def _as_json(results: Results) -> dict[str, Any]:
+def as_json(results: Results) -> dict[str, Any]:
     trials = [
         {**_head(row), "values": shareable(row.trial.values), "metrics": row.metrics, **_tail(row)}
         for row in results.rows

@@ -34,6 +34,9 @@ class Slurm(Launcher):
         if missing := [name for name in ("sbatch", "srun") if shutil.which(name) is None]:
             raise InputError(f"--slurm needs {missing[0]}. Run it on the cluster's login node.")
 
+    def scratch(self, root: Path) -> Path:
+        return root
+
     def has_room(self, trial: Trial, running: Collection[Trial]) -> bool:
         return len(running) < self._parallel
 

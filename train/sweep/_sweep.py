@@ -13,7 +13,8 @@ from train.sweep._comparison import Meaning
 from train.sweep._experiment import Experiment
 from train.sweep._folder import enrol, locked, read_register, write_register
 from train.sweep._launcher import Launcher
-from train.sweep._outputs import publish, refuse_replacing
+from train.sweep._objects import is_object, packed
+from train.sweep._outputs import as_json, publish, refuse_replacing
 from train.sweep._results import Results, check_metric, rank
 from train.sweep._resume import keep_or_retry, refuse_differences, survey_started
 from train.sweep._schedule import Schedule
@@ -37,8 +38,8 @@ def sweep(
     metric: str | None,
     direction: str | None,
     plan_only: bool,
-) -> int:
-    """Runs or resumes a trial at each point, and returns the exit status.
+) -> dict[str, Any]:
+    """Runs or resumes a trial at each point, and returns what `run_sweep` does.
 
     `flags` are the arguments of `train.fit`. This process never starts a JAX back end.
     """
@@ -57,12 +58,12 @@ def sweep(
     )
     scoring_keys = sorted({*stored.scoring_keys, *scoring})
     experiment = Experiment(config, Code.of(flags["config"]), scoring_keys)
-    shared = {f"--{key}": flags[key] and _shown(flags[key]) for key in _FILE_FLAGS}
+    shared = {f"--{key}": _shown(flags[key]) for key in _FILE_FLAGS}
     shared |= {"--steps": flags["steps"]} | wanted[0] | scoring
     shared = {key: v for key, v in shared.items() if key not in swept and v is not None}
     refuse_replacing(root)
 
-    with _naming_a_full_disk(root), locked(root):
+    with _naming_a_full_disk(root), locked(root), packed(flags, launcher.scratch(root)) as objects:
         named, register = enrol(
             root,
             read_register(root),
@@ -73,7 +74,7 @@ def sweep(
             data_keys=keys_of(config, "data_keys"),
             allow_changes=flags["allow_changes"],
         )
-        arguments = {**flags, "code": experiment.code}
+        arguments = {**flags, **objects, "code": experiment.code}
         trials = [
             Trial(root, name, {key: settings[key] for key in swept}, settings | scoring, arguments)
             for name, settings in named.items()
@@ -126,8 +127,7 @@ def sweep(
             f"No trial has the metric {results.metric!r}. {hint} "
             "Repeat the command with another --metric; finished trials are kept."
         )
-    statuses = {trial.state.status for trial in trials}
-    return 1 if statuses & {"failed", "interrupted"} else 3 if statuses == {"does_not_fit"} else 0
+    return as_json(results)
 
 
 def _raise_shared_input_error(trials: Sequence[Trial]) -> None:
@@ -171,10 +171,15 @@ def _naming_a_full_disk(root: Path) -> Iterator[None]:
         ) from None
 
 
-def _shown(file: str | Path) -> str:
-    path = Path(file).expanduser()
-    return path.name if path.is_absolute() else str(file)
+def _shown(given: Any) -> str | None:
+    if given is None:
+        return None
+    if is_object(given):
+        return f"{type(given).__name__}, given in Python"
+    path = Path(given).expanduser()
+    return path.name if path.is_absolute() else str(given)
 
 
-def _new_folder(config: str) -> Path:
-    return Path("runs") / f"{Path(config).stem}-sweep-{time.strftime('%Y%m%d-%H%M%S')}"
+def _new_folder(config: Any) -> Path:
+    name = type(config).__name__ if is_object(config) else Path(config).stem
+    return Path("runs") / f"{name}-sweep-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from train.common._sizes import MIB
+from train.sweep._objects import Packed
 from train.sweep._settings import RESOURCES, Settings
 from train.sweep._state import STATE_FORMAT, State, Survey, checked
 from train.sweep._worker import OUTCOME_FORMAT
@@ -80,10 +81,10 @@ class Trial:
     def host_bytes(self) -> int:
         """The main memory that its process needs."""
         planned_bytes = self.devices * (self.state.peak_bytes or 0)
-        if self.state.platform == "cpu":
-            return RUNTIME_BYTES + planned_bytes
+        copied_bytes = sum(v.size_bytes for v in self.arguments.values() if isinstance(v, Packed))
         # Offload and checkpoints pass through main memory, and neither exceeds the cards' share.
-        return RUNTIME_BYTES + _GPU_LIBRARY_BYTES + planned_bytes
+        library_bytes = 0 if self.state.platform == "cpu" else _GPU_LIBRARY_BYTES
+        return RUNTIME_BYTES + library_bytes + copied_bytes + planned_bytes
 
     def __str__(self) -> str:
         values = ", ".join(f"{key}={value}" for key, value in self.values.items())

@@ -24,6 +24,7 @@ from train.common._errors import (
     is_disk_full,
 )
 from train.common._formats import Format
+from train.sweep._objects import unpacked
 from train.workdir._code import Code
 
 OUTCOME_FORMAT = Format()
@@ -117,7 +118,7 @@ def _attempt(
     from snugfit import DoesNotFitError
 
     try:
-        return action(arguments)
+        return action(unpacked(arguments))
     except (Exception, SystemExit) as error:
         if isinstance(error, DoesNotFitError) and isinstance(error.report, train.Report):
             return _verdict(error.report)
