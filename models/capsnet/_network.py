@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Hashable, Sequence
 
 import jax
 from flax import nnx
@@ -88,3 +89,25 @@ class Decoder(nnx.Module):
         for layer in hidden:
             x = jax.nn.relu(layer(x))
         return jax.nn.sigmoid(last(x)).reshape(len(x), *self.shape)
+
+
+def labelled_axes(
+    config: CapsNetKeys, classes: Sequence[str]
+) -> dict[str, dict[int, Sequence[Hashable]]]:
+    """The axes that the data decides. A place means the same only in a picture of the same size."""
+    inputs = config.primary_types * math.prod(config.grid)
+    axes: dict[str, dict[int, Sequence[Hashable]]] = {
+        "routed/0/weights": {0: list(itertools.product([config.grid], range(inputs)))}
+    }
+    last = f"routed/{config.hidden_layers}"
+    axes.setdefault(f"{last}/weights", {})[1] = classes
+    if config.routing_bias:
+        axes[f"{last}/bias"] = {0: classes}
+    if config.use_decoder:
+        pixels = list(itertools.product([config.shape], range(math.prod(config.shape))))
+        axes["decoder/layers/0/kernel"] = {
+            0: list(itertools.product(classes, range(config.class_width)))
+        }
+        axes["decoder/layers/2/kernel"] = {1: pixels}
+        axes["decoder/layers/2/bias"] = {0: pixels}
+    return axes

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -21,7 +22,7 @@ from models.capsnet._evaluation import (
 )
 from models.capsnet._examples import Examples, example_bytes
 from models.capsnet._keys import CapsNetKeys
-from models.capsnet._network import CapsNet
+from models.capsnet._network import CapsNet, labelled_axes
 from models.capsnet._objective import batch_shapes, classifier, training_stage
 from models.capsnet._sample import synthetic
 from models.capsnet._spectrogram import log_mel, working_bytes
@@ -44,6 +45,9 @@ class CapsNetTask(Task):
 
     def model(self, rngs: nnx.Rngs) -> CapsNet:
         return CapsNet(self.config, rngs)
+
+    def labelled_axes(self) -> dict[str, dict[int, Sequence[Hashable]]]:
+        return labelled_axes(self.config, self.classes) if self.classes else {}
 
     def batch_shapes(self) -> list[Any]:
         return [batch_shapes(self.config)]

@@ -1,16 +1,23 @@
 """Where a run's state comes from. Files are checked at once, and loaded only after planning."""
 
 import contextlib
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 from train.common._console import say
 from train.common._errors import InputError
+from train.common._sizes import format_size
+from train.planning._planning import Planning
+from train.runtime._arrays import Place, share_bytes
 from train.step._executables import Executables
 from train.step._model import Variables
 from train.step._programs import Programs
 from train.step._step import State
+from train.task._binding import Bound, bind
 from train.task._config import Config, config_values, default_values, keys_of
+from train.weights._transfer import Part, describe, labelled_axes_of, transfer
 from train.weights._weight_files import WeightFile
 from train.weights._weights import SavedStep, Weights, load_into
 from train.workdir._checkpoints import Checkpoints, Position
@@ -77,6 +84,70 @@ def resume(programs: Programs, checkpoints: Checkpoints, step: int, allow_change
         return state, position
 
     return start
+
+
+def bind_from(config: Config, data: Any, donor: Weights | None, *, skip_bad: bool) -> Bound:
+    """Opens a new run's data. It keeps the donor's vocabulary if that suits the data.
+
+    Otherwise it takes the data's own, provided that the task can match the two by their labels.
+    """
+    known = donor.vocabulary() if donor else {}
+    if not (donor and known and labelled_axes_of(donor, config)):
+        return bind(config, data, known, skip_bad=skip_bad)
+    with contextlib.suppress(InputError):  # If the data itself is bad, it is refused below.
+        if not (bound := bind(config, data, known, skip_bad=skip_bad)).data.unfit_to_train:
+            return bound
+    bound = bind(config, data, {}, skip_bad=skip_bad)
+    note = "The classes or words of --init_from do not suit this data, so the run has its own."
+    return bound._replace(data=dataclasses.replace(bound.data, notes=[*bound.data.notes, note]))
+
+
+def first_state(
+    planning: Planning, donor: Weights | None, *, pretrained: bool, allow_changes: bool
+) -> Start:
+    """Step 0, with another run's weights, a file's, or else new ones."""
+    programs = planning.programs
+    task, shapes = programs.task, programs.model.shapes
+    whole: Collection[str]
+    fill: Callable[[Variables, Mapping[str, Place]], Variables]
+    parts: Mapping[str, Part] = {}
+    if donor is None or (isinstance(donor, WeightFile) and donor.description is None):
+        loaders = donor.loaders(task, shapes) if donor else {}
+        if pretrained and not donor:
+            loaders = task.pretrained_variables()
+        whole, fill = loaders, lambda variables, places: load_into(variables, loaders, places)
+    else:
+        kept = transfer(donor, planning.config, task, shapes, allow_changes=allow_changes)
+        _refuse_dropping(donor.unused(shapes), "--init_from", allow_changes)
+        _refuse_over_limit(planning, kept.reading_bytes)
+        whole, parts, fill = kept.whole, kept.parts, kept.into
+    for line in describe(shapes, whole, parts) if donor else ():
+        say(line)
+
+    def start(executables: Executables) -> tuple[State, Position]:
+        new = executables.initialise(planning.config.seed) if shapes.keys() - whole else {}
+        state = State(fill(new, executables.variable_places), {})
+        executables.enter(programs.stages[0], state)
+        return state, Position()
+
+    return start
+
+
+def _refuse_over_limit(planning: Planning, reading_bytes: int) -> None:
+    """The plan leaves room for reading the run's own arrays, and the donor's may be far larger."""
+    devices, sizes = (
+        planning.devices,
+        list(map(share_bytes, planning.programs.model.shapes.values())),
+    )
+    if devices.platform != "cpu" or reading_bytes <= 2 * max(sizes):
+        return
+    needed_bytes = sum(sizes) + reading_bytes // devices.sharing + devices.allowance_bytes()
+    if needed_bytes > planning.limit_bytes:
+        raise InputError(
+            f"Taking rows from the arrays of --init_from needs {format_size(needed_bytes)}, over "
+            f"the limit of {format_size(planning.limit_bytes)}. Raise --memory_limit for the first "
+            "step. The run can then resume under a lower one."
+        )
 
 
 def begin(

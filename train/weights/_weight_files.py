@@ -100,7 +100,8 @@ class WeightFile(Weights):
     def loader(self, task: Task, shapes: Variables) -> Load:
         # Another program's file may lack what only training uses, such as a discriminator.
         zeros = {p: functools.partial(np.zeros, s.shape, s.dtype) for p, s in shapes.items()}
-        return functools.partial(load_into, {}, zeros | dict(self.loaders(task, shapes)))
+        loaders = zeros | dict(self.loaders(task, shapes))
+        return lambda places: load_into({}, {path: loaders[path] for path in places}, places)
 
     def unused(self, shapes: Variables) -> list[str]:
         """The task answers for another program's arrays, which have other names."""
