@@ -7,4 +7,5 @@ import platformdirs
 
 
 def cache_folder() -> Path:
+    """`$SNUGFIT_CACHE`, or else snugfit's folder in the user's cache."""
     return Path(os.environ.get("SNUGFIT_CACHE") or platformdirs.user_cache_dir("snugfit"))

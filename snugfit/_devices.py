@@ -49,7 +49,7 @@ def prepare_process(
 
 @dataclass(frozen=True)
 class Devices:
-    """Some devices of one kind. Sizes are those of one."""
+    """Some devices of one kind, with the `total_bytes` and `free_bytes` of one."""
 
     platform: str
     name: str

@@ -98,7 +98,11 @@ class Jitted(Generic[P, R]):
         return self._entry_for(args, kwargs, card).report
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
-        """The planned program for these arrays or shapes. It raises if none fits."""
+        """The planned program for these arrays or shapes. It raises if none fits.
+
+        It has `.as_text()` and `.compile()`. The compiled program is called without the static
+        arguments, and has `.memory_analysis()` and `.report`.
+        """
         entry = self._entry_for(args, kwargs)
         return Lowered(entry.planner, entry.executable)
 
@@ -192,12 +196,15 @@ def jit(  # type: ignore[misc]
     Args:
         fun: Any function that JAX can trace.
         memory_limit: A size such as "2GiB", "1.4GB" or "80%", or a number of bytes. It bounds the
-            arguments, results and temporaries together. The default is what the device has free.
+            arguments, results and temporaries together. The default is what the device has free,
+            plus the arguments that are on it already.
         devices: The number of devices, over which the arguments that you have not placed are
             spread. The limit holds for each.
         earlier: A plan to replay, wherever the function is the same and it still fits.
+        compiler_options: Added to snugfit's own, which they override.
 
-    The other keywords are those of `jax.jit`.
+    The other keywords are those of `jax.jit`. `keep_unused` and `inline` have no effect: an unused
+    argument takes memory, so it is always counted.
     """
     check_limit(memory_limit)
     check_devices(devices)

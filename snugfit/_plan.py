@@ -33,6 +33,7 @@ class Plan:
 
     @property
     def levers(self) -> tuple[Lever, ...]:
+        """What was rewritten, by source line."""
         return tuple(lever for function in self.functions.values() for lever in function.levers)
 
     @property
@@ -54,6 +55,7 @@ class Plan:
         return "\n".join(lines)
 
     def to_json(self) -> str:
+        """The plan as text, with a format version."""
         functions = {}
         for name, each in self.functions.items():
             functions[name] = dataclasses.asdict(dataclasses.replace(each, shardings=None))
@@ -62,6 +64,7 @@ class Plan:
 
     @staticmethod
     def from_json(text: str | bytes) -> "Plan":
+        """Reads what `to_json` wrote, and raises ValueError for anything else."""
         try:
             stored = json.loads(text)
             if (version := stored["format_version"]) == _FORMAT_VERSION:

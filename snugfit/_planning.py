@@ -26,13 +26,16 @@ class Planned:
 
     def __init__(self, reports: Mapping[str, Report]) -> None:
         self.reports = dict(reports)
+        """The `Report` of each function, by its name."""
 
     @property
     def fits(self) -> bool:
+        """Whether every function fits."""
         return all(report.fits for report in self.reports.values())
 
     @property
     def peak_bytes(self) -> int:
+        """The highest of their peaks."""
         return max(report.peak_bytes for report in self.reports.values())
 
     @property
@@ -42,11 +45,12 @@ class Planned:
 
     @property
     def plan(self) -> Plan:
+        """The plan that replays them all."""
         return Plan({name: report.plan.functions[name] for name, report in self.reports.items()})
 
     @functools.cached_property
     def executables(self) -> dict[str, Executable]:
-        """Raises `DoesNotFitError` unless every function fits."""
+        """What to call, by name. Reading it raises `DoesNotFitError` unless every function fits."""
         for report in self.reports.values():
             if not report.fits:
                 raise DoesNotFitError(report)
@@ -80,10 +84,10 @@ def plan(
             first and the smallest last. The later ones are traced only if the first does not fit,
             or fits only slowly, and the fastest one found that fits is taken.
         memory_limit: As for `snugfit.jit`.
-        reserved_bytes: Memory that the caller holds all the time.
+        reserved_bytes: Memory that the caller holds all the time, which counts for every function.
         state: The arrays or shapes that stay in memory between calls. Each function is charged for
-            those that it does not take, which are told apart by identity. The default is all that
-            any function donates or closes over.
+            those that it does not take, which are told apart by identity, so give the same objects
+            to all. The default is all that any function donates or closes over.
         devices: As for `snugfit.jit`. The state lies in one way for all the functions.
         earlier: A plan to replay, for each function that is the same and still fits.
         target: A GPU that is not here, as for `.report`. Nothing that is planned for it can run.

@@ -1,6 +1,6 @@
 """What a program around `snugfit.plan` needs to know of its machine, as the trainer does.
 
-docs/library.md lists these names. Only `prepare_process` and `release_memory` change anything.
+Only `prepare_process` and `release_memory` change anything.
 """
 
 from snugfit._cache_folder import cache_folder

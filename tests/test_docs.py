@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+import snugfit.machine
 import train
+import train.data
 from tests.support import ROOT, read_lines, run_command
 from train.common._sizes import MIB
 from train.task._config import config_values
@@ -35,13 +37,22 @@ def test_every_config_key_is_described(name):
     assert [key for key in config_values(load_config(name)) if f"`{key}`" not in manual] == []
 
 
-def test_every_link_leads_to_a_page_and_a_heading():
+@pytest.mark.parametrize("module", [snugfit, snugfit.machine, train, train.data])
+def test_every_public_name_has_a_docstring_for_the_api_reference(module):
+    texts = {name: getattr(module, name).__doc__ for name in module.__all__}
+    own = {name: text for name, text in texts.items() if text and not text.startswith(f"{name}(")}
+    assert [name for name in texts if name not in own] == []
+
+
+def test_every_link_into_the_manual_leads_to_a_page_and_a_heading():
+    """MkDocs checks the links within the manual."""
+
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {"", *(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings)}
 
     broken = []
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in ROOT.glob("*.md"):
         for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             goal = page.parent / name if name else page
             if not goal.exists() or anchor not in anchors(goal):

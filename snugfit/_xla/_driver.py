@@ -32,6 +32,7 @@ class Suitable(NamedTuple):
 
 
 def card_count() -> int:
+    """How many NVIDIA cards this process can see."""
     count = ctypes.c_int()
     driver = _driver()
     return 0 if driver is None or driver.cuDeviceGetCount(ctypes.pointer(count)) else count.value
@@ -62,7 +63,7 @@ def fullest_card(ordinals: Iterable[int]) -> CardMemory | None:
 
 
 def suitable_cuda() -> Suitable | None:
-    """None without a card."""
+    """The newest CUDA that suits the cards and their driver, and why. None without a card."""
     if not (count := card_count()):
         return None
     driver, version = _driver(), ctypes.c_int()

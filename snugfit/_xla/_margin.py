@@ -23,7 +23,8 @@ def widen_margin(device: Any, peak_bytes: int) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """XLA has one class for all its errors, and raises some as ValueError."""
+    """Whether an error of XLA's or Python's means that memory ran out."""
+    # XLA has one class for all its errors, and raises some as ValueError.
     words = ("out of memory", "resource_exhausted", "alloc_failed")
     from_xla = isinstance(error, RuntimeError | ValueError)
     return isinstance(error, MemoryError) or (

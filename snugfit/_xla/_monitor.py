@@ -37,6 +37,7 @@ class PeakMonitor:
         self._thread.start()
 
     def peak_bytes(self) -> int:
+        """The highest rise so far, for one device."""
         mark = self._mark()
         exact = mark if mark > self._earlier_mark else 0
         return (max(exact, self._sampled, self._level()) - self.runtime_bytes) // self._sharing
@@ -46,6 +47,7 @@ class PeakMonitor:
         return _host.high_water_bytes()
 
     def close(self) -> None:
+        """Stops sampling."""
         self._closed.set()
         self._thread.join()
 

@@ -1,10 +1,8 @@
-"""The examples of the library's manual run, and it names the whole public API."""
+"""The examples of the library's manual run."""
 
-import inspect
 import re
 from pathlib import Path
 
-import snugfit
 from tests.snugfit.passes.support import assert_agree
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -26,9 +24,8 @@ def test_each_lever_equals_the_code_that_explains_it():
         assert_agree(*(names[form](names["x"], names["w"]) for form in ("planned", "written")))
 
 
-def test_every_public_name_is_described():
-    functions = snugfit.jit, snugfit.plan, snugfit.configure_process
-    keywords = [name for f in functions for name in inspect.signature(f).parameters]
-    figures = [name for name in dir(snugfit.Report) if not name.startswith("_")]
-    names = {*snugfit.__all__, *keywords, *figures} - {"fun", "functions"}
-    assert [name for name in names if not re.search(rf"`(snugfit\.)?{name}\b", PAGE)] == []
+def test_the_first_page_fits_a_function_that_would_not_fit():
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "index.md").read_text(), re.DOTALL)
+    exec(example.rpartition("print")[0], names := {})
+    report = names["closeness"].report(names["points"])
+    assert report.peak_bytes <= report.limit_bytes < 2**30 <= report.unplanned_peak_bytes
