@@ -12,6 +12,7 @@ from train.sweep._trial import Trial
 Source = Literal["evaluation", "training", "resources"]
 """Where a metric comes from. Resources are time and memory."""
 
+_VALIDATION, _VOCABULARIES = "their validation examples", "their vocabularies"
 _LOSS = re.compile(r"loss|perplexity")
 
 
@@ -32,6 +33,7 @@ def objections(
     bases = {t: _basis(t, metric, source, meaning) for t in trials if t not in found}
     if not bases:
         return found
+    _equate_repeats(bases)
     sizes = Counter(map(repr, bases.values()))
     model = min(bases, key=lambda t: (len(lasting_changes(t)), -sizes[repr(bases[t])]))
     for trial, basis in bases.items():
@@ -41,6 +43,17 @@ def objections(
                 f"they differ in {' and in '.join(others)}."
             )
     return found
+
+
+def _equate_repeats(bases: dict[Trial, dict[str, object]]) -> None:
+    """A task may draw its validation split by the seed, and its repeats must still compare."""
+    for what in (_VALIDATION, _VOCABULARIES):
+        firsts: dict[str, dict[str, object]] = {}
+        for trial, basis in bases.items():
+            first, own = firsts.setdefault(repr(trial.setting), basis), basis.get(what)
+            if own != first.get(what):
+                for other in (other for other in bases.values() if other.get(what) == own):
+                    other[what] = first.get(what)
 
 
 def _own_fault(trial: Trial) -> str | None:
@@ -62,8 +75,8 @@ def _basis(trial: Trial, metric: str, source: Source, meaning: Meaning) -> dict[
     keys = [*meaning.score_keys]
     if evaluated:
         keys += meaning.subset_keys
-        basis["their validation examples"] = recipe.validation_fingerprint
+        basis[_VALIDATION] = recipe.validation_fingerprint
     if not evaluated or _LOSS.search(metric):
         keys += meaning.loss_keys
-        basis["their vocabularies"] = trial.survey.vocabulary
+        basis[_VOCABULARIES] = trial.survey.vocabulary
     return basis | {key: recipe.config.get(key) for key in keys}

@@ -4,10 +4,11 @@ import dataclasses
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from train.sweep._state import Change, Recipe
 from train.sweep._trial import Trial
-from train.task._config import Config, stored_values
+from train.task._config import Config, config_values, stored_values
 from train.workdir._code import Code
 from train.workdir._fingerprint import differ
 from train.workdir._origin import ORIGIN_FORMAT, UNRECORDED, Origin
@@ -58,6 +59,13 @@ class Experiment:
             )
             self.code.save(trial.workdir / "code")
             ORIGIN_FORMAT.write(trial.workdir / "config.json", dataclasses.asdict(now))
+
+    def overrides_of(self, trial: Trial) -> dict[str, Any]:
+        """The keys in which a trial's workdir differs from the config as it is written."""
+        values, origin = dict(trial.arguments["overrides"]), trial.origin()
+        values |= self._stored(origin, _BOOKKEEPING) if origin else {}
+        written = config_values(self.config)
+        return {key: value for key, value in values.items() if value != written[key]}
 
     def _stored(self, origin: Origin, keys: Collection[str]) -> dict[str, object]:
         values = stored_values(self.config, origin.config, origin.config_version)

@@ -87,7 +87,7 @@ def locked(root: Path) -> Iterator[None]:
 
 def _refuse_links_out(root: Path) -> None:
     """Through such a link, a folder from someone else would have the sweep write anywhere."""
-    paths = [root / name for name in (".lock", "jobs", "trials")]
+    paths = [root / name for name in (".lock", "jobs", "trials", "winners")]
     paths += [*root.glob("jobs/*"), *root.glob("jobs/*/*"), *root.glob("jobs/*/*/*.json")]
     for folder, folders, files in os.walk(root / "trials"):
         paths += [Path(folder, name) for name in (*folders, *files)]

@@ -38,7 +38,7 @@ class Launcher(abc.ABC):
 
     @abc.abstractmethod
     def prepare(self, work: _worker.Work, trials: Sequence[Trial]) -> Job:
-        """Starts one job that surveys or plans them all."""
+        """Starts one job that surveys or plans them all, or answers a question about one."""
 
     @abc.abstractmethod
     def train(self, trial: Trial, running: Collection[Trial]) -> Job: ...

@@ -13,7 +13,8 @@ from train.common._errors import InputError
 from train.common._formats import Format
 from train.common._outputs import MANIFEST, OutputFolder, is_result
 from train.sweep._page import page, shareable
-from train.sweep._results import Results, Row
+from train.sweep._results import Results, Row, Setting
+from train.sweep._winner import Continuation
 
 _RESULTS_FORMAT = Format()
 _MARKS = {
@@ -36,11 +37,13 @@ def refuse_replacing(root: Path) -> None:
                 )
 
 
-def publish(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
+def publish(
+    root: Path, results: Results, shared: Mapping[str, Any], onward: Continuation | None = None
+) -> None:
     refuse_replacing(root)
     with OutputFolder(root).staging() as folder:
-        _RESULTS_FORMAT.write(folder / "results.json", as_json(results))
-        texts = {"results.csv": _as_csv(results), "index.html": page(root, results, shared)}
+        _RESULTS_FORMAT.write(folder / "results.json", shareable(as_json(results)))
+        texts = {"results.csv": _as_csv(results), "index.html": page(root, results, shared, onward)}
         for name, text in texts.items():
             (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
         if not (root / MANIFEST).exists():
@@ -50,24 +53,45 @@ def publish(root: Path, results: Results, shared: Mapping[str, Any]) -> None:
 
 def as_json(results: Results) -> dict[str, Any]:
     trials = [
-        {**_head(row), "values": shareable(row.trial.values), "metrics": row.metrics, **_tail(row)}
+        {**_head(row), "values": row.trial.values, "metrics": row.metrics, **_tail(row)}
         for row in results.rows
     ]
-    return {"metric": results.metric, "direction": results.direction, "trials": trials}
+    settings = [
+        {
+            "rank": setting.rank,
+            "values": setting.values,
+            **_spread(setting),
+            "repeats": len(setting.rows),
+            "trials": [row.trial.name for row in setting.rows],
+        }
+        for setting in results.settings
+    ]
+    how = {"metric": results.metric, "direction": results.direction}
+    return {**how, "settings": settings, "trials": trials}
 
 
 def _as_csv(results: Results) -> str:
     head, tail = _head(results.rows[0]), _tail(results.rows[0])
     metrics = [name for name in results.metrics if name not in head | tail]
+    spread = [f"setting.{name}" for name in _spread(results.settings[0]) if results.has_repeats]
+    settings = {row.trial: setting for setting in results.settings for row in setting.rows}
     taken = {*head, *metrics, *tail}
     keys = [f"config.{key}" if key in taken else key for key in results.keys]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, [*head, *keys, *metrics, *tail]))
+    writer.writerow(map(_cell, [*head, *keys, *spread, *metrics, *tail]))
     for row in results.rows:
-        middle = [*shareable(row.trial.values).values(), *map(row.metrics.get, metrics)]
-        writer.writerow(map(_cell, [*_head(row).values(), *middle, *_tail(row).values()]))
+        of_setting = _spread(settings[row.trial]).values() if spread else ()
+        middle = [*row.trial.values.values(), *of_setting, *map(row.metrics.get, metrics)]
+        cells = [*_head(row).values(), *middle, *_tail(row).values()]
+        writer.writerow(map(_cell, shareable(cells)))
     return text.getvalue()
+
+
+def _spread(setting: Setting) -> dict[str, Any]:
+    scores = setting.scores
+    extremes = {"min": min(scores, default=None), "max": max(scores, default=None)}
+    return {"mean": setting.mean, "std": setting.std, **extremes, "count": len(scores)}
 
 
 def _head(row: Row) -> dict[str, Any]:
@@ -77,7 +101,7 @@ def _head(row: Row) -> dict[str, Any]:
 def _tail(row: Row) -> dict[str, Any]:
     trial = row.trial
     workdir = str(trial.workdir.relative_to(trial.root)) if trial.workdir.exists() else None
-    causes = shareable({"error": trial.state.error, "unranked": row.unranked})
+    causes = {"error": trial.state.error, "unranked": row.unranked}
     return row.facts | {"workdir": workdir, "log": trial.state.log, **causes}
 
 

@@ -8,14 +8,33 @@ from train.common._paths import without_paths
 from train.reports._html import template
 from train.sweep._plots import plots
 from train.sweep._results import Results
-from train.sweep._terminal import describe, heading, memory_cells, result_cells, tally, unfinished
+from train.sweep._terminal import (
+    cautions,
+    describe,
+    heading,
+    memory_cells,
+    result_cells,
+    setting_cells,
+    tally,
+    unfinished,
+)
+from train.sweep._winner import Continuation
 
 
-def page(root: Path, results: Results, shared: Mapping[str, Any]) -> str:
+def page(
+    root: Path, results: Results, shared: Mapping[str, Any], onward: Continuation | None
+) -> str:
     metrics = results.metrics
     return template("sweep").render(
         name=root.name,
         notes=[tally(results), *[heading(results)] * bool(results.ranked)],
+        cautions=cautions(results),
+        settings=[
+            {"cells": shareable(setting_cells(setting)), "best": setting.rank == 1}
+            for setting in (results.settings if results.has_repeats and metrics else ())
+        ],
+        onward=onward and shareable([onward.purpose, onward.command]),
+        cut_short=onward and shareable(onward.command) != onward.command,
         rows=[
             {
                 "cells": shareable(result_cells(row, metrics) if metrics else memory_cells(row)),

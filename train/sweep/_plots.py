@@ -1,6 +1,8 @@
 """The plots of the sweep's page, as SVG."""
 
+import functools
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +14,16 @@ from matplotlib.figure import Figure
 from train.common._paths import without_paths
 from train.common._sizes import MIB
 from train.reports._html import PLOT_STYLE, data_url
-from train.sweep._results import Results, logged
+from train.sweep._logs import EVALUATIONS, STEPS, logged
+from train.sweep._results import Results, Setting
+from train.sweep._trial import Trial, label
 
 _COLUMNS = 3
 _CURVES = 10
 _POINTS = 300
 _BARS = 40
 _LABEL_LENGTH = 24
+_LEGEND_WIDTH = 64
 
 
 def plots(results: Results) -> dict[str, str]:
@@ -26,25 +31,43 @@ def plots(results: Results) -> dict[str, str]:
     with matplotlib.rc_context(PLOT_STYLE):
         figures = {}
         if results.ranked:
+            figures[
+                "Curves" if len(results.ranked) <= _CURVES else f"Curves of the best {_CURVES}"
+            ] = _curves(results)
+        if results.ranked and results.ranked[0].values:
             figures[f"{results.metric} by key"] = _by_key(results)
-            figures["Curves of the best trials"] = _curves(results)
         if any(row.facts["peak_bytes"] for row in results.rows):
             figures["Memory per device"] = _memory(results)
         return {title: data_url(figure) for title, figure in figures.items()}
 
 
 def _by_key(results: Results) -> Figure:
-    columns, rows = min(len(results.keys), _COLUMNS), math.ceil(len(results.keys) / _COLUMNS)
+    """Each setting's mean, with a line through its repeats. The colours are those of the curves."""
+    ranked, keys = results.ranked, list(results.ranked[0].values)
+    columns, rows = min(len(keys), _COLUMNS), math.ceil(len(keys) / _COLUMNS)
     figure = Figure(figsize=(10, 2.8 * rows))
-    scores: Any = [row.metrics[results.metric] for row in results.ranked]
-    for index, key in enumerate(results.keys, start=1):
-        axes = figure.add_subplot(rows, columns, index)
-        places = _places(axes, [row.trial.values[key] for row in results.ranked])
-        axes.plot(places, scores, "o", alpha=0.6)
-        axes.plot(places[0], scores[0], "*", markersize=14, label="best")
-        axes.set(xlabel=key, ylabel=results.metric)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
+    colours, means = [_colour(setting) for setting in ranked], [s.mean for s in ranked]
+    for index, key in enumerate(keys, start=1):
+        axes: Any = figure.add_subplot(rows, columns, index, xlabel=key, ylabel=results.metric)
+        places = _places(axes, [setting.values[key] for setting in ranked])
+        if results.has_repeats:
+            lowest, highest = ([end(s.scores) for s in ranked] for end in (min, max))
+            axes.vlines(places, lowest, highest, colours, lw=1)
+            seeds = [
+                (x, y, c) for x, s, c in zip(places, ranked, colours, strict=True) for y in s.scores
+            ]
+            xs, ys, shades = zip(*seeds, strict=True)
+            axes.scatter(xs, ys, 50, shades, marker="_", lw=1, label="one seed")
+        axes.scatter(places[1:], means[1:], 36, colours[1:], label="mean" * results.has_repeats)
+        axes.scatter(places[0], means[0], 200, colours[0], marker="*", label="best")
+    legend = figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
+    for handle in filter(None, legend.legend_handles):
+        handle.set(color="0.3")
     return figure
+
+
+def _colour(setting: Setting) -> str:
+    return f"C{setting.rank - 1}" if setting.rank and setting.rank <= _CURVES else "0.7"
 
 
 def _places(axes: Axes, values: Sequence[Any]) -> Sequence[float]:
@@ -60,7 +83,13 @@ def _places(axes: Axes, values: Sequence[Any]) -> Sequence[float]:
     axes.set_xticks(range(len(names)), [without_paths(name)[-_LABEL_LENGTH:] for name in names])
     axes.tick_params("x", labelrotation=30 if sum(map(len, names)) > 36 else 0)
     axes.set_xlim(-0.5, len(names) - 0.5)
-    return [names.index(str(value)) for value in values]
+    ticks = np.array([names.index(str(value)) for value in values], float)
+    for shared in [
+        ticks == tick for tick in range(len(names))
+    ]:  # Side by side, so that none hides.
+        count = shared.sum()
+        ticks[shared] += (np.arange(count) - (count - 1) / 2) * min(0.08, 0.6 / count)
+    return list(ticks)
 
 
 def _by_digits(value: Any) -> tuple[int, str]:
@@ -68,22 +97,60 @@ def _by_digits(value: Any) -> tuple[int, str]:
 
 
 def _curves(results: Results) -> Figure:
-    figure = Figure(figsize=(10, 3.2))
-    best = [row.trial for row in results.ranked[:_CURVES]]
-    logs = {"loss": "metrics.jsonl"}
-    if sum(results.metric in row for row in logged(best[0], "evaluations.jsonl")) > 1:
-        logs[results.metric] = "evaluations.jsonl"
+    """The ranked metric, unless it is one that has no history, and the training loss."""
+    best = results.ranked[:_CURVES]
+    logs = {"loss": STEPS}
+    for log in (EVALUATIONS, STEPS):
+        if any(results.metric in row for row in logged(best[0].rows[0].trial, log)):
+            logs = {results.metric: log} | {k: v for k, v in logs.items() if k != results.metric}
+            break
+    labels = [_legend_label(setting) for setting in best]
+    lines = sum(text.count("\n") + 1 for text in labels)
+    figure = Figure(figsize=(10, 3.3 + 0.1 * lines))
     for index, (name, log) in enumerate(logs.items(), start=1):
-        axes = figure.add_subplot(1, len(logs), index, xlabel="step", ylabel=name)
+        title = "training loss" if (name, log) == ("loss", STEPS) else name
+        axes = figure.add_subplot(1, len(logs), index, xlabel="step", ylabel=title)
         axes.locator_params("x", integer=True, min_n_ticks=1)
-        for trial in best:
-            rows = ((row["step"], row[name]) for row in logged(trial, log) if name in row)
-            points = np.fromiter(rows, np.dtype((float, 2)))
-            parts = np.array_split(points, min(len(points), _POINTS)) if len(points) else []
-            steps, means = np.reshape([part.mean(0) for part in parts], (-1, 2)).T
-            axes.plot(steps, means, "-" if len(steps) > 30 else ".-", lw=1, label=trial.name)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", title="trial")
+        for setting, text in zip(best, labels, strict=True):
+            repeats = [_history(row.trial, name, log) for row in setting.ranked]
+            style: Any = {"color": _colour(setting), "zorder": 2 + 1 / (setting.rank or 1)}
+            for points in repeats if len(repeats) > 1 else ():
+                _draw(axes, points, lw=0.6, alpha=0.35, markersize=3, **style)
+            _draw(axes, _mean(repeats), lw=1.6, label=text, **style)
+        if (
+            all(len(np.asarray(line.get_xdata())) == 1 for line in axes.lines)
+            and log == EVALUATIONS
+        ):
+            axes.set_title("One evaluation so far. A lower eval_every gives curves.", fontsize=9)
+    title = "Means, with a thin line for each seed" if results.has_repeats else None
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, title=title
+    )
     return figure
+
+
+def _legend_label(setting: Setting) -> str:
+    values = without_paths(label(setting.values)) or "all seeds"
+    return textwrap.fill(f"{setting.rank}. {values}", _LEGEND_WIDTH, max_lines=3)
+
+
+def _history(trial: Trial, name: str, log: str) -> np.ndarray:
+    """Rows of a step and a value."""
+    rows = ((row["step"], row[name]) for row in logged(trial, log) if name in row)
+    return np.fromiter(rows, np.dtype((float, 2)))
+
+
+def _mean(repeats: Sequence[np.ndarray]) -> np.ndarray:
+    """At the steps that all have. Where one stopped early, a mean of the rest would jump."""
+    steps = functools.reduce(np.intersect1d, (points[:, 0] for points in repeats))
+    values = [points[np.searchsorted(points[:, 0], steps), 1] for points in repeats]
+    return np.stack([steps, np.mean(values, 0)], axis=1)
+
+
+def _draw(axes: Axes, points: np.ndarray, **style: Any) -> None:
+    parts = np.array_split(points, min(len(points), _POINTS)) if len(points) else []
+    steps, means = np.reshape([part.mean(0) for part in parts], (-1, 2)).T
+    axes.plot(steps, means, "-" if len(steps) > 30 else ".-", **style)
 
 
 def _memory(results: Results) -> Figure:

@@ -1,6 +1,7 @@
 """Takes trials from pending to planned to finished, and stops them when the sweep is stopped."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -48,9 +49,17 @@ class Schedule:
                 raise InputError(cause if outcome.get("bad_input") else f"{trial}: {cause}")
             trial.note(survey=outcome["survey"])
 
-    def plan(self) -> None:
+    def ask(self, activity: str, trial: Trial, question: str, **details: Any) -> dict[str, Any]:
+        """One job's answer to one of the `_questions`, or its `error`. No state changes."""
+        job = self._wait(activity, functools.partial(_worker.ask, question, details), [trial])
+        answer = trial.outcome(job.paths.folder) or _jobs.post_mortem(job)
+        if "status" not in answer:
+            return answer
+        return {"error": f"{answer.get('error', 'The job was stopped.')} Log: {job.paths.stdout}"}
+
+    def plan(self, trials: Sequence[Trial]) -> None:
         """One job plans the trials that have the same `devices`. If it dies, another goes on."""
-        while pending := self._with("pending"):
+        while pending := _with(trials, "pending"):
             batch = [trial for trial in pending if trial.devices == pending[0].devices]
             job = self._wait("Planning", _worker.plan_trials, batch)
             for trial in batch:
@@ -65,7 +74,7 @@ class Schedule:
 
     def train(self, while_waiting: Callable[[], None]) -> None:
         """Runs every planned trial. A later one may go first if only it has room."""
-        waiting, running = self._with("planned"), self._running
+        waiting, running = _with(self._trials, "planned"), self._running
         try:
             with _stopping(running.values()) as stop, status("Training") as show:
                 while waiting or running:
@@ -112,9 +121,6 @@ class Schedule:
         trial.update(status="running", **_jobs.handle(job, trial))
         say(f"{trial} started. Log: {job.paths.stdout}")
 
-    def _with(self, wanted: str) -> list[Trial]:
-        return [trial for trial in self._trials if trial.state.status == wanted]
-
     def _settle(self, trial: Trial, outcome: dict[str, Any]) -> None:
         # The data may have changed while the sweep ran.
         trial.update(**outcome | {"differences": self._experiment.differences(trial)})
@@ -124,6 +130,10 @@ class Schedule:
             trial.update(status="interrupted", error="An earlier command's job ended its own way.")
         if not trial.state.disk_full:
             say(f"{trial}: {describe(trial.state)}")
+
+
+def _with(trials: Sequence[Trial], wanted: str) -> list[Trial]:
+    return [trial for trial in trials if trial.state.status == wanted]
 
 
 def _raise_if_disk_is_full(trial: Trial) -> None:

@@ -11,6 +11,8 @@ Settings = dict[str, Any]
 """The config's keys as JSON values, and `RESOURCES`."""
 
 RESOURCES = ("memory_limit", "devices")
+SEED = "seed"
+"""Trials that differ only in this key are repeats."""
 _ANY_TOTAL_BYTES = 10**18
 
 

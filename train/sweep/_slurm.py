@@ -42,7 +42,11 @@ class Slurm(Launcher):
 
     def prepare(self, work: _worker.Work, trials: Sequence[Trial]) -> Job:
         parent = trials[0].jobs.with_name("planning")
-        return self._start(parent, work, trials, _PLANNING_BYTES)
+        # A trial that is planned and not yet started may have its untrained model scored.
+        scored_bytes = trials[0].host_bytes() * (trials[0].state.status == "planned")
+        return self._start(
+            parent, work, trials, max(_PLANNING_BYTES, scored_bytes + _COMPILING_BYTES)
+        )
 
     def train(self, trial: Trial, running: Collection[Trial]) -> Job:
         need_bytes = trial.host_bytes() + _COMPILING_BYTES

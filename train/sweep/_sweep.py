@@ -10,18 +10,21 @@ from typing import Any
 from train.common._console import say
 from train.common._errors import DiskFullError, InputError, is_disk_full, local_path
 from train.sweep._comparison import Meaning
+from train.sweep._defaults import refuse_unvalidated
 from train.sweep._experiment import Experiment
 from train.sweep._folder import enrol, locked, read_register, write_register
 from train.sweep._launcher import Launcher
+from train.sweep._metric_check import refuse_unknown_metric
 from train.sweep._objects import is_object, packed
 from train.sweep._outputs import as_json, publish, refuse_replacing
-from train.sweep._results import Results, check_metric, rank
+from train.sweep._results import Results, rank
 from train.sweep._resume import keep_or_retry, refuse_differences, survey_started
 from train.sweep._schedule import Schedule
 from train.sweep._settings import check_keys, comparable_values, config_of, settings_of
 from train.sweep._space import Point
 from train.sweep._terminal import print_memory, print_ranking, tally
 from train.sweep._trial import Trial
+from train.sweep._winner import Continuation, continuation
 from train.task._config import keys_of, stored_values, suggest
 from train.task._config_files import load_config
 from train.workdir._code import Code
@@ -101,33 +104,52 @@ def sweep(
         for key, value in scoring.items():
             say(f"Every trial has {key}={value}, so that their scores compare.")
         try:
-            schedule.plan()
+            if metric is not None and not plan_only:
+                refuse_unknown_metric(metric, trials, schedule)
+            schedule.plan(trials)
             _raise_shared_input_error(trials)
             if plan_only or done < len(trials):
                 print_memory(results_now())
             if not plan_only:
-                check_metric(trials, metric)
+                if metric is None:
+                    refuse_unvalidated(trials)
                 schedule.train(_watch(trials, metric, refresh))
+            results, onward = results_now(), None
+            if results.ranked and not plan_only:
+                onward = continuation(results.rows[0].trial, flags, experiment, schedule)
         except BaseException as error:
             refresh()
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 say(f"Stopped. Resume with the same command and --workdir={root}")
             raise
-        publish(root, results := results_now(), shared)
+        publish(root, results, shared, onward)
 
     if not plan_only and any(trial.state.seconds or trial.workdir.exists() for trial in trials):
         print_ranking(results)
     say(f"{tally(results)} Table and plots: {root / 'index.html'}")
+    if onward:
+        say(f"{onward.purpose}\n{onward.command}")
     _raise_shared_input_error(trials)
     if metric is None and not plan_only:
-        check_metric(trials, metric)  # Short trials end before the first look at their logs.
+        refuse_unvalidated(trials)  # Short trials end before the first look at their logs.
     if results.metrics and results.metric not in results.metrics:
         hint = suggest(results.metric, results.metrics)
         raise InputError(
             f"No trial has the metric {results.metric!r}. {hint} "
             "Repeat the command with another --metric; finished trials are kept."
         )
-    return as_json(results)
+    return _returned(root, results, onward)
+
+
+def _returned(root: Path, results: Results, onward: Continuation | None) -> dict[str, Any]:
+    found = as_json(results)
+    for trial in found["trials"]:
+        trial |= {key: trial[key] and str(root / trial[key]) for key in ("workdir", "log")}
+    return found | {
+        "workdir": str(root),
+        "best": found["trials"][0] if results.ranked else None,
+        "train_on": onward and onward.arguments,
+    }
 
 
 def _raise_shared_input_error(trials: Sequence[Trial]) -> None:
@@ -140,17 +162,18 @@ def _raise_shared_input_error(trials: Sequence[Trial]) -> None:
 def _watch(
     trials: Sequence[Trial], metric: str | None, refresh: Callable[[], None]
 ) -> Callable[[], None]:
-    """Checks the metric until a trial has it, and refreshes the files when a status has changed.
+    """Checks that the trials can be ranked, and refreshes the files when a status has changed.
 
     It does so only now and then, because the plots take a second.
     """
-    shown, due, has_metric = None, 0.0, False
+    shown, due = None, 0.0
 
     def watch() -> None:
-        nonlocal shown, due, has_metric
+        nonlocal shown, due
         if time.monotonic() < due:
             return
-        has_metric = has_metric or check_metric(trials, metric)
+        if metric is None:
+            refuse_unvalidated(trials)
         if (now := [trial.state.status for trial in trials]) != shown:
             refresh()
         shown, due = now, time.monotonic() + _WATCH_SECONDS

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from train.common._console import console, say
 from train.common._sizes import format_size
-from train.sweep._results import Results, Row
+from train.sweep._results import Results, Row, Setting
 from train.sweep._state import State
 
 _UNLIMITED_WIDTH = 10**4
@@ -33,7 +33,22 @@ def tally(results: Results) -> str:
 
 def heading(results: Results) -> str:
     order = "highest" if results.direction == "max" else "lowest"
-    return f"Ranked by {results.metric}, {order} first."
+    what = f"the mean of {results.metric} over seeds" if results.has_repeats else results.metric
+    return f"Ranked by {what}, {order} first."
+
+
+def cautions(results: Results) -> list[str]:
+    """Why the first setting may not be the best."""
+    ranked, found = results.ranked, []
+    if ranked and len(ranked[0].scores) < len(ranked[0].rows):
+        found.append(f"Rank 1 has the scores of only {_count(ranked[0])} seeds.")
+        if whole := [setting for setting in ranked if len(setting.scores) == len(setting.rows)]:
+            found.append(f"The best setting that has all of its seeds is rank {whole[0].rank}.")
+    if len(ranked) > 1 and results.has_repeats:
+        first, second = ranked[0].scores, ranked[1].scores
+        if max(min(first), min(second)) <= min(max(first), max(second)):
+            found.append("The seeds of ranks 1 and 2 overlap, so their order may be chance.")
+    return found
 
 
 def unfinished(results: Results) -> list[Row]:
@@ -56,6 +71,21 @@ def result_cells(row: Row, metrics: Sequence[str]) -> Cells:
     ]
 
 
+def setting_cells(setting: Setting) -> Cells:
+    scores, peaks = setting.scores, [row.facts["peak_bytes"] for row in setting.rows]
+    return [
+        ("rank", str(setting.rank or "")),
+        *((key, str(value)) for key, value in setting.values.items()),
+        ("mean", _number(setting.mean)),
+        ("std", "" if setting.std is None else f"{setting.std:.2g}"),
+        ("min", _number(min(scores, default=None))),
+        ("max", _number(max(scores, default=None))),
+        ("seeds", _count(setting)),
+        ("best trial", setting.rows[0].trial.name if scores else ""),
+        ("peak", _size(max(filter(None, peaks), default=None))),
+    ]
+
+
 def print_memory(results: Results) -> None:
     _print_table([memory_cells(row) for row in sorted(results.rows, key=lambda r: r.trial.name)])
     _print_causes(results)
@@ -64,7 +94,12 @@ def print_memory(results: Results) -> None:
 def print_ranking(results: Results) -> None:
     if results.ranked:
         say(heading(results))
-    _print_table([result_cells(row, results.metrics[:1]) for row in results.rows])
+    if results.has_repeats:
+        _print_table([setting_cells(setting) for setting in results.settings])
+    else:
+        _print_table([result_cells(row, results.metrics[:1]) for row in results.rows])
+    if notes := cautions(results):
+        say(" ".join(notes))
     for row in results.rows:
         if row.unranked:
             say(f"{row.trial} has no rank. {row.unranked}")
@@ -94,6 +129,10 @@ def _print_table(lines: Sequence[Cells]) -> None:
 def _identity(row: Row) -> Cells:
     values = [(key, str(value)) for key, value in row.trial.values.items()]
     return [("trial", row.trial.name), *values, ("status", row.trial.state.status)]
+
+
+def _count(setting: Setting) -> str:
+    return f"{len(setting.scores)} of {len(setting.rows)}"
 
 
 def _size(size_bytes: float | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from train.common._sizes import MIB
 from train.sweep._objects import Packed
-from train.sweep._settings import RESOURCES, Settings
+from train.sweep._settings import RESOURCES, SEED, Settings
 from train.sweep._state import STATE_FORMAT, State, Survey, checked
 from train.sweep._worker import OUTCOME_FORMAT
 from train.workdir._origin import Origin
@@ -35,6 +35,11 @@ class Trial:
         }
         self._file = file = self.jobs / "state.json"
         self.state = checked(State, STATE_FORMAT.read(file), file) if file.exists() else State()
+
+    @property
+    def setting(self) -> Settings:
+        """The swept values that it shares with its repeats."""
+        return {key: value for key, value in self.values.items() if key != SEED}
 
     @property
     def survey(self) -> Survey | None:
@@ -74,9 +79,9 @@ class Trial:
         return max(finished, Workdir(self.workdir).checkpoints.latest_step() or 0)
 
     def is_complete(self) -> bool:
-        """Whether it has been scored at the step that this command asks for, or at a later one."""
-        summary, last = self.summary(), self.last_step
-        return summary is not None and last is not None and summary.get("steps", 0) >= last
+        """Whether it has been scored at this command's last step or later, or stopped early."""
+        summary, last = self.summary() or {}, self.last_step
+        return "stopped" in summary or (last is not None and summary.get("steps", 0) >= last)
 
     def host_bytes(self) -> int:
         """The main memory that its process needs."""
@@ -87,5 +92,8 @@ class Trial:
         return RUNTIME_BYTES + library_bytes + copied_bytes + planned_bytes
 
     def __str__(self) -> str:
-        values = ", ".join(f"{key}={value}" for key, value in self.values.items())
-        return f"Trial {self.name} ({values})"
+        return f"Trial {self.name} ({label(self.values)})"
+
+
+def label(values: Settings) -> str:
+    return ", ".join(f"{key}={value}" for key, value in values.items())

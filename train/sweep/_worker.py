@@ -81,6 +81,16 @@ def train_trials(folder: Path, trials: Mapping[str, Mapping[str, Any]]) -> None:
         _answer(folder, name, outcome | {"seconds": round(time.monotonic() - started, 1)})
 
 
+def ask(
+    question: str, details: Mapping[str, Any], folder: Path, trials: Mapping[str, Mapping[str, Any]]
+) -> None:
+    """With its first two arguments given, this is work: a function of `_questions` answers."""
+    from train.sweep import _questions
+
+    for name, arguments in trials.items():
+        _answer(folder, name, _attempt(getattr(_questions, question), {**arguments, **details}))
+
+
 def _survey(arguments: Mapping[str, Any]) -> dict[str, Any]:
     from train.sweep._survey import survey
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import read_lines
 from train.cli import main
-from train.sweep import _launcher, _page
+from train.sweep import _launcher, _page, _sweep
 
 CONFIG = """
 import dataclasses
@@ -95,5 +95,6 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(_launcher, "_IMPORT_PATH", bench.import_path)
     monkeypatch.setattr(_page, "plots", lambda results: {})  # test_page.py draws them.
+    monkeypatch.setattr(_sweep, "continuation", lambda *_: None)  # test_winner.py has it.
     yield bench
     bench.gate.touch()

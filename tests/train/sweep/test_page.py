@@ -1,18 +1,22 @@
 import base64
 import csv
+import itertools
 import json
 import math
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from train import InputError
 from train.common._files import write_json
+from train.sweep import _plots
 from train.sweep._comparison import Meaning
 from train.sweep._outputs import publish
 from train.sweep._results import rank
 from train.sweep._state import Recipe, State, Survey
+from train.sweep._terminal import print_ranking
 from train.sweep._trial import Trial
 
 
@@ -42,9 +46,75 @@ def finished(root, number, values, **metrics):
 def test_ranking(tmp_path, name, metric, direction, order):
     scores = enumerate([0, 1, -1, math.nan], start=1)
     trials = [finished(tmp_path, number, {}, **{name: score}) for number, score in scores]
-    assert [
-        int(row.trial.name) for row in rank(trials, metric, direction, Meaning()).ranked
-    ] == order
+    rows = rank(trials, metric, direction, Meaning()).rows
+    assert [int(row.trial.name) for row in rows if row.rank] == order
+
+
+def seeded(root, scores):
+    """A trial for each score of each width. A word stands for the status of one without a score."""
+    trials = []
+    for width, row in enumerate(scores):
+        for seed, score in enumerate(row):
+            values = {"width": width, "seed": seed}
+            trials.append(trial := finished(root, len(trials) + 1, values, accuracy=score))
+            if isinstance(score, str):
+                trial.state = State(score)
+    return trials
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_settings_rank_by_the_mean_of_the_repeats_that_have_a_score(tmp_path, seed):
+    rng, direction = np.random.default_rng(seed), ("min", "max")[seed % 2]
+    scores = np.where(rng.random((5, 3)) < 0.4, np.nan, rng.normal(size=(5, 3)))
+    gaps = itertools.cycle(["failed", math.nan, "running"])
+    trials = seeded(tmp_path, [[next(gaps) if np.isnan(x) else x for x in row] for row in scores])
+    results = rank(trials, None, direction, Meaning())
+    kept = {width: row[~np.isnan(row)] for width, row in enumerate(scores)}
+    order = sorted((w for w in kept if len(kept[w])), key=lambda width: kept[width].mean())
+    assert [s.values["width"] for s in results.ranked] == order[:: 1 if direction == "min" else -1]
+    for setting in results.ranked:
+        own = kept[setting.values["width"]]
+        assert setting.mean == pytest.approx(own.mean())
+        assert setting.std == (pytest.approx(own.std(ddof=1)) if len(own) > 1 else None)
+        assert setting.rows[0].metrics["accuracy"] == getattr(own, direction)()
+    assert sum(bool(row.rank) for row in results.rows) == np.isfinite(scores).sum()
+
+
+def test_the_luckiest_seed_does_not_win_and_missing_seeds_are_shown(tmp_path, capsys, monkeypatch):
+    scores = [[0.9, 0.1, 0.2], [0.5, 0.75, "failed"], ["pending"] * 3]
+    print_ranking(results := rank(seeded(tmp_path, scores), None, None, Meaning()))
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines[0] == "Ranked by the mean of accuracy over seeds, highest first."
+    assert lines[3:7] == [
+        "1 1 0.625 0.18 0.5 0.75 2 of 3 005 1 MiB",
+        "2 0 0.4 0.44 0.1 0.9 3 of 3 001 1 MiB",
+        "2 0 of 3",
+        "Rank 1 has the scores of only 2 of 3 seeds. The best setting that has all of its seeds "
+        "is rank 2. The seeds of ranks 1 and 2 overlap, so their order may be chance.",
+    ]
+
+    monkeypatch.setattr(_plots, "data_url", lambda figure: figure)
+    curves = _plots.plots(results)["Curves"]
+    assert curves.axes[0].get_ylabel() == "accuracy"
+    means = {line.get_label(): list(line.get_ydata()) for line in curves.axes[0].lines}
+    assert (means["1. width=1"], means["2. width=0"]) == ([0.625] * 2, pytest.approx([0.4] * 2))
+
+    monkeypatch.setattr("train.sweep._page.plots", lambda results: {})
+    publish(tmp_path, results, {})
+    first = json.loads((tmp_path / "results.json").read_text())["settings"][0]
+    assert (first["count"], first["repeats"], first["trials"]) == (2, 3, ["005", "004", "006"])
+    with (tmp_path / "results.csv").open(newline="") as file:
+        cells = [(row["rank"], row["setting.mean"]) for row in csv.DictReader(file)]
+    assert cells[:3] == [("1", "0.625"), ("1", "0.625"), ("2", "0.4")]
+    assert "<td>2 of 3</td>" in (tmp_path / "index.html").read_text()
+
+
+def test_repeats_compare_although_the_seed_draws_the_validation_split(tmp_path):
+    trials = seeded(tmp_path, [["failed", 1], [2, 3], [4, 5]])
+    for trial, split in zip(trials[1:], "babcd", strict=True):
+        survey = Survey({}, Recipe({}, None, 1, None, split, None), 1, "")
+        trial.state = State("finished", survey=survey)
+    assert [s.scores for s in rank(trials, None, None, Meaning()).ranked] == [[3, 2], [1]]
 
 
 def test_the_default_metric_is_the_first_on_validation_data_or_else_the_loss(tmp_path):

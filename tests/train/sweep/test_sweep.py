@@ -1,6 +1,7 @@
 import argparse
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from tests.support import ROOT, TOY, read_lines
 from train import InputError
 from train.cli import _sweep, main
 from train.common._files import write_json
+from train.workdir._workdir import Workdir
 
 
 @pytest.mark.parametrize(
@@ -190,13 +192,27 @@ def test_a_full_disk_ends_the_sweep_with_one_message(bench, capfd):
     assert (printed.out + printed.err).count("No space left") == len(printed.err.splitlines()) == 1
 
 
-def test_an_unknown_metric_is_refused_at_the_first_evaluation(bench, capsys, monkeypatch):
-    monkeypatch.setattr("train.sweep._sweep._WATCH_SECONDS", 0)
-    words = ["--grid=seed=1,2", "--config.fate=waits", "--parallel=1", "--metric=acuracy"]
-    assert bench.run(*words) == 2
-    assert "Did you mean 'accuracy'?" in capsys.readouterr().err
-    assert "end 001" not in bench.story()
-    assert bench.column("status")["002"] == "planned"
+def test_an_unknown_metric_is_refused_before_any_training_and_the_other_plans(bench, capsys):
+    assert bench.run("--grid=seed=0,1", "--grid=learning_rate=1,2", "--metric=acuracy") == 2
+    assert "no metric 'acuracy'. Did you mean 'accuracy'?" in capsys.readouterr().err
+    assert bench.story() == ["question 001"]
+    assert list(bench.column("status").values()) == ["planned", *["pending"] * 3]
+
+
+def test_a_metric_that_only_some_settings_have_is_accepted(bench):
+    assert bench.run("--grid=fate=stops,extra", "--metric=extra") == 0
+    assert bench.ranked() == ["002"]
+    assert bench.column("unranked")["001"] == "It has no finite extra."
+    # A trial that stopped early is finished, and what is on disk needs no question.
+    assert bench.run("--grid=fate=stops,extra", "--metric=accuracy") == 0
+    assert bench.column("steps") == {"001": "3", "002": "10"}
+    assert [len(bench.events(kind)) for kind in ("question", "start")] == [2, 2]
+
+
+def test_a_metric_that_cannot_be_checked_is_not_refused(bench, capsys):
+    assert bench.run("--grid=fate=cannot say", "--metric=accuracy") == 0
+    assert "not known yet whether the task has 'accuracy'" in capsys.readouterr().out
+    assert bench.ranked() == ["001"]
 
 
 def test_a_training_score_ranks_only_when_it_is_named(bench, capsys):
@@ -207,7 +223,7 @@ def test_a_training_score_ranks_only_when_it_is_named(bench, capsys):
     assert bench.ranked() == ["001"]
 
 
-def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
+def test_a_real_sweep_leaves_out_what_cannot_fit_and_its_command_trains_on(tmp_path, capsys):
     words = [f"--config={TOY}", "--config.layers=1", "--steps=2", f"--workdir={tmp_path}"]
     assert main(["sweep", *words, "--grid", "memory_limit=1GiB,512KiB"]) == 0
     results = json.loads((tmp_path / "results.json").read_text())
@@ -219,3 +235,12 @@ def test_a_real_trial_trains_and_an_impossible_one_is_not_launched(tmp_path):
     assert second["min_bytes"] > second["limit_bytes"] == 2**19
     assert second["workdir"] is None
     assert (first["rank"], first["unranked"]) == (1, None)
+
+    command = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert command[:3] == ["python", "-m", "train"]
+    assert main(command[3:]) == 0
+    assert "from step 2 to 10" in capsys.readouterr().out
+    (winner,) = tmp_path.glob("winners/001-*")
+    before, after = (read_lines(f / "metrics.jsonl") for f in (tmp_path / first["workdir"], winner))
+    assert (after[:2], len(after)) == (before, 10)
+    assert Workdir(tmp_path / first["workdir"]).checkpoints.sound_step() == 2

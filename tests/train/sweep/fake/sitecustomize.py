@@ -63,6 +63,14 @@ def survey(arguments):
     return found | {"recipe": recipe(**arguments)}
 
 
+def metric_names(arguments):
+    note("question", arguments["workdir"])
+    fate = arguments["overrides"]["fate"]
+    if fate == "cannot say":
+        raise RuntimeError("no untrained model")
+    return {"names": ["accuracy", *["extra"] * (fate == "extra")]}
+
+
 def fit(config, *, overrides, workdir, steps, **others):
     fate, gate = overrides["fate"], Path(os.environ["FAKE_EVENTS"]).with_name("gate")
     origin = {"format_version": 2, "source": config, **recipe(overrides, **others)}
@@ -88,6 +96,7 @@ def fit(config, *, overrides, workdir, steps, **others):
     if fate == "fills the disk":
         raise OSError(errno.ENOSPC, "No space left on device")
     summary = {"steps": steps or 10, "loss": accuracy - 1, "accuracy": accuracy}
+    summary |= {"extra": {"extra": 1}, "stops": {"steps": 3, "stopped": "No gain."}}.get(fate, {})
     write_json(workdir / "summary.json", {"format_version": 1, **summary})
     note("end", workdir, cards=os.environ.get("CUDA_VISIBLE_DEVICES"))
 
@@ -96,5 +105,6 @@ if "SUBMITIT_LOCAL_JOB_ID" in os.environ or "SLURM_JOB_ID" in os.environ:
     device = SimpleNamespace(platform=os.environ.get("FAKE_PLATFORM", "cpu"))
     sys.modules["jax"] = SimpleNamespace(local_devices=lambda: [device] * 2)
     sys.modules["train.sweep._survey"] = SimpleNamespace(survey=survey)
+    sys.modules["train.sweep._questions"] = SimpleNamespace(metric_names=metric_names)
     train.plan, train.fit = plan, fit
 sys.modules["numpy"] = None  # submitit imports it if it can, which takes most of a job's time.

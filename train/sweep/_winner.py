@@ -1,0 +1,105 @@
+"""How to train the best trial on. That happens in a copy, so that the sweep stays as it ranked."""
+
+import hashlib
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from train.common._console import say
+from train.common._files import partial_in
+from train.sweep._experiment import Experiment, recorded_digest
+from train.sweep._objects import is_object
+from train.sweep._schedule import Schedule
+from train.sweep._trial import Trial
+
+
+@dataclass(frozen=True)
+class Continuation:
+    purpose: str
+    """A sentence that leads up to the command."""
+    arguments: dict[str, Any]
+    """Those of `train.fit`, beside the config and the data."""
+    command: str
+    """For a shell or, where only Python can name the config or the data, a call."""
+
+
+def continuation(
+    trial: Trial, flags: Mapping[str, Any], experiment: Experiment, schedule: Schedule
+) -> Continuation | None:
+    step, overrides = trial.step(), experiment.overrides_of(trial)
+    longer: dict[str, Any] = {"changes": {}, "steps": trial.survey.steps if trial.survey else 0}
+    if step >= longer["steps"]:
+        longer = schedule.ask("Reading the winner's schedule", trial, "longer_run", step=step)
+    if "error" in longer:
+        say(f"There is no command to train {trial} on. {longer['error']}")
+        return None
+    mark = hashlib.sha256(f"{step} {recorded_digest(trial, with_keys=True)}".encode()).hexdigest()
+    workdir = trial.root / "winners" / f"{trial.name}-{mark[:6]}"
+    arguments = {"overrides": overrides | longer["changes"], "workdir": str(workdir)}
+    if longer["steps"] is None:
+        arguments["init_from"] = str(trial.workdir)
+        purpose = f"{trial} has ended its schedule. To start a new one from its weights:"
+    else:
+        _copy(trial.workdir, workdir)
+        arguments |= {"steps": longer["steps"], "allow_changes": bool(longer["changes"])}
+        slower = ", on a schedule twice as long" * bool(longer["changes"])
+        purpose = f"To train a copy of {trial} on from step {step}{slower}:"
+    arguments |= {key: trial.arguments[key] for key in ("memory_limit", "devices", "skip_bad")}
+    arguments = {key: value for key, value in arguments.items() if value}
+    return Continuation(purpose, arguments, _command(flags["config"], flags["data"], arguments))
+
+
+def _copy(source: Path, target: Path) -> None:
+    """A copy that is there already may have been trained on, so it stays."""
+
+    def copy_file(old: str, new: str) -> None:
+        # A checkpoint's files never change, so they need no room of their own.
+        if Path(old).relative_to(source).parts[0] in ("checkpoints", "best"):
+            try:
+                return os.link(old, new)
+            except OSError:
+                pass
+        shutil.copy2(old, new)
+
+    if not target.exists():
+        with partial_in(target.parent) as partial:
+            left_out = shutil.ignore_patterns("cache", ".lock")
+            shutil.copytree(source, partial, ignore=left_out, copy_function=copy_file)
+            partial.rename(target)
+
+
+def _command(config: Any, data: Any, arguments: Mapping[str, Any]) -> str:
+    given = {"config": config, "data": data, **arguments}
+    for key in ("config", "data", "workdir", "init_from"):
+        if isinstance(path := given.get(key), str | Path):
+            given[key] = _from_here(path)
+    overrides = given.get("overrides", {})
+    can_be_typed = not any(isinstance(value, list | dict) for value in overrides.values())
+    if is_object(config) or is_object(data) or not can_be_typed:
+        texts = {
+            key: key if key in ("config", "data") and is_object(value) else repr(value)
+            for key, value in given.items()
+            if value is not None
+        }
+        parts = [texts.pop("config"), *(f"{key}={text}" for key, text in texts.items())]
+        return f"train.fit({', '.join(parts)})"
+    words = []
+    for key, value in given.items():
+        if key == "overrides":
+            words += [f"--config.{name}={each}" for name, each in value.items()]
+        elif key == "memory_limit" and isinstance(value, int):
+            words.append(f"--{key}={value}B")
+        elif value is not None:
+            words.append(f"--{key}" if value is True else f"--{key}={value}")
+    return shlex.join(["python", "-m", "train", *words])
+
+
+def _from_here(given: str | Path) -> str:
+    path = Path(given)
+    if path.is_absolute() and path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(given)
