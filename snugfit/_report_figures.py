@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 
-from snugfit import _advice
+from snugfit import _advice, _cache
 from snugfit._passes._lever import Lever
+from snugfit._passes._sharding._spread import Level
 from snugfit._plan import FunctionPlan, Plan
 from snugfit._planner import Planner
 from snugfit._search._obstacles import Obstacle
-from snugfit._search._recipe import PLAIN
+from snugfit._search._recipe import PLAIN, UNPLANNED, Offload, Tier
+from snugfit._search._search import Search
 from snugfit._xla._buffers import Buffer
 
 
@@ -30,15 +32,18 @@ class Figures:
         self._missed_bytes = missed_bytes
         self._planner, self._alternative, self._first = planner, alternative, first or planner
         self.name = planner.name
+        """The function's name."""
         placement = planner.program.placement
         self.devices = len(placement.devices)
         """Every size is that on one of so many devices."""
         self.device = placement.card.name if placement.card else placement.own[0].device_kind
+        """The kind of device."""
         self.compiled_only = placement.card is not None
         """Whether the device is a target that is not here."""
 
     @property
     def limit_bytes(self) -> int:
+        """The memory limit."""
         return self._missed_bytes or self._planner.limit.size_bytes
 
     @property
@@ -53,10 +58,12 @@ class Figures:
 
     @property
     def fits(self) -> bool:
+        """Whether the peak is within the limit."""
         return self._planner.fits and self.peak_bytes <= self.limit_bytes
 
     @property
     def peak_bytes(self) -> int:
+        """The compiled peak of the chosen plan or, if nothing fits, of the smallest."""
         return self._planner.peak_bytes(self._planner.recipe)
 
     @property
@@ -73,7 +80,10 @@ class Figures:
 
     @property
     def parts(self) -> dict[str, int]:
-        """The bytes that add up to the peak."""
+        """The bytes that add up to the peak.
+
+        They are `arguments`, `results`, `temporaries`, `code`, `allowance` and `reserved`.
+        """
         planner = self._planner
         footprint = planner.compiler.footprint(planner.recipe)
         return {
@@ -87,15 +97,21 @@ class Figures:
 
     @property
     def arguments(self) -> list[_advice.Argument]:
+        """Each with its `name`, `size_bytes`, and the `overwritten_bytes` that results reuse."""
         return _advice.arguments(self._planner.program, self._planner.layout)
 
     @functools.cached_property
     def buffers(self) -> list[Buffer]:
-        """The temporaries that are live at the peak of the compiled program, largest first."""
+        """The temporaries that are live at the peak of the compiled program, largest first.
+
+        Each has `size_bytes`, `shape`, `operation`, `source`, `kind` and `layer`. The layer is the
+        innermost `jax.named_scope("layer[NAME]")` around it.
+        """
         return self._planner.compiler.buffers(self._planner.recipe)
 
     @property
     def levers(self) -> tuple[Lever, ...]:
+        """What was rewritten. Each has its `kind`, `source` line, `shape`, `detail` and `count`."""
         return self._planner.summary.levers
 
     @property
@@ -104,12 +120,35 @@ class Figures:
         return self._planner.summary.seconds
 
     @property
+    def slowdown(self) -> float:
+        """An estimate of a call's time over that of the function with no lever that costs time."""
+        if not self._alternative:
+            return self._planner.slowdown
+        unplanned = self._first.compiler.candidate(UNPLANNED.at(Tier(self._planner.recipe.spread)))
+        return self.estimated_seconds / max(unplanned.seconds, 1e-9)
+
+    @property
+    def sharded(self) -> tuple[str, ...]:
+        """What `devices` splits, of `"batch"`, `"optimizer"`, `"weights"` and `"layers"`."""
+        planner = self._planner
+        if self.devices == 1 or not planner.program.placement.chooses:
+            return ()
+        return tuple(level.name.lower() for level in Level if level <= planner.recipe.spread)
+
+    @property
+    def offloaded(self) -> tuple[str, ...]:
+        """What may wait on the host, of `"temporaries"` and `"optimizer"`."""
+        used = self._planner.recipe.offload
+        return tuple(level.name.lower() for level in Offload if 0 < level <= used)
+
+    @property
     def is_unplanned(self) -> bool:
         """Whether it fits with no lever that costs time."""
         return not (self._alternative or self._planner.recipe.planned)
 
     @property
     def plan(self) -> Plan:
+        """What was chosen, in the form that `earlier` replays."""
         planner = self._planner
         graph, recipe = planner.compiler.graph_digest, dataclasses.asdict(planner.recipe)
         shardings = planner.compiler.layout(planner.recipe.tier).argument_shardings()
@@ -118,7 +157,7 @@ class Figures:
 
     @functools.cached_property
     def obstacles(self) -> list[Obstacle]:
-        """Where it does not fit, the largest values at the peak and why they were not split."""
+        """Where it does not fit, the largest values at the peak, with the `reason` for each."""
         if self.fits:
             return []
         if self.devices > 1 and not self._planner.compiler.is_partitioned:
@@ -131,7 +170,7 @@ class Figures:
 
     @property
     def advice(self) -> list[_advice.Advice]:
-        """Changes to the user's code, each with the bytes that it would save."""
+        """Changes to your code, each with its `change` and `saved_bytes`."""
         return _advice.advice(self._planner.program, self._planner.layout)
 
     @property
@@ -141,4 +180,21 @@ class Figures:
 
     @property
     def unplanned_live_bytes(self) -> list[int]:
+        """As `live_bytes`, for the function as it was written."""
         return list(self._first.compiler.candidate(PLAIN).live_bytes)
+
+    @property
+    def least_live_bytes(self) -> int:
+        """An estimate of the temporaries with every lever.
+
+        Under a limit of one byte, reading this and `fixed_bytes` compiles nothing. That makes
+        their sum a quick guess at `min_bytes`.
+        """
+        planner, compiler = self._planner, self._planner.compiler
+        if (least_bytes := _cache.read_json(key := compiler.key("least", planner.tier))) is None:
+            with compiler.settings():
+                search = Search(compiler.candidates, 1, lambda tier: 0, planner.peak_bytes)
+                tightest = map(compiler.candidates.get, search._tightest(planner.tier))
+                least_bytes = min(candidate.temporary_bytes for candidate in tightest)
+            _cache.write_json(key, least_bytes)
+        return least_bytes

@@ -61,7 +61,8 @@ def peak_buffers(
         program = read_dump(compile_with)
     if program is None:
         return []
-    shapes = set(parameter_shapes)
+    # State such as a step counter has the shape of every other scalar.
+    shapes = {shape for shape in parameter_shapes if math.prod(shape) > 1}
     buffers = [_describe(program, held, shapes) for held in live_at_peak(program.entry)]
     return sorted(buffers, key=lambda buffer: -buffer.size_bytes)
 

@@ -16,12 +16,12 @@ _LEVERS = {
 }
 """Those that cost time, by the library's names."""
 _LINES = 4
-_SHARDINGS = [
-    "split each batch over the devices",
-    "shard the optimiser's state and the gradients",
-    "shard the weights",
-    "split the largest layers themselves",
-]
+_SHARDED = {
+    "batch": "split each batch over the devices",
+    "optimizer": "shard the optimiser's state and the gradients",
+    "weights": "shard the weights",
+    "layers": "split the largest layers themselves",
+}
 
 
 def describe_model(report: Report) -> str:
@@ -43,10 +43,10 @@ def describe_plan(report: Report) -> list[str]:
         for program in report.programs
         if (parts := _describe_levers(program))
     ]
-    recipes = [function.recipe for function in report.plan.functions.values()]
-    spread, offload = (max((r[key] for r in recipes), default=0) for key in ("spread", "offload"))
-    placed = _SHARDINGS[: 1 + spread] * (report.devices > 1)
-    placed += ["keep the optimiser's state on the host"] * (offload > 1)
+    compiled = [program.report for program in report.programs if program.report]
+    placed = [words for part, words in _SHARDED.items() if any(part in r.sharded for r in compiled)]
+    if any("optimizer" in each.offloaded for each in compiled):
+        placed.append("keep the optimiser's state on the host")
     if placed:
         sentences.insert(0, f"{title}: {'; '.join(placed)}.")
     if host_bytes := max(program.host_bytes for program in report.programs):
