@@ -32,10 +32,22 @@ def open_data(task: Task, source: str | Path | None, *, skip_bad: bool) -> Data:
 
 
 def bind(
-    config: Config, source: str | Path | None, vocabulary: Vocabulary, *, skip_bad: bool
+    config: Config,
+    source: str | Path | None,
+    vocabulary: Vocabulary,
+    *,
+    skip_bad: bool,
+    inherited: bool = False,
 ) -> Bound:
-    """Opens the data. A `vocabulary` from earlier training stays: the weights depend on it."""
-    data = open_data(task_of(config, vocabulary), source, skip_bad=skip_bad)
+    """Opens the data. A run keeps its `vocabulary`, since its weights depend on it.
+
+    Where that is `inherited` from other weights, the task may give the new run another one.
+    """
+    inherited = inherited and bool(vocabulary)
+    task = config.task().starting_from(vocabulary) if inherited else task_of(config, vocabulary)
+    data = open_data(task, source, skip_bad=skip_bad)
     if data.config_values or data.vocabulary:
-        config, vocabulary = with_values(config, data.config_values), vocabulary or data.vocabulary
+        config = with_values(config, data.config_values)
+    if data.vocabulary and (inherited or not vocabulary):
+        vocabulary = data.vocabulary
     return Bound(config, data, vocabulary)

@@ -224,6 +224,13 @@ class Task(abc.ABC):
         """This task, bound to a `Data.vocabulary`. Its `data` must then use that one."""
         return self
 
+    def starting_from(self, vocabulary: Vocabulary) -> Task:
+        """This task for a new run from weights with that vocabulary.
+
+        Its `data` may give another one, and the weights are then matched by `labelled_axes`.
+        """
+        return self.with_vocabulary(vocabulary)
+
     def labelled_axes(self) -> Mapping[str, Mapping[int, Sequence[Hashable]]]:
         """By a variable's path and axis, what each position stands for, such as a word or a class.
 

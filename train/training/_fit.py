@@ -96,7 +96,7 @@ def fit(
             if step is not None:
                 return resume(programs, folder.checkpoints, step, allow_changes)
             options = {"pretrained": data is not None, "allow_changes": allow_changes}
-            return begin(programs, planning.config.seed, setup.donor, **options)
+            return begin(planning, setup.donor, **options)
 
         start_at(saved_step)  # This checks its files, which should not wait for the plan.
         refuse_idle_steps(programs, config, examples, setup.position(), last_step)

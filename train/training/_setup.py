@@ -51,7 +51,9 @@ class Setup:
         """Opens the data, with the vocabulary of the weights that the run goes on from."""
         earlier = self.donor if self.saved_step is None else self._folder
         known = earlier.vocabulary() if earlier else {}
-        opening = functools.partial(bind, self._config, data, known, skip_bad=skip_bad)
+        opening = functools.partial(
+            bind, self._config, data, known, skip_bad=skip_bad, inherited=earlier is self.donor
+        )
         with naming_sizes(self._config):
             bound = processes.together(opening)
         if bound.data.unfit_to_train:

@@ -1,10 +1,8 @@
 """Where a run's state comes from. Files are checked at once, and loaded only after planning."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 from train.common._console import say
 from train.common._errors import InputError
@@ -15,9 +13,8 @@ from train.step._executables import Executables
 from train.step._model import Variables
 from train.step._programs import Programs
 from train.step._step import State
-from train.task._binding import Bound, bind
 from train.task._config import Config, config_values, default_values, keys_of
-from train.weights._transfer import Part, describe, labelled_axes_of, transfer
+from train.weights._transfer import Part, describe, transfer
 from train.weights._weight_files import WeightFile
 from train.weights._weights import SavedStep, Weights, load_into
 from train.workdir._checkpoints import Checkpoints, Position
@@ -86,23 +83,7 @@ def resume(programs: Programs, checkpoints: Checkpoints, step: int, allow_change
     return start
 
 
-def bind_from(config: Config, data: Any, donor: Weights | None, *, skip_bad: bool) -> Bound:
-    """Opens a new run's data. It keeps the donor's vocabulary if that suits the data.
-
-    Otherwise it takes the data's own, provided that the task can match the two by their labels.
-    """
-    known = donor.vocabulary() if donor else {}
-    if not (donor and known and labelled_axes_of(donor, config)):
-        return bind(config, data, known, skip_bad=skip_bad)
-    with contextlib.suppress(InputError):  # If the data itself is bad, it is refused below.
-        if not (bound := bind(config, data, known, skip_bad=skip_bad)).data.unfit_to_train:
-            return bound
-    bound = bind(config, data, {}, skip_bad=skip_bad)
-    note = "The classes or words of --init_from do not suit this data, so the run has its own."
-    return bound._replace(data=dataclasses.replace(bound.data, notes=[*bound.data.notes, note]))
-
-
-def first_state(
+def begin(
     planning: Planning, donor: Weights | None, *, pretrained: bool, allow_changes: bool
 ) -> Start:
     """Step 0, with another run's weights, a file's, or else new ones."""
@@ -135,10 +116,8 @@ def first_state(
 
 def _refuse_over_limit(planning: Planning, reading_bytes: int) -> None:
     """The plan leaves room for reading the run's own arrays, and the donor's may be far larger."""
-    devices, sizes = (
-        planning.devices,
-        list(map(share_bytes, planning.programs.model.shapes.values())),
-    )
+    devices = planning.devices
+    sizes = list(map(share_bytes, planning.programs.model.shapes.values()))
     if devices.platform != "cpu" or reading_bytes <= 2 * max(sizes):
         return
     needed_bytes = sum(sizes) + reading_bytes // devices.sharing + devices.allowance_bytes()
@@ -148,38 +127,6 @@ def _refuse_over_limit(planning: Planning, reading_bytes: int) -> None:
             f"the limit of {format_size(planning.limit_bytes)}. Raise --memory_limit for the first "
             "step. The run can then resume under a lower one."
         )
-
-
-def begin(
-    programs: Programs,
-    seed: int,
-    donor: Weights | None,
-    *,
-    pretrained: bool,
-    allow_changes: bool,
-) -> Start:
-    """Step 0, with another run's weights, a file's, or else new ones."""
-    task, shapes = programs.task, programs.model.shapes
-    loaders = task.pretrained_variables() if pretrained and not donor else {}
-    if isinstance(donor, WeightFile):
-        loaders = donor.loaders(task, shapes)
-    load = donor.loader(task, shapes) if isinstance(donor, SavedStep) else None
-    if donor:
-        _refuse_dropping(donor.unused(shapes), "--init_from", allow_changes)
-
-    def weights(executables: Executables) -> Variables:
-        places = executables.variable_places
-        if load:
-            return load(places)
-        variables = executables.initialise(seed) if shapes.keys() - loaders.keys() else {}
-        return load_into(variables, loaders, places)
-
-    def start(executables: Executables) -> tuple[State, Position]:
-        state = State(weights(executables), {})
-        executables.enter(programs.stages[0], state)
-        return state, Position()
-
-    return start
 
 
 def _refuse_dropping(unused: list[str], holder: str, allow_changes: bool) -> None:

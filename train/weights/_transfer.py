@@ -63,7 +63,7 @@ def transfer(
 ) -> Transfer:
     """Arrays may differ along their labelled axes. Any other difference needs `allow_changes`."""
     ours = task.labelled_axes()
-    theirs = labelled_axes_of(donor, config) if ours else {}
+    theirs = _labelled_axes(donor, config) if ours else {}
     parts = {
         path: part
         for path, axes in ours.items()
@@ -90,7 +90,7 @@ def transfer(
     )
 
 
-def labelled_axes_of(donor: Weights, config: Config) -> Mapping[str, Axes]:
+def _labelled_axes(donor: Weights, config: Config) -> Mapping[str, Axes]:
     """Those of the model that the donor was trained as, unless that is of another kind."""
     own = config_values(config)
     values = {key: value for key, value in donor.keys().items() if key in own}
