@@ -9,8 +9,6 @@ Run it on an idle Linux machine. Even the ratios depend on the processor.
 
 import argparse
 import contextlib
-import json
-import math
 import statistics
 import sys
 import tempfile
@@ -19,8 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contenders import Contender
+from contenders import Contender, timed_turns
 from largest import largest_step
+from rows import MIB, save
 
 _LIMITS = {
     "capsnet": "224MiB",
@@ -39,9 +38,8 @@ _CHECKED: dict[str, dict[str, Any]] = {
 _CHECKED_BATCH = 3
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-5, 1e-2
 """Rounding flips a few ReLUs and maxima, which moves a gradient far more than the loss."""
-_BASELINE, _CAREFUL = "PyTorch", "PyTorch, careful"
-_TURN_SECONDS = 2.5
-_MIB = 2**20
+_FORMS = {"eager": "PyTorch", "careful": "PyTorch, careful", "compiled": "PyTorch, compiled"}
+_BASELINE = _FORMS["eager"]
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,9 @@ class Match:
     config: str
     values: dict[str, Any]
     torch_python: str
+    forms: Sequence[str]
+    rounds: int
+    turn_seconds: float
 
     @contextlib.contextmanager
     def started(self, limits: Sequence[str | None], *, check: bool) -> Iterator[dict[str, Any]]:
@@ -72,16 +73,16 @@ class Match:
                 ours = {"values": self.values, "limit": limit, "check": check}
                 found[name], facts = start(sys.executable, "snugfit", **ours)
             found["snugfit"]("share")
-            for name in (_BASELINE, _CAREFUL):
-                theirs = {"careful": name == _CAREFUL, "on_gpu": facts["device"] != "CPU"}
-                found[name], _ = start(self.torch_python, "pytorch", **theirs)
+            for form in self.forms:
+                theirs = {"form": form, "on_gpu": facts["device"] != "CPU"}
+                found[_FORMS[form]], _ = start(self.torch_python, "pytorch", **theirs)
             yield found
 
     def agrees(self) -> bool:
         with self.started([None], check=True) as contenders:
             loss = contenders["snugfit"]("step")["loss"]
             contenders["snugfit"]("share_gradients")
-            results = {name: contenders[name]("compare") for name in (_BASELINE, _CAREFUL)}
+            results = {_FORMS[form]: contenders[_FORMS[form]]("compare") for form in self.forms}
         agreed = True
         for name, found in results.items():
             off = abs(found["loss"] / loss - 1)
@@ -93,79 +94,51 @@ class Match:
             )
         return agreed
 
-    def timed(self, limit: str, rounds: int) -> list[dict[str, Any]]:
+    def timed(self, limit: str) -> list[dict[str, Any]]:
         """A row for each contender."""
         with self.started([None, limit], check=False) as contenders:
-            steps = [
-                {name: _turn(contender) for name, contender in contenders.items()}
-                for _ in range(rounds)
-            ]
-            facts = {name: contender("facts") for name, contender in contenders.items()}
+            rows = timed_turns(contenders, _BASELINE, self.rounds, self.turn_seconds)
             rate, work = (contenders[_BASELINE](what) for what in ("matmul_rate", "arithmetic"))
-        return [
-            {
-                "config": self.config,
-                "contender": name,
-                "seconds": statistics.median(step[name] for step in steps),
-                "ratio": statistics.median(step[name] / step[_BASELINE] for step in steps),
-                "flops": work,
-                "matmul_rate": rate,
-                **facts[name],
-            }
-            for name in facts
-        ]
+        return [{"subject": self.config, "flops": work, "matmul_rate": rate, **row} for row in rows]
 
-    def beside(self, release: Path, limit: str | None, rounds: int) -> float:
+    def beside(self, release: Path, limit: str | None) -> float:
         """Our step's time over that of an earlier release, which it also prints as a row."""
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             given = {"values": self.values, "limit": limit, "folder": folder, "check": False}
-            sides = []
-            for place in ({}, {"clone": release.resolve()}):
+            sides = {}
+            for name, place in {"new": {}, "old": {"clone": release.resolve()}}.items():
                 options: dict[str, Any] = place | given
-                sides.append(Contender(sys.executable, "snugfit", config=self.config, **options))
-                stack.callback(sides[-1].close)
-                sides[-1]("facts")
-            steps = [[*map(_turn, sides)] for _ in range(rounds)]
-            facts = sides[0]("facts")
-        ours, theirs = map(statistics.median, zip(*steps, strict=True))
-        ratio = statistics.median(new / old for new, old in steps)
-        sizes = (f"{facts[f'{kind}_bytes'] / _MIB:.0f}" for kind in ("planned", "observed"))
-        cells = [f"`{self.config}`", limit or "none", *sizes, f"{ours:.2f} s", f"{theirs:.2f} s"]
-        print(f"| {' | '.join(cells)} | {ratio:.2f} |", flush=True)
-        return ratio
+                sides[name] = Contender(sys.executable, "snugfit", config=self.config, **options)
+                stack.callback(sides[name].close)
+                sides[name]("facts")
+            new, old = timed_turns(sides, "old", self.rounds, self.turn_seconds)
+        sizes = (f"{new[f'{kind}_bytes'] / MIB:.0f}" for kind in ("planned", "observed"))
+        times = (f"{side['seconds']:.3g} s" for side in (new, old))
+        cells = [f"`{self.config}`", limit or "none", *sizes, *times, f"{new['ratio']:.2f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+        return new["ratio"]
 
 
-def _compare(matches: Sequence[Match], release: Path, limit: str | None, rounds: int) -> None:
+def _compare(matches: Sequence[Match], release: Path, limit: str | None) -> None:
     print("| config | limit | planned MiB | observed MiB | step | the release's | ratio |")
     print("|---|---|---|---|---|---|---|")
-    free = [each.beside(release, None, rounds) for each in matches]
-    held = [each.beside(release, limit or _LIMITS[each.config], rounds) for each in matches]
+    free = [each.beside(release, None) for each in matches]
+    held = [each.beside(release, limit or _LIMITS[each.config]) for each in matches]
     means = [statistics.geometric_mean(ratios) for ratios in (free, held)]
     print("\nThe geometric mean is {:.2f} with no limit, and {:.2f} in the limits.".format(*means))
-
-
-def _turn(contender: Contender) -> float:
-    """The last of a few steps in a row, as in training.
-
-    The first finds its caches cold and, in a virtual machine, its pages handed back to the host.
-    """
-    times = [contender("step")["seconds"] for _ in range(2)]
-    while sum(times) < _TURN_SECONDS:
-        times.append(contender("step")["seconds"])
-    return times[-1]
 
 
 def table_row(row: dict[str, Any]) -> str:
     rate, ours = row["flops"] / row["seconds"], "planned_bytes" in row
     cells = [
-        f"`{row['config']}`",
+        f"`{row['subject']}`",
         row["contender"],
-        f"{row['seconds']:.2f} s",
+        f"{row['seconds']:.3g} s",
         f"{row['ratio']:.2f}",
         f"{rate / 1e9:.0f} of {row['matmul_rate'] / 1e9:.0f}",
-        f"{row['planned_bytes'] / _MIB:.0f}" if ours else "",
-        f"{row['observed_bytes'] / _MIB:.0f}",
+        f"{row['planned_bytes'] / MIB:.0f}" if ours else "",
+        f"{row['observed_bytes'] / MIB:.0f}",
         f"{row['planning_seconds']:.0f} s" if ours else "",
     ]
     return f"| {' | '.join(cells)} |"
@@ -181,7 +154,10 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("--batch_size", type=int)
     parser.add_argument("--memory_limit", help="in place of each config's usual limit")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--turn_seconds", type=float, default=2.5, help="the least for one turn")
+    parser.add_argument("--without", nargs="+", choices=["careful", "compiled"], default=[])
     parser.add_argument("--json", type=Path, help="also write the rows here")
+    parser.add_argument("--plot", type=Path, help="also draw memory against time, as SVG or PNG")
     flags = parser.parse_args(words)
     if unknown := [name for name in flags.configs if name not in _LIMITS]:
         parser.error(f"{unknown[0]} has no baseline. Choose from: {', '.join(_LIMITS)}")
@@ -189,25 +165,28 @@ def main(words: Sequence[str]) -> None:
 
     def match(config: str) -> Match:
         checked = {"batch_size": _CHECKED_BATCH} | _CHECKED.get(config, {}) if flags.check else {}
-        return Match(config, largest_step(config) | checked | sizes, flags.torch_python)
+        values = largest_step(config) | checked | sizes
+        forms = [form for form in _FORMS if form not in flags.without]
+        return Match(config, values, flags.torch_python, forms, flags.rounds, flags.turn_seconds)
 
     matches = [match(config) for config in flags.configs or _LIMITS]
     if flags.release:
-        return _compare(matches, flags.release, flags.memory_limit, flags.rounds)
+        return _compare(matches, flags.release, flags.memory_limit)
     if flags.check:
         differing = [each.config for each in matches if not each.agrees()]
         sys.exit(f"The two sides differ for {', '.join(differing)}." if differing else 0)
     print("| config | contender | step | ratio | GFLOP/s | planned MiB | observed MiB | planning |")
     print("|---|---|---|---|---|---|---|---|")
     rows: list[dict[str, Any]] = []
+    ratios = []
     for each in matches:
-        found = each.timed(flags.memory_limit or _LIMITS[each.config], flags.rounds)
+        found = each.timed(flags.memory_limit or _LIMITS[each.config])
         print(*map(table_row, found), sep="\n", flush=True)
-        rows += found
-        if flags.json:
-            flags.json.write_text(json.dumps({"format_version": 1, "rows": rows}, indent=2))
-    logs = [math.log(row["ratio"]) for row in rows if row["contender"] == "snugfit"]
-    print(f"\nWith no limit, the ratios' geometric mean is {math.exp(statistics.mean(logs)):.2f}.")
+        save(rows := rows + found, flags.json, flags.plot)
+        fastest = min(row["ratio"] for row in found if row["contender"] in _FORMS.values())
+        ratios.append(found[0]["ratio"] / fastest)
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nWith no limit, the geometric mean over the fastest PyTorch is {mean:.2f}.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""Checks `snugfit.jit` on training steps: their memory, planning time, results and speed.
+"""Checks `snugfit.jit` on training steps: their memory, planning time and results.
 
     python scripts/check_steps.py memory steps.py gpt=512MiB "gpt(layers=4)=1GiB"
     python scripts/check_steps.py results steps.py "gpt(length=128)"
-    python scripts/check_steps.py speed steps.py "gpt(length=512)" "gpt(length=512)=400MiB"
     python scripts/check_steps.py results steps.py --devices=3 "gpt(length=128)"
     python scripts/check_steps.py target steps.py --target=t4 gpt
 
@@ -14,7 +13,6 @@ memory   plans under the limit, and then runs two steps in a second process, fro
          observed peak is the kernel's high-water mark, or on a GPU the allocator's, over the level
          before any array was made.
 results  runs two steps at the limit, or the smallest that fits, and compares with `jax.jit`.
-speed    times the step in turns with `jax.jit`, with snugfit's compiler options and with none.
 target   compiles for a card that is not here, and gives the unplanned and the smallest peaks.
 """
 
@@ -22,7 +20,6 @@ import argparse
 import multiprocessing
 import os
 import runpy
-import statistics
 import sys
 import tempfile
 import time
@@ -133,30 +130,6 @@ def compare_results(case: Case) -> Row:
     return Row(cells, losses.max() <= LOSS_TOLERANCE and error <= case.options.tolerance)
 
 
-def compare_speed(case: Case) -> Row:
-    step, make_arguments = case.build()
-    params, state, batch = jax.jit(make_arguments)()
-    options = Devices.find().compiler_options()
-    steps: list[Any] = [
-        case.jit(step, case.limit),
-        jax.jit(step, donate_argnums=DONATED, compiler_options=options),
-        jax.jit(step, donate_argnums=DONATED),
-    ]
-    turns: list[list[float]] = [[] for _ in steps]
-    for _ in range(1 + case.options.turns):
-        for function, seconds in zip(steps, turns, strict=True):
-            start = time.perf_counter()
-            _, params, state = jax.block_until_ready(function(params, state, batch))
-            seconds.append(time.perf_counter() - start)
-    ours, same, plain = (statistics.median(seconds[1:]) for seconds in turns)
-    cells = {
-        "step (s)": f"{ours:.3g}",
-        "over `jax.jit` with the same options": f"{ours / same:.2f}",
-        "over plain `jax.jit`": f"{ours / plain:.2f}",
-    }
-    return Row(cells, case.limit is not None or ours <= 1.05 * same)
-
-
 def compile_for_target(case: Case) -> Row:
     step, make_arguments = case.build()
     shapes = jax.eval_shape(make_arguments)
@@ -172,7 +145,6 @@ def compile_for_target(case: Case) -> Row:
 CHECKS = {
     "memory": [plan_cold, observe],
     "results": [compare_results],
-    "speed": [compare_speed],
     "target": [compile_for_target],
 }
 
@@ -200,7 +172,6 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=1)
     parser.add_argument("--target", default="t4")
     parser.add_argument("--tolerance", type=float, default=1e-4, help="of the gradient's norm")
-    parser.add_argument("--turns", type=int, default=5, help="how many steps of each are timed")
     parser.add_argument("--verbose", action="store_true", help="print each plan too")
     options = parser.parse_args()
     failed = []

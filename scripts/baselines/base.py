@@ -1,7 +1,7 @@
 """What the baselines share: snugfit's weights in PyTorch's layouts, and the training step."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ _MICROBATCHES = 4
 class Baseline(abc.ABC):
     """If `careful`, it checkpoints its blocks and adds up the gradient over microbatches."""
 
+    compiled_parts: Sequence[str] = ("total",)
+
     def __init__(self, config: Any, weights: Tensors, *, careful: bool) -> None:
         self.config, self.careful = config, careful
         self.w = {name: value.requires_grad_() for name, value in self.arrange(weights).items()}
@@ -26,6 +28,11 @@ class Baseline(abc.ABC):
     @abc.abstractmethod
     def step(self, batch: Tensors, *, update: bool = True) -> float:
         """Gives the loss. Without `update`, the weights stay and keep their gradients."""
+
+    def compile(self) -> None:
+        """Replaces the methods in `compiled_parts` with what `torch.compile` makes of them."""
+        for name in self.compiled_parts:
+            setattr(self, name, torch.compile(getattr(self, name)))
 
     def block(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.careful:

@@ -10,6 +10,8 @@ from baselines.base import Baseline, Tensors, channels_first
 
 
 class Pix2Pix(Baseline):
+    compiled_parts = ("_generate", "_judge")
+
     def __init__(self, config: Any, weights: Tensors, *, careful: bool) -> None:
         super().__init__(config, weights, careful=careful)
         self._adam = {

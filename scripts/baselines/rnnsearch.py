@@ -9,6 +9,9 @@ from baselines.sentences import with_end
 
 
 class RNNsearch(OneLoss):
+    compiled_parts = ("_gru", "_attend")
+    """The whole would be unrolled over every word."""
+
     def optimizer(self) -> torch.optim.Optimizer:
         return torch.optim.Adadelta(self.w.values(), self.config.learning_rate, rho=0.95, eps=1e-6)
 
@@ -28,9 +31,7 @@ class RNNsearch(OneLoss):
         projected = annotations @ w["attention/from_annotation"]
 
         def tick(state: Tensor, drive: Tensor) -> tuple[Tensor, Tensor]:
-            hidden = (projected + (state @ w["attention/from_state"])[:, None]).tanh_()
-            scores = (hidden @ w["attention/to_score"]).masked_fill(~in_source, -torch.inf)
-            context = (scores.softmax(-1)[:, None] @ annotations)[:, 0]
+            context = self._attend(state, projected, annotations, in_source)
             return self._gru("gru", state, torch.addmm(drive, context, w["from_context"])), context
 
         targets, real = with_end(batch["target"])
@@ -47,6 +48,11 @@ class RNNsearch(OneLoss):
         x = torch.maximum(x[:, ::2], x[:, 1::2]) @ w["readout/narrow"]
         logits = functional.linear(x, w["readout/words"], w["readout/word_bias"])
         return functional.cross_entropy(logits, targets.T[real.T], reduction="sum")
+
+    def _attend(self, state: Tensor, projected: Tensor, values: Tensor, real: Tensor) -> Tensor:
+        hidden = (projected + (state @ self.w["attention/from_state"])[:, None]).tanh_()
+        scores = (hidden @ self.w["attention/to_score"]).masked_fill(~real, -torch.inf)
+        return (scores.softmax(-1)[:, None] @ values)[:, 0]
 
     def _embed(self, name: str, tokens: Tensor) -> Tensor:
         return functional.embedding(tokens.T, self.w[f"{name}/table"]) + self.w[f"{name}/bias"]

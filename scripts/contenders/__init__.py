@@ -1,10 +1,11 @@
-"""The processes of `benchmark.py`. Each is built from a line of JSON, and then answers calls."""
+"""The processes of the benchmarks. Each is built from a line of JSON, and then answers calls."""
 
 import json
 import os
+import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ class Contender:
 
     def __init__(self, python: str, module: str, clone: Path = _CLONE, **arguments: Any) -> None:
         """In another `clone`, it is that release's own module, with that release's snugfit."""
-        paths = os.pathsep.join([str(clone / "scripts"), str(clone)])
+        given = filter(None, [os.getenv("PYTHONPATH")])
+        paths = os.pathsep.join([str(clone / "scripts"), str(clone), *given])
         self._module = module
         self._process = subprocess.Popen(
             [python, "-m", f"contenders.{module}", json.dumps(arguments)],
@@ -37,6 +39,36 @@ class Contender:
 
     def close(self) -> None:
         self._process.communicate()
+
+
+def timed_turns(
+    contenders: Mapping[str, Contender], baseline: str, rounds: int, turn_seconds: float
+) -> list[dict[str, Any]]:
+    """For each contender, its facts, its median time, and its median ratio to the baseline's."""
+    times = [
+        {name: _turn(contender, turn_seconds) for name, contender in contenders.items()}
+        for _ in range(rounds)
+    ]
+    return [
+        {
+            "contender": name,
+            "seconds": statistics.median(each[name] for each in times),
+            "ratio": statistics.median(each[name] / each[baseline] for each in times),
+            **contender("facts"),
+        }
+        for name, contender in contenders.items()
+    ]
+
+
+def _turn(contender: Contender, least_seconds: float) -> float:
+    """The median of a few steps in a row, as in training, without the first.
+
+    That one finds its caches cold and, in a virtual machine, its pages handed back to the host.
+    """
+    times = [contender("step")["seconds"] for _ in range(2)]
+    while sum(times) < least_seconds:
+        times.append(contender("step")["seconds"])
+    return statistics.median(times[1:])
 
 
 def serve(build: Callable[..., object]) -> None:

@@ -33,15 +33,22 @@ _BASELINES: dict[str, type[Baseline]] = {
 
 
 class PyTorch:
-    def __init__(self, config: str, folder: str, careful: bool, on_gpu: bool) -> None:
+    def __init__(self, config: str, folder: str, form: str, on_gpu: bool) -> None:
+        """`form` is "eager", "careful" or "compiled"."""
         torch.backends.cudnn.allow_tf32 = False  # Both sides compute in true float32.
         torch.backends.cudnn.benchmark = True
         self._folder, self._on_gpu = Path(folder), on_gpu
         values = SimpleNamespace(**json.loads((self._folder / "config.json").read_text()))
         torch.optim.Adam([torch.zeros(1)])  # The first optimiser imports 100 MiB of modules.
         self._runtime_bytes = _status_bytes("VmRSS")
-        self._model = _BASELINES[config](values, self._load("weights"), careful=careful)
+        self._model = _BASELINES[config](values, self._load("weights"), careful=form == "careful")
         self._batch = self._load("batch")
+        if form == "compiled":
+            self._model.compile()
+        if form == "compiled" or on_gpu:
+            self._model.step(self._batch, update=False)
+        if on_gpu:  # Timing cuDNN's algorithms takes workspace that later steps do not need.
+            torch.cuda.reset_peak_memory_stats()
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # Loading is no part of the peak.
 

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import json
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ class Snugfit:
         self, config: str, values: dict[str, Any], limit: str | None, folder: str, check: bool
     ) -> None:
         """To `check`, optimisers only keep the gradients, and no weight or length is special."""
+        if limit is None:  # The other contenders need the card too.
+            os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
         self._folder, rng = Path(folder), np.random.default_rng(0)
         named = importlib.import_module(f"configs.{config}").config
         self._stepper = stepper = train.Stepper(
