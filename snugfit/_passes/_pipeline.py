@@ -42,6 +42,7 @@ class Pipeline:
     """What the temporaries of a loop's body should fit in."""
     slowdown: float
     possible: Possible
+    bands: bool
 
     def with_loops(
         self, graph: Graph, large_bytes: int, overwritten: Mapping[int, Value], depth: int = 0
@@ -63,6 +64,7 @@ class Pipeline:
                 self.room_bytes,
                 self.slowdown,
                 self.possible,
+                self.bands,
                 lambda body: self._body(body, inner_bytes, depth + 1),
             ).apply(graph, large_bytes)
         return fuse(merge_scatters(graph), self.machine)

@@ -16,8 +16,10 @@ from snugfit._graph._jaxpr import graph_of
 from snugfit._graph._liveness import live_bytes
 from snugfit._graph._prune import prune
 from snugfit._graph._state import overwritten
+from snugfit._passes._band_forms import for_bands
 from snugfit._passes._barriers import add_barriers
 from snugfit._passes._chunking._choice import Possible
+from snugfit._passes._chunking._halos import picture_bytes
 from snugfit._passes._common import merge_common
 from snugfit._passes._contract import contract
 from snugfit._passes._fences import add_fences
@@ -88,6 +90,7 @@ class Candidates:
         self._looped: dict[tuple[int, ...], Graph] = {}
         self.spread = functools.cache(self._spread)
         self._planned_graph = functools.cache(self._graph_to_plan)
+        self._banded_graph = functools.cache(lambda level: for_bands(self._planned_graph(level)))
         self.sizes = functools.cache(self._sizes)
 
     def get(self, recipe: Recipe) -> Candidate:
@@ -112,6 +115,10 @@ class Candidates:
         overwriting = (i for i, donated in enumerate(self._donated) if donated)
         pairs = {source: output for output, source in enumerate(overwriting)}
         return movable_state(graph, pairs, [i for i in pairs if levels[i] == Level.OPTIMIZER])
+
+    def picture_bytes(self, spread: int) -> int:
+        """Of the largest array that a convolution or a pooling passes over."""
+        return max(map(picture_bytes, self._planned_graph(spread).walk()), default=0)
 
     def _spread(self, level: int) -> Spread | None:
         spreader = self._spreader
@@ -159,10 +166,12 @@ class Candidates:
             if state := overwritten(graph, self._donated):
                 graph = place_updates(merge_scatters(graph), state, self.machine.slice_bytes)
             return as_written(graph, self.machine)
-        key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown
+        key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown, recipe.bands
         if key not in self._looped:
-            pipeline = Pipeline(self.machine, recipe.room_bytes, recipe.slowdown, self._possible)
-            graph = self._planned_graph(recipe.spread)
+            pipeline = Pipeline(
+                self.machine, recipe.room_bytes, recipe.slowdown, self._possible, recipe.bands
+            )
+            graph = (self._banded_graph if recipe.bands else self._planned_graph)(recipe.spread)
             graph = pipeline.with_loops(
                 graph, recipe.large_bytes, overwritten(graph, self._donated)
             )

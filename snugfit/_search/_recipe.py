@@ -34,6 +34,8 @@ class Recipe:
     """Values are recomputed until all temporaries are estimated to fit in this."""
     slowdown: int = 4
     """How many times longer a group of operations may take once it is in loops."""
+    bands: bool = False
+    """Whether loops may also cut the spatial axes of convolutions and pooling, with halos."""
     spread: int = 0
     """On several devices, the `Level` of what is split."""
     offload: int = 0

@@ -11,10 +11,15 @@ from snugfit._search._recipe import NOT_FOUND, PLAIN, UNPLANNED, Recipe, Tier
 
 _MAX_OVERSHOOT = 2.5
 """A program is not compiled if its temporaries are estimated at so many times the room."""
+_NEAR_MISS = 1.5
+"""Within so many times the room, one program is worth compiling before slower ones are planned."""
 _MOST_TRIES = 4
 _FIRST_MARGIN, _LATER_MARGIN = 0.92, 0.95
 _STEPS_AN_OCTAVE = 8
 _PATIENT_SLOWDOWN = 16
+_MOST_PICTURES = 32
+"""Bands are not tried where the temporaries hold so many of the largest picture."""
+_LEAST_GAIN = 0.9
 NEGLIGIBLE_BYTES = 2**18
 """Temporaries that are smaller are not worth compiling another program for."""
 
@@ -56,12 +61,30 @@ class Search:
                 # Splitting the optimiser's state moves no more bytes, so it comes before any lever.
                 hurried = tier == Tier() and Tier(spread=1) in group
                 yield from self._hopeful(tier, hurried or self.effort == Effort.NO_LEVERS)
+            yield from self._in_bands(group[-1])
             yield from self._last_resorts(group)
 
     def _last_resorts(self, tiers: Sequence[Tier]) -> Iterator[Recipe]:
         for group in _by_offload(tiers) if self.effort == Effort.EVERYTHING else ():
             for tier in group[-2:]:
                 yield from self._tightest(tier)
+            yield from self._tightest_in_bands(group[-1])
+
+    def _in_bands(self, tier: Tier) -> Iterator[Recipe]:
+        """Halos are computed twice and planned slowly, so whatever may fit without comes first."""
+        room_bytes = self.limit_bytes - self.fixed_bytes(tier)
+        if room_bytes > 0 and self._has_pictures(tier, room_bytes):
+            for recipe in self._tightest(tier):
+                if self.candidates.get(recipe).temporary_bytes <= _NEAR_MISS * room_bytes:
+                    yield recipe
+            families = self._families(tier, room_bytes, shifts=(1, 2, 4))
+            yield from self._fastest([_with_bands(family) for family in families], tier)
+
+    def _has_pictures(self, tier: Tier, temporary_bytes: int) -> bool:
+        """Whether any is large enough for its bands to matter beside so many temporaries."""
+        least_bytes = max(self.candidates.machine.slice_bytes, temporary_bytes / _MOST_PICTURES)
+        patient = self.effort == Effort.EVERYTHING
+        return patient and self.candidates.picture_bytes(tier.spread) >= least_bytes
 
     def _hopeful(self, tier: Tier, hurried: bool) -> Iterator[Recipe]:
         """Recipes that may fit, the fastest first."""
@@ -77,9 +100,15 @@ class Search:
             yield from [plain] * (hopeful and self.plain_first)
             yield unplanned
             # Our kernels may hold more than XLA's.
-            if hopeful and self.measure(unplanned) - fixed_bytes <= 1.5 * room_bytes:
+            if hopeful and self.measure(unplanned) - fixed_bytes <= _NEAR_MISS * room_bytes:
                 yield plain
-        families = [] if hurried else self._families(tier, room_bytes)
+        if not hurried:
+            yield from self._fastest(self._families(tier, room_bytes, shifts=(0, 1, 3)), tier)
+
+    def _fastest(self, families: list[Recipe], tier: Tier) -> Iterator[Recipe]:
+        """Each time the fastest of those that are estimated to fit, with enough recomputation."""
+        candidates, fixed_bytes = self.candidates, self.fixed_bytes(tier)
+        room_bytes = self.limit_bytes - fixed_bytes
         # How much more than its estimate each family has been seen to need.
         errors = dict.fromkeys(families, 1 / _FIRST_MARGIN)
         for _ in range(_MOST_TRIES):
@@ -102,11 +131,11 @@ class Search:
                 )
                 errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
 
-    def _families(self, tier: Tier, room_bytes: int) -> list[Recipe]:
+    def _families(self, tier: Tier, room_bytes: int, shifts: Sequence[int]) -> list[Recipe]:
         """Recipes that differ in their loops. Limits share them, as sizes are powers of two."""
         top, least = 2 ** int(math.log2(room_bytes)), self.candidates.machine.least_loop_bytes
         thresholds = self._distinct(tier, [top >> shift for shift in range(9)])
-        rooms = dict.fromkeys(max(top >> shift, least) for shift in (0, 1, 3))
+        rooms = dict.fromkeys(max(top >> shift, least) for shift in shifts)
         sizes = ((large, room) for large in thresholds for room in rooms)
         return [Recipe(large_bytes=large, room_bytes=room).at(tier) for large, room in sizes]
 
@@ -134,6 +163,22 @@ class Search:
         if runner_up and runner_up.temporary_bytes <= 1.5 * least:
             yield runner_up.recipe
 
+    def _tightest_in_bands(self, tier: Tier) -> Iterator[Recipe]:
+        """The same with bands, if they are estimated to need clearly less."""
+        candidates = self.candidates
+        without = min(candidates.get(recipe).temporary_bytes for recipe in self._tightest(tier))
+        if not self._has_pictures(tier, without):
+            return
+        top = 2 ** int(math.log2(candidates.picture_bytes(tier.spread)))
+        recipes = (
+            _with_bands(Recipe(large_bytes=large, room_bytes=max(large, top >> 3)).at(tier))
+            for large in self._distinct(tier, [top >> shift for shift in range(1, 7)])
+        )
+        offers = list(map(candidates.get, recipes))
+        least = min(offer.temporary_bytes for offer in offers)
+        if least <= _LEAST_GAIN * without:
+            yield min((x for x in offers if x.temporary_bytes <= 1.1 * least), key=_rank).recipe
+
     def _distinct(self, tier: Tier, thresholds: list[int]) -> list[int]:
         """Those that differ in what they count as large."""
         sizes, least = self.candidates.sizes(tier.spread), self.candidates.machine.least_loop_bytes
@@ -141,6 +186,11 @@ class Search:
         for threshold in (max(threshold, least) for threshold in thresholds):
             classes.setdefault(bisect.bisect_right(sizes, threshold), threshold)
         return list(classes.values())
+
+
+def _with_bands(recipe: Recipe) -> Recipe:
+    """Each statistic of a norm makes its picture again, so these loops need patience."""
+    return dataclasses.replace(recipe, bands=True, slowdown=_PATIENT_SLOWDOWN)
 
 
 def _by_offload(tiers: Sequence[Tier]) -> list[list[Tier]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Op
 from snugfit._passes._chunking._regions import Region
-from snugfit._passes._chunking._sizing import Sizing
+from snugfit._passes._chunking._sizing import sizing_of
 from snugfit._passes._chunking._splits import Split
 from snugfit._passes._chunking._streams import Streams
 
@@ -53,11 +53,12 @@ class Chooser:
 
     def _is_possible(self, sinks: list[Op], cone: list[Op]) -> bool:
         """It depends on nothing but its key, so that a recipe always gives the same program."""
-        key = tuple(self.streams.graph.ops), tuple(self.streams.bits), sinks[0], self.slowdown
+        streams = self.streams
+        key = tuple(streams.graph.ops), tuple(streams.bits), streams.bands, sinks[0], self.slowdown
         if key not in self.possible:
             self.possible[key] = any(
                 self._finish(sinks, cone, [first], [], lambda region: region.seconds, math.inf)
-                for first in self._regions(sinks, self.streams.splits(sinks[0]), [])[:2]
+                for first in self._regions(sinks, streams.splits(sinks[0]), [])[:2]
             )
         return self.possible[key]
 
@@ -94,10 +95,11 @@ class Chooser:
         regions = [Region(self.streams, self.machine, others) for _ in choices]
         for region, split in zip(regions, choices, strict=True):
             region.open(sinks[0], split)
-        useful = [r for r in regions if r.units > 1 and r.stored_bytes < r.largest_bytes]
+        useful = [r for r in regions if r.units > 1 or r.windows]
+        useful = [r for r in useful if r.stored_bytes < r.largest_bytes]
         for region in useful:
             region.extend(sinks[1:])
         return sorted(useful, key=lambda region: -len(region.sinks))
 
     def _cost(self, region: Region) -> float:
-        return Sizing(region, self.machine, self.room_bytes).cost()
+        return sizing_of(region, self.machine, self.room_bytes).cost()

@@ -1,5 +1,6 @@
 """The pass: finds the regions of a graph, and puts a loop in the place of each."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._prune import prune
 from snugfit._passes._chunking._choice import Chooser, Possible
+from snugfit._passes._chunking._halos import picture_bytes
 from snugfit._passes._chunking._loops import Loop, build_loop
 from snugfit._passes._chunking._regions import Region
-from snugfit._passes._chunking._sizing import Sizing
+from snugfit._passes._chunking._sizing import sizing_of
 from snugfit._passes._chunking._streams import Streams
 
 _MOST_REPEATS = 2
@@ -24,6 +26,8 @@ class Chunking:
     """What the temporaries of one chunk should fit in."""
     slowdown: float
     possible: Possible
+    bands: bool
+    """Whether the splits that have halos are used too."""
     finish: Callable[[Graph], Graph]
     """Plans the body of a loop, which may put further loops in it."""
 
@@ -35,21 +39,20 @@ class Chunking:
         repeats = 0
         while any(value.nbytes > large_bytes for op in graph.ops for value in op.outputs):
             regions, refused = self._regions(graph, large_bytes)
-            if regions:
-                graph = _with_loops(graph, {region: self._loop(region) for region in regions})
+            graph = self._looped(graph, regions)
             if any(region.stored for region in regions) and repeats < _MOST_REPEATS:
                 repeats += 1  # What a loop needs whole can be written by another loop.
             elif refused:
                 large_bytes = max(refused, 2 * large_bytes)
             else:
                 break
-        return graph
+        return self._looped(graph, self._lone_regions(graph)) if self.bands else graph
 
     def _regions(
         self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()
     ) -> tuple[list[Region], int]:
         """The loops, and the size of the smallest value that could not be streamed, if any."""
-        streams = Streams(graph, large_bytes, whole)
+        streams = Streams(graph, large_bytes, whole, bands=self.bands)
         refused: list[int] = []
         chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown, self.possible)
         for sinks in streams.components():
@@ -62,8 +65,19 @@ class Chunking:
             return self._regions(graph, large_bytes, {*whole, *repeated})
         return chooser.regions, min(refused, default=0)
 
-    def _loop(self, region: Region) -> Loop:
-        return build_loop(region, Sizing(region, self.machine, self.room_bytes).size(), self.finish)
+    def _lone_regions(self, graph: Graph) -> list[Region]:
+        """A convolution from one whole picture to another copies them, unless it runs in bands."""
+        sinks = {op for op in graph.ops if 2 * picture_bytes(op) > self.room_bytes}
+        streams = Streams(graph, sys.maxsize, bands=True, sinks=sinks)
+        chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown, self.possible)
+        for sink in streams.bits:
+            chooser.regions += chooser.cover([sink], [sink])
+        return chooser.regions
+
+    def _looped(self, graph: Graph, regions: list[Region]) -> Graph:
+        sizes = {each: sizing_of(each, self.machine, self.room_bytes).size() for each in regions}
+        loops = {region: build_loop(region, size, self.finish) for region, size in sizes.items()}
+        return _with_loops(graph, loops) if loops else graph
 
 
 def _holds_memory(cone: list[Op], streams: Streams) -> bool:

@@ -1,7 +1,10 @@
-"""Builds the loop of a region: a scan over equal chunks, and then one shorter chunk if need be."""
+"""Builds the loop of a region: a scan over equal chunks, and then one shorter chunk if need be.
+
+Bands need no shorter one, since they may reach beyond the end.
+"""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ from snugfit._graph._ir import Graph, Op, Value, free_inputs, scalar
 from snugfit._graph._prune import prune
 from snugfit._graph._scan import scan_op
 from snugfit._passes._chunking import _totals
+from snugfit._passes._chunking._band_steps import band_steps
 from snugfit._passes._chunking._parts import Chunk, part, take
 from snugfit._passes._chunking._regions import Region
 from snugfit._passes._lever import Lever
@@ -36,6 +40,10 @@ def build_loop(region: Region, size: int, finish: Callable[[Graph], Graph]) -> L
     carry = [scalar(0, np.int32), *itertools.chain(*starts)]
     count, rest = divmod(region.units, size)
     detail = f"{count + bool(rest)} chunks along axis {split.axis}"
+    if region.windows:
+        count, rest = count + bool(rest), 0
+        axis = split.operands[0] if split.axis is None else split.axis
+        detail = f"{count} bands with halos along axis {axis}"
     lever: Lever | None = Lever("chunk", largest.origin.line, str(largest.outputs[0]), detail)
     for length, units in ((count, size), (1, rest)):
         if units:
@@ -54,13 +62,28 @@ def build_loop(region: Region, size: int, finish: Callable[[Graph], Graph]) -> L
 def _body(
     region: Region, starts: list[list[Value]], stride: int, size: int
 ) -> tuple[Graph, list[Value]]:
-    steps = region.steps()
-    chunk, builder = (
-        Chunk(Value((), np.dtype(np.int32)), region.units, stride, size),
-        Builder(steps[0][0]),
-    )
+    chunk = Chunk(Value((), np.dtype(np.int32)), region.units, stride, size)
+    builder = Builder(region.steps()[0][0])
     carry = [value.like() for value in itertools.chain(*starts)]
     before = dict(zip(region.sinks, _grouped(carry, starts), strict=True))
+    if region.windows:
+        after = band_steps(builder, region.windows, chunk, before)
+    else:
+        after = _chunk_steps(builder, region, chunk, before)
+    builder.at = builder.at.replace(stretch=None)
+    following = builder.emit(
+        "add", lax.add, [chunk.number, scalar(1, np.int32)], chunk.number.like()
+    )
+    own = [chunk.number, *carry]
+    constants = [value for value in free_inputs(builder.ops) if value not in set(own)]
+    outputs = [following, *itertools.chain(*(after[sink] for sink in region.sinks))]
+    return prune(Graph(constants + own, builder.ops, outputs)), constants
+
+
+def _chunk_steps(
+    builder: Builder, region: Region, chunk: Chunk, before: Mapping[Op, list[Value]]
+) -> dict[Op, list[Value]]:
+    """Each sink's carry after the chunk, from its carry `before`."""
     after: dict[Op, list[Value]] = {}
     chunks: dict[tuple[Value, int], Value] = {}
 
@@ -69,7 +92,7 @@ def _body(
             chunks[value, axis] = take(builder, value, axis, chunk)
         return value if axis is None else chunks[value, axis]
 
-    for op, split in steps:
+    for op, split in region.steps():
         builder.at = op
         operands = list(map(read, op.inputs, split.operands))
         if split.reduction == "scatter":
@@ -79,14 +102,7 @@ def _body(
             chunks.update(zip(((value, split.axis) for value in op.outputs), parts, strict=True))
         if region.sinks.get(op) == split:
             after[op] = _totals.take_in(builder, op, split, before[op], operands, parts, chunk)
-    builder.at = builder.at.replace(stretch=None)
-    following = builder.emit(
-        "add", lax.add, [chunk.number, scalar(1, np.int32)], chunk.number.like()
-    )
-    own = [chunk.number, *carry]
-    constants = [value for value in free_inputs(builder.ops) if value not in set(own)]
-    outputs = [following, *itertools.chain(*(after[sink] for sink in region.sinks))]
-    return prune(Graph(constants + own, builder.ops, outputs)), constants
+    return after
 
 
 def _grouped(values: list[Value], like: list[list[Value]]) -> list[list[Value]]:

@@ -4,6 +4,8 @@ It starts from one sink and one of its splits. The split says along which axis e
 and that axis is followed back through the streamed values. Later sinks join if they use the same
 chunks and need no total that the loop has yet to finish. So a loss and its gradient share a loop,
 attention gets one in each direction, and a softmax along the axis that is cut gets several.
+
+Once one of its splits has a halo, the chunks of a region are bands, which overlap.
 """
 
 import math
@@ -14,10 +16,12 @@ from dataclasses import dataclass, field
 from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Op, Value
-from snugfit._passes._chunking._splits import Split
+from snugfit._passes._chunking._splits import Split, Step
 from snugfit._passes._chunking._streams import Streams
+from snugfit._passes._chunking._windows import Windows, find_windows
 
-Step = tuple[Op, Split]
+_USUAL_BANDS = 16
+"""A halo's cost is weighed before the number of bands is known."""
 
 
 @dataclass
@@ -31,6 +35,9 @@ class _Growth:
     needs: int = 0
     bridge_seconds: float = 0.0
     """The time of small operations that are repeated in the loop, between two of its sinks."""
+    units: int = 0
+    windows: Windows | None = None
+    """This and `units` are of the whole region, once it has grown."""
 
 
 class Region:
@@ -43,6 +50,8 @@ class Region:
         self.stored: set[Value] = set()
         """Streamed values that this loop needs whole after all."""
         self.units = 0
+        self.windows: Windows | None = None
+        """Where its bands lie, if it has halos."""
         self.seconds = 0.0
         self.largest_bytes = 0
         self.bits = 0
@@ -61,6 +70,7 @@ class Region:
     def open(self, sink: Op, split: Split) -> None:
         growth = self._grow(sink, split)
         assert growth is not None
+        self._divide(sink, split, growth)
         self._add(sink, split, growth)
 
     def extend(self, sinks: Sequence[Op]) -> None:
@@ -94,14 +104,32 @@ class Region:
             self._add(sink, *min(offers, key=lambda offer: offer[0])[1:])
 
     def _pays(self, sink: Op, split: Split, growth: _Growth) -> bool:
-        if math.gcd(self.units, *(self._streams.units(*step) for step in growth.steps)) == 1:
-            return False
         if growth.needs & self._waiting_for(self._streams.bits[sink]):
             return False
-        if growth.bridge_seconds <= 0.02 * self.seconds:
+        self._divide(sink, split, growth)
+        if growth.units == 1 and not growth.windows:
+            return False
+        seconds = growth.bridge_seconds
+        if growth.windows:
+            halo_seconds = growth.windows.halo_seconds(self._machine)
+            halo_seconds -= self.windows.halo_seconds(self._machine) if self.windows else 0
+            seconds += _USUAL_BANDS * halo_seconds
+        if seconds <= 0.02 * self.seconds:
             return True
         saved = self._streams.cone({self._streams.producers[value] for value in growth.shared})
-        return growth.bridge_seconds < sum(map(self._machine.seconds, saved))
+        return seconds < sum(map(self._machine.seconds, saved))
+
+    def _divide(self, sink: Op, split: Split, growth: _Growth) -> None:
+        """Finds the units of the grown region. One unit and no windows mean that it has no loop."""
+        streams = self._streams
+        if not self.windows and not any(how.has_halo for _, how in growth.steps):
+            growth.units = math.gcd(self.units, *(streams.units(*step) for step in growth.steps))
+            return
+        steps = sorted(self._steps | growth.steps, key=lambda step: streams.places[step[0]])
+        halos = {step: halo for step in steps if (halo := streams.halo(*step))}
+        if len(halos) == len(steps):
+            growth.windows = find_windows(halos, [*self.sinks.items(), (sink, split)])
+        growth.units = growth.windows.units if growth.windows else 1
 
     def _grow(self, sink: Op, split: Split) -> _Growth | None:
         streams, growth = self._streams, _Growth({(sink, split): None})
@@ -152,9 +180,11 @@ class Region:
             self._chunks.update((value, split.axis) for value in sink.outputs)
         self._cut.update(value for value, _ in growth.chunks)
         self.stored |= growth.stored
-        self.units = math.gcd(self.units, *(self._streams.units(*step) for step in growth.steps))
+        self.units, self.windows = growth.units, growth.windows
         self.seconds += sum(self._machine.seconds(op) for op, _ in growth.steps)
-        self.largest_bytes = max([self.largest_bytes, *(v.nbytes for v, _ in growth.chunks)])
+        cut = [value for value, _ in growth.chunks]
+        cut += (*sink.inputs, *sink.outputs) if split.has_halo else ()
+        self.largest_bytes = max([self.largest_bytes, *(value.nbytes for value in cut)])
         self.bits |= self._streams.bits[sink]
         self.needs |= growth.needs
         self._later = self._waiting_for(self._streams.bits[sink])

@@ -18,7 +18,11 @@ class Split(NamedTuple):
     """The axis along which the results are cut. None if each chunk adds to the whole result."""
     reduction: str = ""
     """How the chunks' results are then combined."""
+    has_halo: bool = False
+    """Whether a chunk reads other rows than its own. `_halos.py` has the rules for those."""
 
+
+Step = tuple[Op, Split]
 
 _Rule = Callable[[Op], Iterable[Split]]
 RULES: dict[str, _Rule] = {}

@@ -11,16 +11,28 @@ from collections.abc import Collection
 from snugfit._graph import _kinds
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._state import state_values
+from snugfit._passes._chunking._halos import Halo, halos, without_halo
 from snugfit._passes._chunking._splits import Split, splits, units
 
 _CHEAP = (_kinds.ELEMENTWISE | _kinds.VIEWS) - _kinds.TRANSCENDENTAL - {"threefry2x32"}
 
 
 class Streams:
-    def __init__(self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()) -> None:
-        self.graph, self.producers = graph, graph.producers()
+    def __init__(
+        self,
+        graph: Graph,
+        large_bytes: int,
+        whole: Collection[Value] = (),
+        *,
+        bands: bool = False,
+        sinks: Collection[Op] = (),
+    ) -> None:
+        """`bands` adds the splits that have halos. `sinks` are such even if nothing is streamed."""
+        self.graph, self.producers, self.bands = graph, graph.producers(), bands
         self.places = {op: place for place, op in enumerate(graph.ops)}
-        self.splits = functools.cache(splits)
+        self.splits = functools.cache(self._splits)
+        self.halo = functools.cache(self._halo)
+        self._halos = functools.cache(_halos_by_split)
         self.waits_for = functools.cache(self._waits_for)
         self.units = functools.cache(units)
         self.streamed: set[Value] = set()
@@ -31,13 +43,19 @@ class Streams:
         self.needs: dict[Value, int] = {}
         """The bits of the sinks that must finish before the value can be computed."""
         self._find_streamed(large_bytes, {*whole, *graph.outputs, *state_values(graph)})
-        self._find_sinks()
+        self._find_sinks(sinks)
 
     def split_along(self, op: Op, axis: int) -> Split | None:
         for split in self.splits(op):
             if split.axis == axis:
                 return split
         return None
+
+    def _splits(self, op: Op) -> list[Split]:
+        return [*splits(op), *self._halos(op)] if self.bands else splits(op)
+
+    def _halo(self, op: Op, split: Split) -> Halo | None:
+        return self._halos(op)[split] if split.has_halo else without_halo(op, split)
 
     def _waits_for(self, op: Op) -> int:
         bits = 0
@@ -89,13 +107,28 @@ class Streams:
                 if op.name in _CHEAP and not op.pinned and self.cheap.issuperset(inputs):
                     self.cheap.update(op.outputs)
 
-    def _find_sinks(self) -> None:
+    def _find_sinks(self, sinks: Collection[Op]) -> None:
         after_effects = 0
         for op in self.graph.ops:
             bits = self.waits_for(op)
             if op.effectful:
                 bits = after_effects = bits | after_effects
-            if self.streamed.isdisjoint(op.outputs) and not self.streamed.isdisjoint(op.inputs):
+            reads = op in sinks or not self.streamed.isdisjoint(op.inputs)
+            if reads and self.streamed.isdisjoint(op.outputs):
                 self.bits[op] = 1 << len(self.bits)
                 bits |= self.bits[op]
             self.needs.update(dict.fromkeys(op.outputs, bits))
+
+
+def _halos_by_split(op: Op) -> dict[Split, Halo]:
+    """A convolution has two ways along each axis. The shorter would only cut its kernel."""
+    longest: dict[int | None, tuple[Split, Halo]] = {}
+    for halo in sorted(halos(op), key=lambda halo: halo.units):
+        axes = tuple(band.axis if band else None for band in halo.operands)
+        split = (
+            Split(axes, halo.result.axis, "", True)
+            if halo.result
+            else Split(axes, None, "sum", True)
+        )
+        longest[axes[0]] = split, halo
+    return dict(longest.values())

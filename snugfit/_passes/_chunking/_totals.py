@@ -15,7 +15,7 @@ from snugfit._graph._ir import Op, Value
 from snugfit._passes._chunking._parts import Chunk, put
 from snugfit._passes._chunking._splits import Split
 
-_COMBINERS: dict[str, tuple[str, Callable[..., Any]]] = {
+COMBINERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "sum": ("add", lax.add),
     "prod": ("mul", lax.mul),
     "max": ("max", lax.max),
@@ -35,7 +35,7 @@ def start(builder: Builder, op: Op, split: Split) -> list[Value]:
         dtype = op.inputs[0].dtype
         best = builder.full(result.shape, identity(reduction[3:], dtype), dtype)
         return [best, builder.full(result.shape, 0, result.dtype)]
-    if reduction in _COMBINERS:
+    if reduction in COMBINERS:
         dtype = _widened(result.dtype, reduction)
         return [builder.full(result.shape, identity(reduction, dtype), dtype)]
     return [builder.full(value.shape, 0, value.dtype) for value in op.outputs]
@@ -58,10 +58,10 @@ def take_in(
     if split.reduction == "lookup":
         found, inside = parts
         return [builder.emit("select_n", lax.select_n, [inside, *carry, found], found.like())]
-    if split.reduction in _COMBINERS:
-        name, function = _COMBINERS[split.reduction]
+    if split.reduction in COMBINERS:
+        name, function = COMBINERS[split.reduction]
         if carry[0].dtype == np.bool_ and name == "add":  # A matmul of booleans.
-            name, function = _COMBINERS["or"]
+            name, function = COMBINERS["or"]
         inputs = [carry[0], builder.convert(parts[0], carry[0].dtype)]
         return [builder.emit(name, function, inputs, carry[0].like())]
     axis, largest = op.params["axes"][0], split.reduction == "argmax"

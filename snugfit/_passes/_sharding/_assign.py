@@ -12,9 +12,10 @@ from typing import NamedTuple
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._scan import body_of, is_scan, operands, results
+from snugfit._passes._chunking._rows import Band
 from snugfit._passes._sharding._bands import band_ways
 from snugfit._passes._sharding._placed import PLACED, placed_shares
-from snugfit._passes._sharding._shares import PARTIAL, Band, Share, moved_bytes
+from snugfit._passes._sharding._shares import PARTIAL, Share, moved_bytes
 from snugfit._passes._sharding._ways import Way, partial_way, split_ways, whole_way
 
 _MOST_ROUNDS = 3

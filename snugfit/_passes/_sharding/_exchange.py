@@ -12,7 +12,8 @@ from jax import lax
 from snugfit._graph._builder import Builder
 from snugfit._graph._ir import Value
 from snugfit._passes._chunking._parts import take_at
-from snugfit._passes._sharding._shares import PARTIAL, Band, Share
+from snugfit._passes._chunking._rows import Band
+from snugfit._passes._sharding._shares import PARTIAL, Share
 
 
 class Exchange:

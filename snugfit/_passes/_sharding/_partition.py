@@ -12,12 +12,13 @@ from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._prune import prune
 from snugfit._graph._scan import body_of, is_scan, operands, results
+from snugfit._passes._chunking._rows import Band
 from snugfit._passes._lever import Lever
 from snugfit._passes._scatters import is_zeros
 from snugfit._passes._sharding._assign import Assignment
 from snugfit._passes._sharding._exchange import Exchange
 from snugfit._passes._sharding._placed import PLACED
-from snugfit._passes._sharding._shares import PARTIAL, Band, Share, local
+from snugfit._passes._sharding._shares import PARTIAL, Share, local
 from snugfit._passes._sharding._ways import split_ways
 
 

@@ -14,7 +14,8 @@ from snugfit._graph._builder import Builder, rewrite
 from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._jaxpr import graph_of
 from snugfit._graph._scan import body_of
-from snugfit._passes._sharding._shares import Band, Share, cut
+from snugfit._passes._chunking._rows import Band, cut
+from snugfit._passes._sharding._shares import Share
 
 PLACED = "placed"
 

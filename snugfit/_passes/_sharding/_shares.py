@@ -1,51 +1,15 @@
 """What one device holds of a value, along one axis of the mesh."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 from snugfit._graph._ir import Value
-
-
-class Band(NamedTuple):
-    """Device `i` holds `step + overlap` elements along `axis`, from `i * step + offset` on.
-
-    Places outside the value hold `fill`. Without a fill they may hold anything, so that no size has
-    to divide, and an operation that would add them up asks for a band with a fill.
-    """
-
-    axis: int
-    step: int
-    offset: int = 0
-    overlap: int = 0
-    fill: Any = None
-
-    @property
-    def length(self) -> int:
-        return self.step + self.overlap
-
-    def is_cut(self, value: Value, count: int) -> bool:
-        """Whether every element lies on exactly one of `count` devices."""
-        return not self.offset and not self.overlap and self.step * count >= value.shape[self.axis]
-
-    def as_cut(self, value: Value, count: int) -> "Band":
-        """The plain cut from which this band is made most cheaply."""
-        if self.is_cut(value, count):
-            return Band(self.axis, self.step)
-        return cut(value, self.axis, count)
-
-    def is_even(self, value: Value, count: int) -> bool:
-        """JAX can take and return only such shares."""
-        return self.step * count == value.shape[self.axis]
-
+from snugfit._passes._chunking._rows import Band
 
 PARTIAL: Literal["partial"] = "partial"
 """Each device holds an array of the whole shape, and the value is their sum."""
 
 Share = Band | Literal["partial"] | None
-"""None means that every device holds all of the value."""
-
-
-def cut(value: Value, axis: int, count: int) -> Band:
-    return Band(axis, -(-value.shape[axis] // count))
+"""Device `i` holds band `i`. None means that every device holds all of the value."""
 
 
 def local(value: Value, share: Share) -> Value:

@@ -11,6 +11,7 @@ from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Value
 from snugfit._graph._state import state_values
+from snugfit._passes._chunking._rows import Band, cut
 from snugfit._passes._sharding._assign import WHOLE, Assignment, Held
 from snugfit._passes._sharding._partition import partition
 from snugfit._passes._sharding._placed import (
@@ -21,7 +22,7 @@ from snugfit._passes._sharding._placed import (
     open_placed,
     share_in,
 )
-from snugfit._passes._sharding._shares import Band, Share, cut
+from snugfit._passes._sharding._shares import Share
 
 _LEAST_BYTES = 4096
 """Smaller parts of the state, such as biases, are whole on every device."""

@@ -10,10 +10,11 @@ from jax import lax
 
 from snugfit._graph._ir import Op, Value
 from snugfit._passes._chunking._parts import Chunk, part
+from snugfit._passes._chunking._rows import Band
 from snugfit._passes._chunking._splits import Split, splits, units
 from snugfit._passes._chunking._totals import identity
 from snugfit._passes._sharding._exchange import Exchange
-from snugfit._passes._sharding._shares import PARTIAL, Band, Share
+from snugfit._passes._sharding._shares import PARTIAL, Share
 
 _LINEAR = frozenset({"add", "add_any", "reshape", "transpose"})
 

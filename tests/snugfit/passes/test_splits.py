@@ -214,7 +214,9 @@ def graph_and_arguments(name):
 def in_chunks(op, split):
     """The loop of this one operation, with a shorter last chunk wherever its length allows."""
     count = units(op, split)
-    region = SimpleNamespace(steps=lambda: [(op, split)], sinks={op: split}, units=count)
+    region = SimpleNamespace(
+        steps=lambda: [(op, split)], sinks={op: split}, units=count, windows=None
+    )
     return build_loop(region, next((n for n in range(2, count) if count % n), 1), lambda x: x)
 
 
