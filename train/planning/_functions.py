@@ -62,7 +62,7 @@ class Functions:
                     programs.inference(each, devices.count, devices.platform) for each in inference
                 ]
         self.batch_programs = {program.name: program for program in found}
-        self._host = HostShare.of(devices, found, reader_bytes)
+        self._host = HostShare.of(devices, found if self._trains else (), reader_bytes)
         self.input_bytes = self._host.charged(self._host.reading_bytes)
         self._function = functools.cache(self._new_function)
         self._starts: dict[Any, dict[str, snugfit.Function]] = {}
@@ -161,9 +161,13 @@ class Functions:
             program.build(split),
             program.arguments,
             state=program.state,
-            reserved_bytes=self._host.charged(program.caller_bytes),
+            reserved_bytes=sum(map(self._host.charged, self._held_bytes(program))),
             donate_argnums=(0,) * program.trains,
         )
+
+    def _held_bytes(self, program: BatchProgram) -> tuple[int, int]:
+        """On the host for this program alone: by its caller, and as batches on their way."""
+        return program.caller_bytes, 0 if self._trains else self._host.batches_bytes(program)
 
     def _variable_places(self, places: Mapping[str, Any]) -> Variables:
         for name, (state, _) in places.items():
@@ -195,13 +199,14 @@ class Functions:
 
     def _report(self, program: BatchProgram, report: snugfit.Report) -> ProgramReport:
         state, batch, *_ = (*report.arguments, None)
-        caller_bytes, parts = self._host.charged(program.caller_bytes), report.parts
-        idle_bytes = parts["reserved"] - self.input_bytes - caller_bytes
+        caller_bytes, batches_bytes = map(self._host.charged, self._held_bytes(program))
+        input_bytes, parts = self.input_bytes + batches_bytes, report.parts
+        idle_bytes = parts["reserved"] - input_bytes - caller_bytes
         return ProgramReport(
             name=program.name,
             peak_bytes=report.peak_bytes,
             state_bytes=state.size_bytes + idle_bytes,
-            batch_bytes=batch.size_bytes + self.input_bytes,
+            batch_bytes=batch.size_bytes + input_bytes,
             allowance_bytes=parts["allowance"] + caller_bytes,
             report=report,
             split=program.splits[report.plan.functions[program.name].alternative],
@@ -236,6 +241,6 @@ class Functions:
         if self._devices.platform == "cpu":
             return 0
         pinned_bytes = max((report.host_bytes for report in reports.values()), default=0)
-        caller_bytes = max((p.caller_bytes for p in self.batch_programs.values()), default=0)
+        caller_bytes = max(map(sum, map(self._held_bytes, self.batch_programs.values())), default=0)
         own_bytes = self._host.reading_bytes + saving_bytes + caller_bytes
         return own_bytes + self._devices.sharing * pinned_bytes

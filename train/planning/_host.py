@@ -7,6 +7,7 @@ from snugfit.machine import Devices
 from train.common._sizes import MIB
 from train.runtime._arrays import share_bytes
 from train.step._programs import BatchProgram
+from train.task._chunks import leading_size
 from train.workdir._checkpoints import CHECKPOINT_BUFFER_BYTES
 
 READER_BYTES = 8 * MIB
@@ -23,10 +24,16 @@ class HostShare(NamedTuple):
     @staticmethod
     def of(devices: Devices, programs: Sequence[BatchProgram], reader_bytes: int) -> "HostShare":
         batch_bytes = max((share_bytes(program.batch) for program in programs), default=0)
-        own_bytes = batch_bytes * devices.sharing // devices.count
-        return HostShare(
-            devices, _BATCHES_ON_THEIR_WAY * own_bytes + max(reader_bytes, READER_BYTES)
-        )
+        waiting_bytes = _BATCHES_ON_THEIR_WAY * _own(devices, batch_bytes)
+        return HostShare(devices, waiting_bytes + max(reader_bytes, READER_BYTES))
+
+    def batches_bytes(self, program: BatchProgram) -> int:
+        """What the host holds of a program's batches outside training, where none is read ahead.
+
+        Those are the examples, their stack and the batch before. A lone example needs no stacking.
+        """
+        copies = _BATCHES_ON_THEIR_WAY if leading_size(program.batch) > 1 else 1
+        return copies * _own(self.devices, share_bytes(program.batch))
 
     def charged(self, size_bytes: int) -> int:
         """What so much of a process's memory takes from the limit of each device."""
@@ -37,3 +44,8 @@ class HostShare(NamedTuple):
         return (
             2 * max(min(CHECKPOINT_BUFFER_BYTES, state_bytes), largest_bytes) * self.devices.sharing
         )
+
+
+def _own(devices: Devices, batch_bytes: int) -> int:
+    """This process's part of a batch."""
+    return batch_bytes * devices.sharing // devices.count

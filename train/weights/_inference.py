@@ -51,7 +51,10 @@ def evaluate(
         for note in data.notes:
             say(note)
         evaluation, report = model.run_observed(
-            programs, data.reader_bytes, lambda run: model.task.evaluate(data, run, folder)
+            programs,
+            data.reader_bytes,
+            lambda run: model.task.evaluate(data, run, folder),
+            at_once=len(programs),
         )
         metrics = scored.named(scores_of(evaluation))
         write_gallery_page(folder, step, dataclasses.replace(evaluation, metrics=metrics))
