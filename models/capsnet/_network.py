@@ -92,22 +92,26 @@ class Decoder(nnx.Module):
 
 
 def labelled_axes(
-    config: CapsNetKeys, classes: Sequence[str]
+    model: CapsNet, config: CapsNetKeys, classes: Sequence[str]
 ) -> dict[str, dict[int, Sequence[Hashable]]]:
     """The axes that the data decides. A place means the same only in a picture of the same size."""
-    inputs = config.primary_types * math.prod(config.grid)
-    axes: dict[str, dict[int, Sequence[Hashable]]] = {
-        "routed/0/weights": {0: list(itertools.product([config.grid], range(inputs)))}
-    }
-    last = f"routed/{config.hidden_layers}"
-    axes.setdefault(f"{last}/weights", {})[1] = classes
-    if config.routing_bias:
-        axes[f"{last}/bias"] = {0: classes}
-    if config.use_decoder:
-        pixels = list(itertools.product([config.shape], range(math.prod(config.shape))))
-        axes["decoder/layers/0/kernel"] = {
-            0: list(itertools.product(classes, range(config.class_width)))
-        }
+    axes: dict[str, dict[int, Sequence[Hashable]]] = {}
+    if not isinstance(model, CapsNet):  # A config may have replaced it, or any of its parts.
+        return axes
+    first, last, path = model.routed[0], model.routed[-1], f"routed/{len(model.routed) - 1}"
+    if isinstance(first, RoutedCapsules):
+        axes["routed/0/weights"] = {0: _each([config.grid], first.weights.shape[0])}
+    if isinstance(last, RoutedCapsules):
+        axes.setdefault(f"{path}/weights", {})[1] = classes
+        if last.bias is not None:
+            axes[f"{path}/bias"] = {0: classes}
+    if isinstance(model.decoder, Decoder):
+        pixels = _each([config.shape], math.prod(config.shape))
+        axes["decoder/layers/0/kernel"] = {0: _each(classes, config.class_width)}
         axes["decoder/layers/2/kernel"] = {1: pixels}
         axes["decoder/layers/2/bias"] = {0: pixels}
     return axes
+
+
+def _each(labels: Sequence[Hashable], positions: int) -> list[Hashable]:
+    return list(itertools.product(labels, range(positions)))

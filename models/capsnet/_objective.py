@@ -1,6 +1,6 @@
 """What CapsNet minimises, and the programs that classify and draw."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,14 +19,14 @@ CLASSIFY, DRAW = "classify", "draw"
 DRAWN_AT_ONCE = 11
 
 
-def training_stage(config: CapsNetKeys) -> Stage:
+def training_stage(config: CapsNetKeys, loss: Callable[..., dict[str, Term]]) -> Stage:
     rate = optax.exponential_decay(
         config.learning_rate,
         config.decay_steps,
         config.decay_rate,
         end_value=min(1e-6, config.learning_rate) if config.decay_rate < 1 else None,
     )
-    phase = Phase(functools.partial(_loss, config), [Group("all", nnx.Param, optax.adam(rate))])
+    phase = Phase(loss, [Group("all", nnx.Param, optax.adam(rate))])
     return Stage("train", [phase], independent_examples=True)
 
 
@@ -39,7 +39,9 @@ def batch_shapes(config: CapsNetKeys) -> dict[str, jax.ShapeDtypeStruct]:
     return {name: _floats(config.batch_size, *shape) for name, shape in shapes.items()}
 
 
-def _loss(config: CapsNetKeys, model: CapsNet, batch: Any, context: Context) -> dict[str, Term]:
+def loss_terms(
+    config: CapsNetKeys, model: CapsNet, batch: Any, context: Context
+) -> dict[str, Term]:
     capsules = model(batch["image"], context.sites)
     examples = len(capsules)
     margin = margin_loss(lengths(capsules), batch["present"]).sum()

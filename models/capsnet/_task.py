@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -11,53 +10,78 @@ from typing import Any, cast
 import numpy as np
 from flax import nnx
 
-from models._batching import groups
 from models.capsnet._confusion import BYTES_PER_LABEL
 from models.capsnet._evaluation import (
-    classify,
     evaluate,
     evaluation_programs,
-    ranking,
-    results_bytes,
 )
 from models.capsnet._examples import Examples, example_bytes
 from models.capsnet._keys import CapsNetKeys
 from models.capsnet._network import CapsNet, labelled_axes
-from models.capsnet._objective import batch_shapes, classifier, training_stage
+from models.capsnet._objective import batch_shapes, loss_terms, training_stage
+from models.capsnet._prediction import Classifying
 from models.capsnet._sample import synthetic
 from models.capsnet._spectrogram import log_mel, working_bytes
-from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
+from train import (
+    Context,
+    Data,
+    Evaluation,
+    InputError,
+    Prediction,
+    Predictor,
+    Program,
+    Run,
+    Stage,
+    Task,
+    Term,
+)
 from train.data import Labelled, Spectrogram, Wanted, open_labelled, open_unlabelled
 
-_PREDICTIONS = "predictions.jsonl"
 _BANDS_AND_FRAMES = (36, 60)
+
+Source = str | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
 class CapsNetTask(Task):
-    config: CapsNetKeys
+    config: "CapsNetConfig"
     classes: tuple[str, ...] | None = None
     audio: bool | None = None
+    inherited: tuple[str, ...] = ()
+    """The classes of the weights that a new run starts from."""
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
         classes = tuple(vocabulary.get("classes", ())) or None
         return dataclasses.replace(self, classes=classes, audio=vocabulary.get("audio"))
 
-    def model(self, rngs: nnx.Rngs) -> CapsNet:
-        return CapsNet(self.config, rngs)
+    def starting_from(self, vocabulary: Any) -> Task:
+        classes = tuple(vocabulary.get("classes", ()))
+        return dataclasses.replace(self, inherited=classes, audio=vocabulary.get("audio"))
+
+    def model(self, rngs: nnx.Rngs) -> nnx.Module:
+        return self.config.network(rngs)
 
     def labelled_axes(self) -> dict[str, dict[int, Sequence[Hashable]]]:
-        return labelled_axes(self.config, self.classes) if self.classes else {}
+        if self.classes is None:
+            return {}
+        model = nnx.eval_shape(lambda: self.model(nnx.Rngs(0)))
+        return labelled_axes(model, self.config, self.classes)
 
     def batch_shapes(self) -> list[Any]:
         return [batch_shapes(self.config)]
 
     def stages(self) -> list[Stage]:
-        return [training_stage(self.config)]
+        return [training_stage(self.config, self.config.loss_terms)]
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
+        return self._data(source, skip_bad)
+
+    def given_data(self, splits: Mapping[str, Any]) -> Data:
+        return self._data(splits, skip_bad=False)
+
+    def _data(self, source: Source, skip_bad: bool) -> Data:
         found, border = self._open(source, skip_bad)
-        self._check_kind(source, found.audio)
+        self._check_kind(source if isinstance(source, str) else "The data", found.audio)
         height, width, channels = found.shape
         height, width = height + border, width + border
         values: dict[str, Any] = {
@@ -84,6 +108,9 @@ class CapsNetTask(Task):
             unfit_to_train=_unfit(config, found),
         )
 
+    def metric_names(self) -> list[str]:
+        return ["accuracy", "train_accuracy"]
+
     def evaluation_programs(self) -> list[Program]:
         return evaluation_programs(self.config)
 
@@ -95,35 +122,19 @@ class CapsNetTask(Task):
         return evaluate(examples, data.vocabulary["classes"], run, folder, held_out=held_out)
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
-        config, classes = self.config, self.classes
-        if classes is None:
+        return self._classifying(source, str(source), skip_bad).prediction(output)
+
+    def predictor(self, inputs: Sequence[Any]) -> Predictor:
+        return self._classifying(inputs, "The list of inputs", skip_bad=False).predictor()
+
+    def _classifying(self, source: Path | Sequence[Any], name: str, skip_bad: bool) -> Classifying:
+        if self.classes is None:
             raise InputError("The run has lost its vocabulary.json, which names the classes.")
-        found = open_unlabelled(source, config, self._wanted(), skip_bad=skip_bad)
-        self._check_kind(source, found.audio)
-        count, size = len(found.items), min(config.batch_size, len(found.items))
+        found = open_unlabelled(source, self.config, self._wanted(), skip_bad=skip_bad)
+        self._check_kind(name, found.audio)
+        return Classifying(self.config, self.classes, found.items, found.reader_bytes, found.notes)
 
-        def describe(name: str, capsules: np.ndarray) -> dict[str, Any]:
-            order, scores = ranking(capsules), np.linalg.norm(capsules, axis=-1).tolist()
-            return {
-                "file": name,
-                "class": classes[order[0]],
-                "classes": [classes[c] for c in order[: config.num_targets]],
-                "scores": {classes[c]: round(scores[c], 6) for c in order},
-            }
-
-        def write(run: Run) -> int:
-            with (output / _PREDICTIONS).open("w") as file:
-                for items in groups(found.items, size):
-                    results = classify([item.values for item in items], size, run)
-                    for item, capsules in zip(items, results, strict=True):
-                        file.write(json.dumps(describe(item.name, capsules)) + "\n")
-            return count
-
-        program = classifier(config, size, results_bytes(config, size))
-        reader_bytes = found.reader_bytes + example_bytes(config)
-        return Prediction([program], write, reader_bytes, found.notes, [_PREDICTIONS])
-
-    def _check_kind(self, source: object, audio: bool) -> None:
+    def _check_kind(self, source: str, audio: bool) -> None:
         if self.audio not in (None, audio):
             given, wanted = ("sounds", "images") if audio else ("images", "sounds")
             raise InputError(f"{source} holds {given}, but the model learnt from {wanted}.")
@@ -134,9 +145,9 @@ class CapsNetTask(Task):
         size = (height - border, width - border) if config.image_size else None
         rate, (bands, frames) = config.sample_rate, size or _BANDS_AND_FRAMES
         sounds = Spectrogram(rate, lambda clip: log_mel(clip, rate, bands, frames), working_bytes)
-        return Wanted(size, config.channels, self.classes, sounds)
+        return Wanted(size, config.channels, self.classes, sounds, bool(self.audio), self.inherited)
 
-    def _open(self, source: str | None, skip_bad: bool) -> tuple[Labelled, int]:
+    def _open(self, source: Source, skip_bad: bool) -> tuple[Labelled, int]:
         """The items, and how much larger than they the network's input is, for overlaying."""
         config = self.config
         border = 2 * config.overlay_shift * (config.num_targets - 1)
@@ -153,7 +164,7 @@ class CapsNetTask(Task):
             if len(np.unique(items.labels)) == 1:
                 held = name == "validation" and found.unsplit is not None
                 raise InputError(
-                    f"num_targets=2 overlays two classes, but the {name} split of {source} has "
+                    f"num_targets=2 overlays two classes, but the {name} split has "
                     f"one. {'Raise validation_examples' if held else 'Add another'}."
                 )
         if config.image_size:
@@ -166,7 +177,7 @@ def _unfit(config: CapsNetKeys, found: Labelled) -> str | None:
     if found.splits_as_classes and config.label_folder is None:
         return (
             f"These weights have learnt the folders {', '.join(found.classes)}, which are splits "
-            "and not classes. Leave --init_from out."
+            "and not classes. Train a new model in another --workdir."
         )
     height, width, _ = config.shape
     if config.shift < min(height, width) or _targets(found) < config.num_targets:
@@ -183,5 +194,32 @@ def _targets(found: Labelled) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class CapsNetConfig(CapsNetKeys):
+    """The keys of CapsNet. A subclass may change `network` and `loss_terms`."""
+
     def task(self) -> CapsNetTask:
         return CapsNetTask(self)
+
+    def network(self, rngs: nnx.Rngs) -> CapsNet:
+        """Builds the model.
+
+        Args:
+            rngs: For the first weights.
+
+        Returns:
+            A module that gives one capsule for each class when it is called with images and a
+            `Sites`. Its `decoder` draws images from masked capsules, or is None.
+        """
+        return CapsNet(self, rngs)
+
+    def loss_terms(self, model: Any, batch: Mapping[str, Any], context: Context) -> dict[str, Term]:
+        """The loss.
+
+        Args:
+            model: What `network` built.
+            batch: `image`, from 0 to 1, and `present`, which is 1 for each of its classes.
+            context: Its `sites` go to the model.
+
+        Returns:
+            The terms by the names that they are logged under.
+        """
+        return loss_terms(self, model, batch, context)

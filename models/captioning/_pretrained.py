@@ -1,6 +1,8 @@
-"""An encoder's weights, from a safetensors file with torchvision's or timm's names."""
+"""An encoder's weights, from a safetensors file of torchvision, timm or Transformers."""
 
+import contextlib
 import functools
+import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,10 +19,17 @@ STANDARD = {
     "resnet50": "timm/resnet50.a1_in1k",
 }
 _REMEDY = "Set encoder_weights to a hub name, a .safetensors file, or random."
-_FILE = "model.safetensors"
+_FILE, _CONFIG = "model.safetensors", "config.json"
 _TIMM_VGG = {"classifier.0": "pre_logits.fc1", "classifier.3": "pre_logits.fc2"}
-_NOT_NEEDED = re.compile(r"(fc|head\.fc|classifier\.6)\..*|.*\.num_batches_tracked")
+_NOT_NEEDED = re.compile(r"(fc|head\.fc|classifier\.[16])\..*|.*\.num_batches_tracked")
 """The classifier, which the captioner replaces, and the counters of batch norm."""
+_TRANSFORMERS_STEM = "embedder.embedder.convolution.weight"
+_TRANSFORMERS_KEYS = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
+"""What changes a ResNet's features without changing a shape, and the values that ours has."""
 _ROWS_AT_ONCE = 128
 
 Shape = tuple[int, ...]
@@ -37,10 +46,13 @@ def find_weights(source: str) -> Path:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(source, _FILE))
+        file = Path(huggingface_hub.hf_hub_download(source, _FILE))
     except Exception as error:  # The hub's client raises its own kinds and its HTTP library's.
         reason = " ".join(str(error).split())  # The status comes first, and the cause below it.
         raise InputError(f"Cannot download {source}/{_FILE} ({reason}). {_REMEDY}") from None
+    with contextlib.suppress(Exception):  # Not every model has one. It lands beside the weights.
+        huggingface_hub.hf_hub_download(source, _CONFIG)
+    return file
 
 
 def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], np.ndarray]]:
@@ -51,10 +63,15 @@ def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], n
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{file} is not a safetensors file ({error}). {_REMEDY}") from None
     side = sum(bool(re.fullmatch(r"fc6/\d+/kernel", path)) for path in shapes)
+    naming: Callable[[str], str] = _torchvision_name
+    for prefix in ("", "resnet."):  # Of ResNetModel, and of ResNetForImageClassification.
+        if "conv1/kernel" in shapes and prefix + _TRANSFORMERS_STEM in stored:
+            _check_architecture(file.with_name(_CONFIG))
+            naming = functools.partial(_transformers_name, prefix)
     found: dict[str, Callable[[], np.ndarray]] = {}
     unused = {name for name in stored if not _NOT_NEEDED.fullmatch(name)}
     for path, shape in shapes.items():
-        name = _torchvision_name(path)
+        name = expected = naming(path)
         layer, _, part = name.rpartition(".")
         if name not in stored and layer in _TIMM_VGG:
             name = f"{_TIMM_VGG[layer]}.{part}"
@@ -64,9 +81,9 @@ def loaders(file: Path, shapes: Mapping[str, Shape]) -> dict[str, Callable[[], n
         ):
             problem = f"has the shape {stored[name]}" if name in stored else "is missing"
             raise InputError(
-                f"{file} does not suit this encoder: {_torchvision_name(path)} should have the "
-                f"shape {wanted[0]}, but {problem}. The file needs torchvision's or timm's names. "
-                "Check encoder, image_size and encoder_weights."
+                f"{file} does not suit this encoder: {expected} should have the "
+                f"shape {wanted[0]}, but {problem}. The file needs the names of torchvision, timm "
+                "or Transformers. Check encoder, image_size and encoder_weights."
             )
         found[path] = functools.partial(_read, file, name, shape, row, side)
         unused.discard(name)
@@ -96,6 +113,33 @@ def _torchvision_name(path: str) -> str:
         case _:
             name = layer[0]
     return f"{name}.{'weight' if part == 'kernel' else part}"
+
+
+def _transformers_name(prefix: str, path: str) -> str:
+    *layer, part = path.split("/")
+    match layer:
+        case ["layers", level, block, kind, index]:
+            unit = "shortcut" if kind == "downsample" else f"layer.{index}"
+            name = f"encoder.stages.{level}.layers.{block}.{unit}"
+        case _:
+            name = "embedder.embedder"
+    return prefix + name + (".convolution.weight" if part == "kernel" else f".normalization.{part}")
+
+
+def _check_architecture(file: Path) -> None:
+    """Transformers saves this file beside the weights. Without it, its defaults hold."""
+    try:
+        stored = dict(json.loads(file.read_bytes()))
+    except FileNotFoundError:
+        return
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(f"{file} is not a JSON object. Fetch it again, or remove it.") from None
+    for key, ours in _TRANSFORMERS_KEYS.items():
+        if stored.get(key, ours) != ours:
+            raise InputError(
+                f"{file} has {key}={stored[key]}, and this encoder is the ResNet with {ours}. "
+                "Set encoder_weights to such a one, as microsoft/resnet-50."
+            )
 
 
 def _stored_shapes(shape: Shape, side: int) -> list[Shape]:

@@ -52,9 +52,14 @@ def read_unlabelled(array: Array, keys: LabelKeys, wanted: Wanted, account: Acco
             return single
 
         images = dataclasses.replace(array, shape=(1, *shape), _load=as_one_row)
+    return read_stack(images, keys, account)
+
+
+def read_stack(images: Array, keys: LabelKeys, account: Account) -> Found:
+    """Images without labels, along the first axis."""
     _layout(images)
     targets = [np.zeros((images.shape[0], 1), np.uint8)]
-    return _found([images], targets, [TRAIN], keys, account, name=array.path.name)
+    return _found([images], targets, [TRAIN], keys, account, name=images.path.name)
 
 
 def _check_headers(images: Array, labels: Array, first: Array) -> None:

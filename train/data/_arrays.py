@@ -91,6 +91,24 @@ def arrays_in(path: Path) -> list[Array]:
         return [Array(path, None, *_idx_header(path, unzipped(file)), _idx_rows)]
 
 
+def array_in_memory(name: str, values: Any) -> Array:
+    """`values` as the readers take an array of a file. `name` stands for its path."""
+    try:
+        held = np.asarray(values)
+        if held.dtype.hasobject and all(isinstance(value, str) for value in held.flat):
+            held = held.astype(str)  # As a column of pandas has them.
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name} is no array ({error}). Give all its rows one shape.") from None
+    if held.dtype.hasobject or not held.ndim:
+        raise InputError(f"{name} is no array of numbers or text. Convert it with np.asarray.")
+
+    def load(array: Array) -> RowFile:
+        rows = RowFile.temporary(held.shape[1:], held.dtype)
+        return _filled(rows, array, lambda start, stop: held[start:stop])
+
+    return Array(Path(name), None, held.shape, held.dtype, load)
+
+
 @contextlib.contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
     import h5py
@@ -207,7 +225,11 @@ def _hdf5_rows(array: Array) -> RowFile:
 
 
 def _copied(array: Array, block: Callable[[int, int], np.ndarray]) -> RowFile:
-    rows, count = _temporary(array, array.shape[1:]), array.shape[0]
+    return _filled(_temporary(array, array.shape[1:]), array, block)
+
+
+def _filled(rows: RowFile, array: Array, block: Callable[[int, int], np.ndarray]) -> RowFile:
+    count = array.shape[0]
     step = max(1, _BLOCK_BYTES * count // max(1, array.size_bytes))
     for start in range(0, count, step):
         values = block(start, min(start + step, count))

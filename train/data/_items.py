@@ -37,6 +37,10 @@ class Wanted:
     classes: tuple[str, ...] | None = None
     spectrogram: Spectrogram | None = None
     """Without it, sounds are refused."""
+    audio: bool = False
+    """Whether an array with one axis that is given in Python is a sound, and no flat image."""
+    preferred_classes: tuple[str, ...] = ()
+    """Where there are no `classes`, these are taken if the data has no others."""
 
 
 class Item(NamedTuple):
@@ -70,6 +74,8 @@ class Items:
 
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Splits[Items]):
+    """The splits of a classifier's data, with the names of its classes and its items' shape."""
+
     classes: tuple[str, ...]
     shape: Shape
     audio: bool

@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,9 @@ from train.data._items import Found, Items, Labelled, Shape, Unlabelled, Wanted
 from train.data._keys import LabelKeys
 from train.data._labelled_arrays import labelled_arrays, unlabelled_array
 from train.data._labelled_files import labelled_files
+from train.data._labelled_given import given_input, given_splits
 from train.data._problems import listing
+from train.data._rows import RowFile
 from train.data._splits import SPLITS, TEST, TRAIN, VALIDATION, held_out_count
 
 _MOST_HELD_OUT = 5000
@@ -30,12 +34,31 @@ _SOURCES = (
 _INPUTS = "Give an image, a sound, a folder of either, or an IDX, .npz or .npy file of images."
 
 
-def open_labelled(source: str, keys: LabelKeys, wanted: Wanted, *, skip_bad: bool) -> Labelled:
-    """Checks everything in `source`. Any split may be empty, but not all."""
-    account = Account()
-    path = None if source.startswith("tfds:") else existing(source, _SOURCES)
-    found = path and labelled_arrays(path, keys, account)
-    found = found or labelled_files(path or source, keys, wanted, account)
+def open_labelled(
+    source: str | Mapping[str, Any], keys: LabelKeys, wanted: Wanted, *, skip_bad: bool
+) -> Labelled:
+    """Opens and checks images or sounds with their classes. Any split may be empty, but not all.
+
+    Args:
+        source: A path, `tfds:NAME`, or by split a pair of arrays, `(images, labels)`.
+        keys: Where the labels and the splits are, and how arrays are read.
+        wanted: The size, channels and classes that the items are converted to.
+        skip_bad: Goes on without unreadable files, and counts them.
+
+    Returns:
+        The splits, whose items are read when they are asked for.
+
+    Raises:
+        InputError: The data is not understood, or has bad records.
+    """
+    account, path = Account(), None
+    found: Found | None
+    if isinstance(source, str):
+        path = None if source.startswith("tfds:") else existing(source, _SOURCES)
+        found = path and labelled_arrays(path, keys, account)
+        found = found or labelled_files(path or source, keys, wanted, account)
+    else:
+        found, source = given_splits(source, keys, account), "The data"
     if path and path.is_dir():
         account.leave_out_others(path, "it is not one of the examples")
     account.settle(account.notes, skip_bad=skip_bad)
@@ -53,7 +76,7 @@ def open_labelled(source: str, keys: LabelKeys, wanted: Wanted, *, skip_bad: boo
     found = _upright(found, Path(files[0]).name if path else source, keys, account)
     shape = _shape(source, found, wanted)
     rows = {split: np.flatnonzero(found.splits == SPLITS.index(split)) for split in SPLITS}
-    classes, labels = _number_classes(source, found, rows, wanted.classes, account)
+    classes, labels = _number_classes(source, found, rows, wanted, account)
 
     def items(indices: np.ndarray) -> Items:
         def digest(index: int) -> str:
@@ -86,9 +109,26 @@ def open_labelled(source: str, keys: LabelKeys, wanted: Wanted, *, skip_bad: boo
     )
 
 
-def open_unlabelled(path: Path, keys: LabelKeys, wanted: Wanted, *, skip_bad: bool) -> Unlabelled:
-    """The inputs of a prediction. Their values are those that training would have seen."""
-    account, path = Account(), existing(path, _INPUTS)
+def open_unlabelled(
+    source: Path | Sequence[Any], keys: LabelKeys, wanted: Wanted, *, skip_bad: bool
+) -> Unlabelled:
+    """Opens and checks the inputs of a prediction, with the values that training would have seen.
+
+    Args:
+        source: A file or a folder, or a list of files, arrays, Pillow images or sounds.
+        keys: How arrays are read.
+        wanted: The size and channels that the items are converted to.
+        skip_bad: Goes on without unreadable files, and counts them.
+
+    Returns:
+        The items in order, and whether they are sounds.
+
+    Raises:
+        InputError: An input cannot be read.
+    """
+    if not isinstance(source, Path):
+        return _given_inputs(source, keys, wanted, skip_bad=skip_bad)
+    account, path = Account(), existing(source, _INPUTS)
     is_array = path.suffix.lower() in ("", *ARCHIVE_SUFFIXES) or ARRAY_SUFFIX.search(path.name)
     if path.is_file() and is_array:
         found = _upright(unlabelled_array(path, keys, wanted, account), path.name, keys, account)
@@ -102,12 +142,48 @@ def open_unlabelled(path: Path, keys: LabelKeys, wanted: Wanted, *, skip_bad: bo
         entries = [Entry(name, str(folder / name), "", TRAIN) for name in names]
         found = read_entries(entries, wanted, account, audio=audio)
     account.settle(account.notes, skip_bad=skip_bad)
-    if not (count := len(found.labels)):
+    if not len(found.labels):
         problem = f"{path} holds no readable inputs. {_INPUTS}"
         raise InputError("\n".join([problem, *account.remarks()]))
-    labels, shape = np.empty((count, 0), np.int32), _shape(path, found, wanted)
-    items = Items(found.read, labels, shape, lambda index: str(Fingerprint(found.content(index))))
+    items = _without_labels(found, _shape(path, found, wanted))
     return Unlabelled(items, found.audio, found.reader_bytes, account.remarks())
+
+
+def _given_inputs(
+    inputs: Sequence[Any], keys: LabelKeys, wanted: Wanted, *, skip_bad: bool
+) -> Unlabelled:
+    """Each is read alone, so that none depends on the others, and then waits in a file."""
+    account, names, kinds, pictures, reader_bytes = Account(), [], {}, None, 0
+    notes: dict[str, str] = {}
+    for index, value in enumerate(inputs):
+        name = f"inputs[{index}]"
+        found, is_array = given_input(name, value, keys, wanted, account)
+        if not len(found.labels):
+            continue
+        found = _upright(found, name, keys, account) if is_array else found
+        (item,) = _without_labels(found, shape := _shape(name, found, wanted))
+        wanted = dataclasses.replace(wanted, size=shape[:2], channels=shape[2])
+        pictures = pictures or RowFile.temporary(shape, np.float32)
+        pictures.append(item.values)
+        names.append(name if is_array else item.name)
+        kinds[found.audio], reader_bytes = names[-1], max(reader_bytes, found.reader_bytes)
+        while account.notes:  # What holds for many inputs is said of the first.
+            notes.setdefault((note := account.notes.pop(0)).replace(name, ""), note)
+    account.settle(remarks := list(notes.values()), skip_bad=skip_bad)
+    if pictures is None:
+        raise InputError("None of the inputs is a readable image or sound.")
+    if len(kinds) > 1:
+        raise InputError(f"{kinds[True]} is a sound, and {kinds[False]} an image. Give one kind.")
+    labels = np.empty((len(names), 0), np.int32)
+    items = Items(
+        lambda n: (names[n], pictures[n]), labels, shape, lambda n: str(Fingerprint(pictures[n]))
+    )
+    return Unlabelled(items, True in kinds, reader_bytes, remarks)
+
+
+def _without_labels(found: Found, shape: Shape) -> Items:
+    labels = np.empty((len(found.labels), 0), np.int32)
+    return Items(found.read, labels, shape, lambda index: str(Fingerprint(found.content(index))))
 
 
 def _upright(found: Found, name: str, keys: LabelKeys, account: Account) -> Found:
@@ -139,12 +215,15 @@ def _number_classes(
     source: str,
     found: Found,
     rows: dict[str, np.ndarray],
-    known: tuple[str, ...] | None,
+    wanted: Wanted,
     account: Account,
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """The classes, and each example's indices into them. Classes are always matched by name."""
     names = [composed(name) for name in found.names]
     train, validation, test = ({names[n] for n in np.unique(found.labels[rows[s]])} for s in SPLITS)
+    known = wanted.classes
+    if not known and train | validation | test <= set(map(composed, wanted.preferred_classes)):
+        known = wanted.preferred_classes
     classes = known or tuple(sorted(train | validation or test, key=_natural))
     positions = {composed(name): index for index, name in enumerate(classes)}
     if unknown := sorted((train | validation | test) - positions.keys(), key=_natural):

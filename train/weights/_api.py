@@ -27,7 +27,7 @@ class TrainedModel:
     """Trained weights in memory, with their config. `train.load` makes one."""
 
     def __init__(self, runner: Runner, step: int) -> None:
-        self._runner, self._step = runner, step
+        self._runner, self._step, self._said = runner, step, set[str]()
 
     def __repr__(self) -> str:
         return f"<TrainedModel of {type(self.config).__name__} at step {self.step}>"
@@ -80,7 +80,9 @@ class TrainedModel:
         with naming_sizes(runner.config), reading(Request(runner.limit_bytes)):
             job = runner.task.predictor(listed)
         for note in job.notes:
-            say(note)
+            if note not in self._said:
+                self._said.add(note)
+                say(note)
         return runner.run(job.programs, job.reader_bytes, job.results)
 
 

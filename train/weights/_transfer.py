@@ -123,6 +123,9 @@ def describe(shapes: Variables, whole: Iterable[str], parts: Mapping[str, Part])
 
 def _part(path: str, shapes: Variables, ours: Axes, theirs: Axes) -> Part | None:
     """None if the positions mean the same on both sides."""
+    ours = {axis: own for axis, own in ours.items() if list(own) != list(theirs.get(axis, own))}
+    if not ours:
+        return None
     if path not in shapes:
         raise InputError(f"labelled_axes() names {path}, which is no variable of the model.")
     shape = list(shapes[path].shape)
@@ -133,14 +136,12 @@ def _part(path: str, shapes: Variables, ours: Axes, theirs: Axes) -> Part | None
                 f"labelled_axes() gives {len(labels)} labels for axis {axis} of {path}, which has "
                 f"the shape {shapes[path].shape}. Give one for each position."
             )
-        if axis not in theirs or list(theirs[axis]) == list(labels):
-            continue
         positions = {label: row for row, label in enumerate(theirs[axis])}
         rows = [row for row, label in enumerate(labels) if label in positions]
         own_rows[axis % len(shape)] = rows
         their_rows[axis % len(shape)] = [positions[labels[row]] for row in rows]
         shape[axis] = len(theirs[axis])
-    return Part(Place(tuple(shape), shapes[path].dtype), own_rows, their_rows) if own_rows else None
+    return Part(Place(tuple(shape), shapes[path].dtype), own_rows, their_rows)
 
 
 def _has(donor: Weights, task: Task, path: str, shape: Place) -> bool:

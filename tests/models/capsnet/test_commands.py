@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import soundfile
 import tensorflow_datasets as tfds
+from PIL import Image
 
+import train
 from models.capsnet._confusion import Confusion
 from tests.support import flags, read_lines, save_image
 from tests.tfds_sets import encoded, prepare_set
@@ -96,6 +99,97 @@ def test_predict_names_the_class_of_each_file(workdir, tmp_path, capsys):
     soundfile.write(tmp_path / "word.wav", np.zeros(800), 8000)
     assert main([*words, f"--input={tmp_path / 'word.wav'}"]) == 2
     assert "holds sounds, but the model learnt from images" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_python_predicts_as_the_command_does(workdir, tmp_path, exported):
+    path = train.export(workdir, tmp_path / "x.safetensors") if exported else workdir
+    images = [stripe(n % 3, 200 + n) for n in range(10)] + [stripe(0, 0).repeat(3, 0)]
+    files = [save_image(tmp_path / "in" / f"{n:02}.png", x) for n, x in enumerate(images)]
+    source = f"--weights={path}" if exported else f"--workdir={path}"
+    assert main(["predict", source, f"--input={tmp_path / 'in'}", f"--output={tmp_path}"]) == 0
+    expected = read_lines(tmp_path / "predictions.jsonl")
+    assert [row.pop("file") for row in expected] == [file.name for file in files]
+    model = train.load(path)
+    for inputs in (files, images, map(str, files), map(Image.fromarray, images)):
+        assert model.predict(inputs) == expected
+    assert model.predict(np.stack(images[9::-1])) == expected[9::-1]
+    # Each array has its own range, whatever its neighbours have.
+    forms = [images[0] / 255, images[0].astype(float), images[0].transpose(2, 0, 1)] * 2
+    for result in model.predict(forms):
+        assert result["scores"] == pytest.approx(expected[0]["scores"], abs=2e-6)
+    lengths = np.linalg.norm(model.model(images[0][None] / np.float32(255))[0], axis=-1)
+    assert dict(zip(CLASSES, lengths, strict=True)) == pytest.approx(
+        expected[0]["scores"], abs=1e-5
+    )
+
+
+def test_a_bad_input_is_named_by_its_place(workdir, tmp_path):
+    model, good = train.load(workdir), stripe(0, 0)
+    for bad, message in [
+        (good[..., :2], r"inputs\[1\] has 2 channels"),
+        (good - 0.5, r"inputs\[1\] holds values from -0.5.*value_range"),
+        (good * np.nan, r"inputs\[1\].*NaN"),
+        (None, r"inputs\[1\] is no array"),
+        (tmp_path / "absent.png", "absent.png: No such file"),
+        (tmp_path, "is a folder"),
+        ((np.ones(800), 8000), r"inputs\[1\] is a sound, and inputs\[0\] an image"),
+    ]:
+        with pytest.raises(train.InputError, match=message):
+            model.predict([good, bad])
+
+
+def test_a_sound_gives_one_picture_as_a_file_and_as_samples(tmp_path):
+    samples = np.random.default_rng(0).integers(-9000, 9000, (4000, 2), np.int16)
+    soundfile.write(file := tmp_path / "word.wav", samples, 16_000)
+    task = load_config("capsnet_speech").task()
+    task = task.with_vocabulary({"classes": list(range(41)), "audio": True})
+
+    def pictures(job):
+        seen = []
+        job.results(lambda _, batch: seen.extend(batch) or np.ones((len(batch), 41, 4)))
+        return seen
+
+    floats = samples / 2**15
+    forms = [(floats, 16_000), (16_000, samples), {"array": floats.T, "sampling_rate": 16_000}]
+    bare = task.predictor([floats[:, 0]])
+    assert "8000 samples a second" in bare.notes[0]
+    expected, *others = pictures(task.predictor([file, *forms]))
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(others, [expected] * 3, atol=1e-5)
+    np.testing.assert_array_equal(pictures(bare), pictures(task.predictor([(floats[:, 0], 8000)])))
+
+
+def test_fine_tuning_keeps_the_shared_classes_by_name(workdir, tmp_path, capsys):
+    """Its rate is so low that the weights stay as they began."""
+    data = np.stack([stripe(n % 2, n) for n in range(8)]), ["another", "right"] * 4
+    config = load_config("capsnet", TINY | {"learning_rate": 1e-12})
+    train.fit(config, data=data, workdir=tmp_path / "run", init_from=workdir, steps=1)
+    printed = capsys.readouterr().out
+    assert "Kept: conv, decoder/layers/0/bias, decoder/layers/1, decoder/layers/2, prim" in printed
+    assert "routed/0/weights (1 of 2 along axis 1)" in printed
+    old = safetensors.numpy.load_file(train.export(workdir, tmp_path / "old.safetensors"))
+    file = train.export(tmp_path / "run", tmp_path / "new.safetensors", config)
+    new = safetensors.numpy.load_file(file)
+    for path, ours, theirs, fresh in [
+        ("routed/0/weights", np.s_[:, 1], np.s_[:, 2], np.s_[:, 0]),
+        ("decoder/layers/0/kernel", np.s_[4:], np.s_[8:], np.s_[:4]),
+    ]:
+        before, after = old.pop(path), new.pop(path)
+        np.testing.assert_allclose(after[ours], before[theirs], atol=1e-9)
+        assert np.abs(after[fresh] - before[fresh]).mean() > 0.01
+    for path, before in old.items():
+        np.testing.assert_allclose(new[path], before, atol=1e-9)
+    scores = train.evaluate(file, config, data=data, output=tmp_path / "eval")
+    assert (scores["classes"], scores["examples"]) == (["another", "right"], 8)
+    assert "train_accuracy" in scores
+
+
+def test_data_with_some_of_the_inherited_classes_keeps_them_all():
+    task = load_config("capsnet").task().starting_from({"classes": ["c", "b", "a"]})
+    data = task.given_data({"train": (np.zeros((2, 28, 28), np.uint8), ["a", "c"])})
+    assert data.vocabulary["classes"] == ["c", "b", "a"]
+    assert data.train.items.labels.tolist() == [[2], [0]]
 
 
 @pytest.mark.parametrize(("labels", "side"), [([0, 1, 2], 36), ([[0, 1], [1, 2], [0, 2]], 28)])

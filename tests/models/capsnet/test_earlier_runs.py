@@ -46,11 +46,11 @@ def test_it_resumes_only_with_allow_changes(misread, capsys):
     assert [row["step"] for row in read_lines(Path("runs/misread/metrics.jsonl"))] == [1, 2, 3, 4]
 
 
-def test_no_new_run_learns_the_splits(misread, capsys):
-    assert main([*misread["flags"], "--workdir=new", "--init_from=runs/misread", "--steps=1"]) == 2
-    assert CAUSE in capsys.readouterr().err
-    data = load_config("capsnet", {"image_size": 20}).task().data("data/misread", skip_bad=False)
-    assert (data.vocabulary["classes"], len(data.train)) == (["c0", "c1"], 8)
+def test_a_run_from_its_weights_learns_the_classes_and_not_the_splits(misread, capsys):
+    assert main([*misread["flags"], "--workdir=new", "--init_from=runs/misread", "--steps=1"]) == 0
+    assert "New: routed" in capsys.readouterr().out
+    assert json.loads(Path("new/vocabulary.json").read_text())["classes"] == ["c0", "c1"]
+    assert json.loads(Path("new/summary.json").read_text())["examples"] == 8
 
 
 @pytest.mark.parametrize(

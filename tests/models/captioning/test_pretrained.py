@@ -1,3 +1,6 @@
+import json
+import re
+
 import httpx2
 import huggingface_hub
 import numpy as np
@@ -56,6 +59,36 @@ def test_timms_vgg_from_the_hub_gives_the_same_weights(tmp_path, monkeypatch):
     np.testing.assert_equal(timm, torchvision)
     with pytest.raises(InputError, match="Cannot download someone/else"):
         task_for("vgg16", "someone/else").pretrained_variables()
+
+
+def in_transformers(name):
+    for old, new in [
+        (r"^conv1", "embedder.embedder.convolution"),
+        (r"^bn1", "embedder.embedder.normalization"),
+        (r"^layer(\d)", lambda found: f"encoder.stages.{int(found[1]) - 1}.layers"),
+        (r"conv(\d)", lambda found: f"layer.{int(found[1]) - 1}.convolution"),
+        (r"bn(\d)", lambda found: f"layer.{int(found[1]) - 1}.normalization"),
+        (r"downsample\.0", "shortcut.convolution"),
+        (r"downsample\.1", "shortcut.normalization"),
+    ]:
+        name = re.sub(old, new, name)
+    return name
+
+
+@pytest.mark.parametrize(("encoder", "prefix"), [("resnet18", ""), ("resnet50", "resnet.")])
+def test_a_transformers_file_gives_the_same_weights(encoder, prefix, tmp_path):
+    tensors, _ = checkpoint(encoder)
+    save_file(tensors, tmp_path / "torchvision")
+    renamed = {prefix + in_transformers(name): values for name, values in tensors.items()}
+    save_file(renamed | {"classifier.1.bias": np.zeros(1)}, tmp_path / "model.safetensors")
+    ours, torchvision = (
+        {path: load() for path, load in task_for(encoder, source).pretrained_variables().items()}
+        for source in (tmp_path, tmp_path / "torchvision")
+    )
+    np.testing.assert_equal(ours, torchvision)
+    (tmp_path / "config.json").write_text(json.dumps({"downsample_in_bottleneck": True}))
+    with pytest.raises(InputError, match="has downsample_in_bottleneck=True"):
+        task_for(encoder, tmp_path).pretrained_variables()
 
 
 @pytest.mark.parametrize(
