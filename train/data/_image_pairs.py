@@ -12,12 +12,15 @@ import numpy as np
 
 from train.common._errors import InputError
 from train.data._account import FIRST_EXAMPLES, Account
+from train.data._channels import Decoded, Raster
 from train.data._fingerprint import Fingerprint
 from train.data._folders import existing
-from train.data._images import Pixels, examine_image, image_reader_bytes, load_image
+from train.data._images import content_of
 from train.data._keys import ImagePairKeys
 from train.data._pair_files import LAYOUTS, Files, pair_files
+from train.data._pixel_formats import PixelFormat, Profile
 from train.data._problems import BadFileError, counted
+from train.data._rasters import conformed, decode_raster, half_of
 from train.data._splits import (
     SPLITS,
     TEST,
@@ -29,18 +32,41 @@ from train.data._splits import (
 )
 
 _MOST_HELD_OUT = 100
+_RGB = PixelFormat("input", 3, "any", "depth"), PixelFormat("target", 3, "any", "depth")
+
+Formats = tuple[PixelFormat, PixelFormat]
+"""Of A and of B."""
 
 
 class ImagePair(NamedTuple):
+    """A pair's name and its two sides, each of (height, width, channels) as it is stored."""
+
     name: str
-    a: Pixels
-    b: Pixels
+    a: Raster
+    b: Raster
 
 
 class _Checked(NamedTuple):
     files: Files
-    digest: str
-    sizes: tuple[tuple[int, int], ...]
+    contents: tuple[bytes, ...]
+    """What stands for each file in a `Fingerprint`."""
+    whole: tuple[Profile, ...]
+    """Of each file."""
+    sides: tuple[Profile, ...]
+    """Of A and of B."""
+
+    @property
+    def digest(self) -> str:
+        return str(Fingerprint(*self.contents))
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        return [(file.height, file.width) for file in self.whole]
+
+    @property
+    def reader_bytes(self) -> int:
+        held_bytes = sum(file.size_bytes for file in self.whole[:-1])
+        return held_bytes + max(file.reader_bytes for file in self.whole)
 
 
 @dataclass(frozen=True)
@@ -48,56 +74,84 @@ class ImagePairs:
     """Each is read from disk when it is asked for."""
 
     _pairs: Sequence[_Checked]
-    _halves: bool
+    _paired: bool
+    formats: Formats
 
     def __len__(self) -> int:
         return len(self._pairs)
 
     def __getitem__(self, index: int) -> ImagePair:
-        files, _, sizes = self._pairs[index]
-        images = [load_image(file, image_reader_bytes(sizes)) for file in files]
-        if self._halves and len(files) == 1:
-            images = list(halves(images[0]))
-        return ImagePair(os.path.basename(files[0]), images[0], images[-1])
+        files, _, whole, _ = self._pairs[index]
+        planned_bytes = max(file.reader_bytes for file in whole)
+        images = [
+            decode_raster(file, file, pixels.channel_axis, planned_bytes)
+            for file, pixels in zip(files, self.formats, strict=False)
+        ]
+        sides = zip(_sides(images, self._paired), (files[0], files[-1]), self.formats, strict=True)
+        return ImagePair(os.path.basename(files[0]), *(conformed(*side) for side in sides))
 
     def digest(self, index: int) -> str:
         return self._pairs[index].digest
 
     @property
+    def sizes(self) -> set[tuple[int, int]]:
+        """The heights and widths that side A has."""
+        return {(pair.sides[0].height, pair.sides[0].width) for pair in self._pairs}
+
+    @property
     def aspects(self) -> tuple[float, ...]:
         """The least and the greatest width over height of the side-by-side files, if any."""
         found = {p.sizes[0][1] / p.sizes[0][0] for p in self._pairs if len(p.files) == 1}
-        return (min(found), max(found)) if found and self._halves else ()
-
-
-def halves(pixels: Pixels) -> tuple[Pixels, Pixels]:
-    """A and B of a side-by-side pair."""
-    half = max(1, pixels.shape[1] // 2)
-    return pixels[:, :half], pixels[:, -half:]
+        return (min(found), max(found)) if found and self._paired else ()
 
 
 def open_image_pairs(
-    source: str, keys: ImagePairKeys, *, paired: bool = True, skip_bad: bool
+    source: str,
+    keys: ImagePairKeys,
+    *,
+    paired: bool = True,
+    formats: Formats = _RGB,
+    same_size: bool = False,
+    skip_bad: bool,
 ) -> Splits[ImagePairs]:
-    """Without `paired`, as for colourisation, each image is both sides of its pair."""
+    """Opens and checks a folder of pairs of images.
+
+    Args:
+        source: The folder.
+        keys: A config that inherits `ImagePairKeys`.
+        paired: Without it, as for colourisation, each image is both sides of its pair.
+        formats: How A and B are read. What they leave open is taken from the training split, and
+            each split has the outcome as its `formats`.
+        same_size: Whether a pair is bad if its sides differ in scale.
+        skip_bad: Whether bad pairs are left out with a note.
+
+    Returns:
+        The splits, whose examples are `ImagePair`s.
+
+    Raises:
+        InputError: The folder holds no pairs, or bad ones that are not skipped.
+    """
     root, account = existing(source, LAYOUTS), Account()
     if not root.is_dir():
         raise InputError(f"{root} is a file, not a folder. {LAYOUTS}")
     found = pair_files(root, keys, account, paired=paired)
     splits: dict[str, list[_Checked]] = {split: [] for split in SPLITS}
-    fingerprint, usual, odd = Fingerprint(), None, list[tuple[str, str]]()
+    usual, odd = None, list[tuple[str, str]]()
     for split, role in roles(found, keys).items():
-        examined = list(_examine(found[split], account))
-        usual = usual or _usual_aspect([pair for pair, _ in examined])
-        for pair, contents in examined:
+        examined = list(_examine(found[split], formats, paired, account))
+        usual = usual or _usual_aspect(examined)
+        for pair in examined:
+            if same_size and pair.sizes[0] != pair.sizes[-1]:
+                account.bad(pair.files[0], None, f"{_both_sizes(pair)}; crops need one size")
+                continue
             if paired and (cause := _mismatch(pair, keys.min_pair_aspect, usual)):
                 if keys.check_pair_shapes:
                     account.bad(pair.files[0], None, cause)
                     continue
                 odd.append((role, f"{pair.files[0]}: {cause}"))
             splits[role].append(pair)
-            if role == TRAIN:
-                fingerprint.add(*contents)
+    formats = _settle(formats, splits, paired, account)
+    fingerprint = Fingerprint(*(content for pair in splits[TRAIN] for content in pair.contents))
     if any(role != TEST for role, _ in odd):
         # So that a run which began on them unawares does not go on in silence.
         fingerprint.add("odd shapes")
@@ -110,7 +164,7 @@ def open_image_pairs(
     if not (every := [pair for pairs in splits.values() for pair in pairs]):
         problem = f"{root} holds no readable images. {LAYOUTS}"
         raise InputError("\n".join([problem, *account.remarks()]))
-    unsplit = None if splits[VALIDATION] else ImagePairs(splits[TRAIN], paired)
+    unsplit = None if splits[VALIDATION] else ImagePairs(splits[TRAIN], paired, formats)
     train = splits[TRAIN]
     if count := held_out_count(
         keys, "validation_pairs", _MOST_HELD_OUT, len(train), found, account
@@ -123,28 +177,64 @@ def open_image_pairs(
     shown = (splits[TRAIN] or every)[:FIRST_EXAMPLES]
     account.description.first_examples = [_shown(pair, root, paired) for pair in shown]
     return Splits(
-        train=ImagePairs(splits[TRAIN], paired),
-        validation=ImagePairs(splits[VALIDATION], paired),
-        test=ImagePairs(splits[TEST], paired),
+        train=ImagePairs(splits[TRAIN], paired, formats),
+        validation=ImagePairs(splits[VALIDATION], paired, formats),
+        test=ImagePairs(splits[TEST], paired, formats),
         unsplit=unsplit,
         fingerprint=str(fingerprint),
-        reader_bytes=image_reader_bytes(size for pair in every for size in pair.sizes),
+        reader_bytes=max(pair.reader_bytes for pair in every),
         notes=account.report(),
     )
 
 
-def _examine(pairs: Sequence[Files], account: Account) -> Iterator[tuple[_Checked, list[bytes]]]:
+def _sides(images: Sequence[Decoded], paired: bool) -> tuple[Decoded, Decoded]:
+    if paired and len(images) == 1:
+        return half_of(images[0], 0), half_of(images[0], 1)
+    return images[0], images[-1]
+
+
+def _examine(
+    pairs: Sequence[Files], formats: Formats, paired: bool, account: Account
+) -> Iterator[_Checked]:
+    def examined(file: str, pixels: PixelFormat, *, halved: bool) -> tuple[bytes, list[Profile]]:
+        image = decode_raster(file, file, pixels.channel_axis)
+        parts = [image, *_sides([image], paired=True)] if halved else [image]
+        return content_of(Path(file), rescaled=image.rescaled), list(map(Profile.of, parts))
+
     for files in pairs:
-        sizes, contents = [], []
-        for file in files:
+        contents, whole, halves = [], [], []
+        for file, pixels in zip(files, formats, strict=False):
             try:
-                pixels, content = examine_image(file)
-                sizes.append((len(pixels), pixels.shape[1]))
-                contents.append(bytes(content))
+                content, (profile, *halves) = examined(
+                    file, pixels, halved=paired and len(files) == 1
+                )
+                contents.append(content)
+                whole.append(profile)
             except BadFileError as error:
                 account.add(error, always_named=True)
-        if len(sizes) == len(files):
-            yield _Checked(files, str(Fingerprint(*contents)), tuple(sizes)), contents
+        if len(whole) == len(files):
+            sides = tuple(halves) or (whole[0], whole[-1])
+            yield _Checked(files, tuple(contents), tuple(whole), sides)
+
+
+def _settle(
+    formats: Formats, splits: dict[str, list[_Checked]], paired: bool, account: Account
+) -> Formats:
+    """Completes the formats, and takes the pairs that do not suit them out of `splits`."""
+    deciding = next((pairs for pairs in splits.values() if pairs), [])
+    a, b = (pixels.settled([p.sides[n] for p in deciding]) for n, pixels in enumerate(formats))
+    for side, pixels in [(0, a), (-1, b)] if paired else [(0, a)]:
+        for split, pairs in splits.items():
+            splits[split] = []
+            for pair in pairs:
+                if cause := pixels.problem(pair.sides[side]):
+                    account.add(BadFileError(pair.files[side], cause), always_named=True)
+                else:
+                    splits[split].append(pair)
+        images = [(p.files[side], p.sides[side]) for pairs in splits.values() for p in pairs]
+        account.notes += pixels.remarks(images)
+        account.description.columns[pixels.side] = f"{'AB'[side]}, with {pixels}"
+    return a, b
 
 
 def _usual_aspect(pairs: Sequence[_Checked]) -> float:
@@ -160,16 +250,18 @@ def _mismatch(pair: _Checked, least: float, usual: float) -> str | None:
         slack = max(height, width, other_height, other_width) * (height != other_height)
         if abs(height * other_width - other_height * width) <= max(slack, height):
             return None
-        return (
-            f"it is {width}x{height}, but its partner {pair.files[1]} is {other_width}x"
-            f"{other_height}; give both one shape, or set check_pair_shapes to false"
-        )
+        return f"{_both_sizes(pair)}; give both one shape, or set check_pair_shapes to false"
     if width < least * height or (least > 1 and abs(2 * width / height - usual) < 0.02):
         return (
             f"at {width}x{height} it is one picture rather than two side by side; if it is a pair, "
             f"set min_pair_aspect to {min(1, int(10 * width / height) / 10):g}"
         )
     return None
+
+
+def _both_sizes(pair: _Checked) -> str:
+    first, second = (f"{width}x{height}" for height, width in pair.sizes)
+    return f"it is {first}, but its partner {pair.files[1]} is {second}"
 
 
 def _shown(pair: _Checked, root: Path, paired: bool) -> str:

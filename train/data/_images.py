@@ -1,10 +1,11 @@
 """The one image reader. docs/data.md states its rules."""
 
+import contextlib
 import hashlib
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
@@ -14,7 +15,14 @@ from jaxtyping import Float, UInt
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from train.common._errors import InputError
-from train.data._deep_images import Decoded, deep_png, read_deep_png, read_deep_tiff
+from train.data._channels import Decoded, Raster, with_channels
+from train.data._deep_images import (
+    CheckSize,
+    read_deep_png,
+    read_deep_tiff,
+    write_deep_png,
+    write_tiff,
+)
 from train.data._fingerprint import file_digest
 from train.data._folders import file_names, open_file
 from train.data._problems import BadFileError, Problems
@@ -31,6 +39,8 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAX_PIXELS = 150_000_000
 _BYTES_PER_PIXEL = 24
 """The copies that decoding, turning and resizing hold at once."""
+_DECODED_COPIES = 3
+"""Those of a stack, whose pixels may be far larger than a photograph's."""
 _UPRIGHT = {2: (0, -1), 3: (2, 1), 4: (2, -1), 5: (3, -1), 6: (3, 1), 7: (1, -1), 8: (1, 1)}
 """For each EXIF orientation, the quarter turns to the left and then the step along each row."""
 
@@ -55,6 +65,8 @@ Media = str | Embedded
 
 @dataclass(frozen=True)
 class ImageSurvey:
+    """The readable images that `survey_images` found, and notes on those that it skipped."""
+
     sizes: Mapping[Path, tuple[int, int]]
     """The upright height and width of each readable file."""
     notes: tuple[str, ...]
@@ -98,6 +110,10 @@ def image_reader_bytes(sizes: Iterable[tuple[int, int]]) -> int:
     return _BYTES_PER_PIXEL * max((height * width for height, width in sizes), default=0)
 
 
+def decoding_bytes(height: int, width: int, pixel_bytes: int) -> int:
+    return height * width * max(_BYTES_PER_PIXEL, _DECODED_COPIES * pixel_bytes)
+
+
 def read_image(path: Path | bytes, name: str | None = None) -> Pixels:
     """The upright image as RGB, transparency over white. Pixels of over 8 bits are uint16.
 
@@ -121,9 +137,13 @@ def examine_image(media: Media) -> tuple[Pixels, bytes | np.ndarray]:
     if isinstance(stored, np.ndarray):
         return stored, stored
     pixels, rescaled = _read(stored, name, None)
+    return pixels, content_of(stored, rescaled=rescaled)
+
+
+def content_of(stored: Path | bytes, *, rescaled: bool) -> bytes:
     content = file_digest(stored) if isinstance(stored, Path) else stored
     # A run that took such a file's numbers as they are learnt from other pictures.
-    return pixels, hashlib.sha256(content).digest() if rescaled else content
+    return hashlib.sha256(content).digest() if rescaled else content
 
 
 def resize_image(image: Pixels | Picture, height: int, width: int) -> Picture:
@@ -142,17 +162,36 @@ def write_image(path: Path, picture: Picture, *, bits: Literal[8, 16] = 8) -> No
     """Writes RGB values from [0, 1], in the format that the suffix names. 16 bits need PNG."""
     if bits == 16 and (path.suffix.lower() != ".png" or picture.shape[2:] != (3,)):
         raise ValueError(f"{path}: only RGB is written with 16 bits, and only as .png")
-    path.parent.mkdir(parents=True, exist_ok=True)
     levels = np.rint(picture.clip(0, 1) * (2**bits - 1))
-    if bits == 16:
-        path.write_bytes(deep_png(levels.astype(np.uint16)))
+    write_raster(path, np.atleast_3d(levels.astype(f"uint{bits}")))
+
+
+def write_raster(path: Path, values: Raster) -> None:
+    """Writes the values as they are, in the format that the suffix names.
+
+    Args:
+        path: A `.npy` or TIFF file takes any values. A PNG file takes grey, RGB or RGBA of 8 or 16
+            bits, and the other image formats grey or RGB of 8.
+        values: Of the shape (height, width, channels).
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    squeezed = values[..., 0] if values.shape[2] == 1 else values
+    if path.suffix.lower() == ".npy":
+        with path.open("wb") as file:
+            np.save(file, squeezed)
+    elif path.suffix.lower() in (".tif", ".tiff"):
+        write_tiff(path, values)
+    elif values.dtype == np.uint16:
+        write_deep_png(path, squeezed)
     else:
-        Image.fromarray(levels.astype(np.uint8)).save(path)
+        Image.fromarray(squeezed).save(path)
 
 
-def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[Pixels, bool]:
-    def check_size(height: int, width: int) -> None:
-        needed_bytes = image_reader_bytes([(height, width)])
+def size_check(planned_bytes: int | None) -> CheckSize:
+    """What refuses an image that is too large to decode, or larger than memory was planned for."""
+
+    def check_size(height: int, width: int, pixel_bytes: int) -> None:
+        needed_bytes = decoding_bytes(height, width, pixel_bytes)
         if height * width > _MAX_PIXELS:
             raise Image.DecompressionBombError
         if cause := over_limit(needed_bytes):
@@ -163,9 +202,14 @@ def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[P
                 "restore it, or run the command again"
             )
 
+    return check_size
+
+
+@contextlib.contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Makes whatever a decoder raises a fault of the file that is called `name`."""
     try:
-        with io.BytesIO(stored) if isinstance(stored, bytes) else open_file(stored) as file:
-            pixels, orientation, rescaled = _decode(file, check_size)
+        yield
     except UnidentifiedImageError:
         suffix = os.path.splitext(name)[1].lower()
         other = f"the {suffix[1:].upper()} format is not read; save it as PNG or JPEG"
@@ -176,26 +220,48 @@ def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[P
         raise
     except Exception as error:  # The decoders raise many kinds of error over a damaged file.
         raise BadFileError(name, getattr(error, "strerror", None) or str(error)) from None
-    if isinstance(orientation, int) and orientation in _UPRIGHT:
-        turns, step = _UPRIGHT[orientation]
-        pixels = np.ascontiguousarray(np.rot90(pixels, turns)[:, ::step])
-    return pixels, rescaled
 
 
-def _decode(file: IO[bytes], check_size: Callable[[int, int], None]) -> Decoded:
+def decode_image(file: IO[bytes], check_size: CheckSize, *, plain: bool) -> Decoded:
+    """The upright image. With `plain`, it must be one picture of unsigned integers."""
     is_tiff = file.read(4) in _TIFF
     file.seek(0)
-    if is_tiff and (deep := read_deep_tiff(file, check_size)):
-        return deep
+    if is_tiff and (deep := read_deep_tiff(file, check_size, plain=plain)):
+        return _upright(deep)
     with Image.open(file, formats=_FORMATS) as image:
-        check_size(image.height, image.width)
+        check_size(image.height, image.width, 0)
         if image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
             raise ValueError("it is an animation; save each frame as an image of its own")
+        if plain and image.mode == "F":
+            raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
         if image.format == "PNG" and image.mode[0] != "I" and ";16" in str(image.tile[0].args):
             file.seek(0)
-            return Decoded(read_deep_png(file.read()), _orientation(image))
-        image.load()  # This turns a TIFF file upright, and then drops its tag.
-        return Decoded(_to_rgb(image), _orientation(image))
+            return _upright(read_deep_png(file.read(), _orientation(image)))
+        return from_pillow(image)
+
+
+def from_pillow(image: Image.Image) -> Decoded:
+    image.load()  # This turns a TIFF file upright, and then drops its tag.
+    extra: Literal["alpha"] | None = None
+    if image.mode == "F" or image.mode[0] == "I":  # Pillow's own conversion would clip these.
+        values = np.asarray(image)
+        # Pillow holds the 16 bits of a PGM file in 32.
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            values = values.astype(np.uint16)
+    else:
+        extra = "alpha" if image.has_transparency_data else None
+        mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * bool(extra)
+        values = np.asarray(image if image.mode == mode else image.convert(mode))
+    return _upright(Decoded(np.atleast_3d(values), _orientation(image), extra=extra))
+
+
+def _read(stored: Path | bytes, name: str, planned_bytes: int | None) -> tuple[Pixels, bool]:
+    with (
+        decoding(name),
+        io.BytesIO(stored) if isinstance(stored, bytes) else open_file(stored) as file,
+    ):
+        decoded = decode_image(file, size_check(planned_bytes), plain=True)
+    return with_channels(decoded, 3), decoded.rescaled
 
 
 def _orientation(image: Image.Image) -> object:
@@ -206,12 +272,9 @@ def _orientation(image: Image.Image) -> object:
         return None
 
 
-def _to_rgb(image: Image.Image) -> Pixels:
-    if image.mode == "F":
-        raise ValueError("32-bit pixels have no known range; save it with 8 or 16 bits")
-    if image.mode[0] == "I":  # Pillow's own conversion would clip these to white.
-        grey = np.asarray(image).astype(np.uint16)
-        return np.broadcast_to(grey[..., None], (*grey.shape, 3))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+def _upright(decoded: Decoded) -> Decoded:
+    if not (isinstance(decoded.orientation, int) and decoded.orientation in _UPRIGHT):
+        return decoded
+    turns, step = _UPRIGHT[decoded.orientation]
+    values = np.ascontiguousarray(np.rot90(decoded.values, turns)[:, ::step])
+    return decoded._replace(values=values, orientation=None)

@@ -31,7 +31,7 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
-_Range = Annotated[
+ValueRange = Annotated[
     tuple[float, float],
     BeforeValidator(lambda ends: ends.strip("()[] ").split(",") if isinstance(ends, str) else ends),
     AfterValidator(_rising),
@@ -62,7 +62,7 @@ class LabelKeys(SplitKeys):
     label_column: Column = None
     file_column: Column = None
     image_folder: str | None = None
-    value_range: _Range | Literal["depth"] | None = None
+    value_range: ValueRange | Literal["depth"] | None = None
     """The values of black and white in an array. `depth` takes a dim uint16 array for 16 bits."""
     transpose: bool | None = None
     """Whether images are stored with rows and columns swapped. None: EMNIST's."""
@@ -90,6 +90,8 @@ class CaptionKeys(SplitKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePairKeys(SplitKeys):
+    """The config keys that say how `open_image_pairs` reads a folder."""
+
     validation_pairs: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 100."""
     a_folder: str | None = None

@@ -13,6 +13,7 @@ from train.data._folders import composed, file_names
 from train.data._images import is_image
 from train.data._keys import ImagePairKeys, refuse_unused
 from train.data._problems import listing
+from train.data._rasters import is_array_file
 from train.data._sources import Group, by_folder, grouped_files, unwrap
 from train.data._split_folders import folder_splits
 from train.data._splits import TEST, TRAIN, split_folders, split_in
@@ -31,10 +32,18 @@ def pair_files(
     root: Path, keys: ImagePairKeys, account: Account, *, paired: bool
 ) -> dict[str, list[Files]]:
     """The pairs of each split that has any. Without `paired`, each image stands alone."""
-    names, found = list(filter(is_image, file_names(root))), {}
+    every, found = list(file_names(root)), {}
+    with_images = {posixpath.dirname(name) for name in every if is_image(name)}
+
+    def is_wanted(name: str) -> bool:
+        """An array beside images is taken for something else, such as their statistics."""
+        beside_images = posixpath.dirname(name) in with_images if paired else bool(with_images)
+        return is_image(name) or (is_array_file(name) and not beside_images)
+
+    names = list(filter(is_wanted, every))
     layout = _Layout(root, keys, account)
     guess = layout.splits if paired else lambda rest: folder_splits(root, rest, account)
-    for split, groups in grouped_files(root, names, keys, is_image, guess).items():
+    for split, groups in grouped_files(root, names, keys, is_wanted, guess).items():
         alone = ((name,) for _, own in groups for name in own)
         pairs = layout.pairs(groups, split) if paired else alone
         if files := [tuple(str(root / name) for name in pair) for pair in pairs]:
