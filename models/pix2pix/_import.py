@@ -11,7 +11,7 @@ from flax import nnx
 from pydantic import TypeAdapter
 
 from models.pix2pix._keys import Pix2PixKeys
-from models.pix2pix._network import Pix2Pix
+from models.pix2pix._network import Pix2Pix, ResNet, UNet
 from train import InputError
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -29,16 +29,27 @@ class _GeneratorKeys(Pix2PixKeys):
     def task(self) -> NoReturn:
         raise TypeError("These keys describe a generator, and no run.")
 
+    def network(self, rngs: nnx.Rngs) -> Pix2Pix:
+        return Pix2Pix(self, rngs)
+
+    def loss_terms(self, *_: Any) -> NoReturn:
+        self.task()
+
 
 def loaders(
     config: Pix2PixKeys, shapes: Shapes, read: Callable[[str], np.ndarray]
 ) -> dict[str, Callable[[], np.ndarray]]:
     """For each of the generator's variables, what reads it. Names and sizes are checked now."""
+    if config.overrides("network"):
+        generator = nnx.eval_shape(lambda: config.network(nnx.Rngs(0))).generator
+        if not isinstance(generator, UNet | ResNet):
+            raise InputError("This config replaces the generator. Name a built-in --config.")
     shapes = {name: shape for name, shape in shapes.items() if not name.endswith(_UNUSED)}
     keys = _config_keys(shapes)
     layout = _layout(keys, has_dropout="dropout" not in keys)
     _check_shapes(shapes, dict(layout.values()))
-    if changes := {key: value for key, value in keys.items() if getattr(config, key) != value}:
+    now = vars(config) | {f"{pixels.side}_channels": pixels.channels for pixels in config.formats}
+    if changes := {key: value for key, value in keys.items() if now[key] != value}:
         if config.image_size % (multiple := 2 ** keys.get("levels", 2)):
             changes["image_size"] = config.image_size + -config.image_size % multiple
         flags = " ".join(f"--config.{key}={str(value).lower()}" for key, value in changes.items())
@@ -58,18 +69,23 @@ def _config_keys(shapes: Shapes) -> dict[str, Any]:
     keys: dict[str, Any]
     if first := kernels.get("model.model.0.weight"):
         keys = {"generator": "unet", "levels": (len(kernels) + 1) // 2}
+        outputs = kernels.get("model.model.3.weight", (0, 3))[1]
     elif first := kernels.get("model.1.weight"):
         blocks = sum(bool(re.fullmatch(r"model\.\d+\.conv_block\.1\.weight", n)) for n in kernels)
         keys = {"generator": "resnet", "residual_blocks": blocks}
+        outputs = kernels.get(f"model.{_FIRST_BLOCK + blocks + 7}.weight", (3,))[0]
         if f"model.{_FIRST_BLOCK}.conv_block.5.weight" in kernels:
             keys["dropout"] = 0
     else:
         kind = "a discriminator" if "model.0.weight" in kernels else "not a pix2pix generator"
         raise InputError(f"It is {kind}: it starts with {next(iter(shapes), '')!r}. {_REMEDY}")
-    width, channels, *_ = first
+    width, inputs, *_ = first
     scaled = any(len(shape) == 1 and name.endswith(".weight") for name, shape in shapes.items())
     norm = "batch" if scaled else "instance"
-    return keys | {"ngf": width, "norm": norm, "colorize": channels == 1}
+    keys |= {"ngf": width, "norm": norm, "colorize": (inputs, outputs) == (1, 2)}
+    return (
+        keys if keys["colorize"] else keys | {"input_channels": inputs, "target_channels": outputs}
+    )
 
 
 def _layout(keys: dict[str, Any], *, has_dropout: bool) -> dict[str, tuple[str, tuple[int, ...]]]:
@@ -81,7 +97,7 @@ def _layout(keys: dict[str, Any], *, has_dropout: bool) -> dict[str, tuple[str, 
         raise InputError(f"No config has a generator of its size, {keys}. {_REMEDY}") from None
     unet = config.generator == "unet"
     places = dict(_unet(config.levels) if unet else _resnet(config.residual_blocks, has_dropout))
-    model = nnx.eval_shape(lambda: Pix2Pix(config, nnx.Rngs(0)))
+    model = nnx.eval_shape(lambda: config.network(nnx.Rngs(0)))
     layout = {}
     for path, variable in nnx.to_flat_state(nnx.state(model)):
         _, *layer, module, part = map(str, path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from train.data import Fingerprint, ImagePair
+from train.data import Fingerprint, ImagePair, PixelFormat
 
 _SIDE = 256
 _LABELS = {
@@ -23,6 +23,8 @@ class SyntheticFacades:
     """A is the label map, and B the house."""
 
     seeds: range
+    formats: tuple[PixelFormat, PixelFormat] = (PixelFormat(), PixelFormat())
+    """Of A and of B. Red, green and blue are repeated to make up any number of channels."""
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -54,4 +56,6 @@ class SyntheticFacades:
                 draw("sill", (left - 3, bottom, right + 3, bottom + 4), (120, 115, 110))
         grain = rng.normal(0, 4, (_SIDE, _SIDE, 1))
         photo = (np.asarray(house) + grain).clip(0, 255).astype(np.uint8)
-        return ImagePair(f"synthetic {self.seeds[index]}", np.asarray(labels), photo)
+        sides = zip((np.asarray(labels), photo), self.formats, strict=True)
+        a, b = (rgb.take(range(pixels.channels or 3), 2, mode="wrap") for rgb, pixels in sides)
+        return ImagePair(f"synthetic {self.seeds[index]}", a, b)

@@ -1,7 +1,6 @@
 """Tells whether the files given to `predict` are side-by-side pairs, or inputs alone."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from models.pix2pix._keys import Pix2PixKeys
 from train import InputError
@@ -16,8 +15,13 @@ _REMEDY = (
 )
 
 
-def are_pairs(config: Pix2PixKeys, sizes: Mapping[Path, tuple[int, int]]) -> bool:
-    """`sizes` has each file's height and width. Raises InputError where both readings remain."""
+def input_half(config: Pix2PixKeys, sizes: Mapping[str, tuple[int, int]]) -> int | None:
+    """The left (0) or the right (1), or None for the whole. `sizes` has each height and width."""
+    return int(config.direction == "BtoA") if _are_pairs(config, sizes) else None
+
+
+def _are_pairs(config: Pix2PixKeys, sizes: Mapping[str, tuple[int, int]]) -> bool:
+    """Raises InputError where both readings remain."""
     if config.predict_input != "auto":
         return config.predict_input == "pair"
     trained = config.pair_aspects

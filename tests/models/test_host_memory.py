@@ -72,6 +72,23 @@ def test_pix2pix(colorize, keys, tmp_path):
     assert_within_plan(config, tmp_path / "data", run, tmp_path)
 
 
+@pytest.mark.parametrize("colorize", [False, True])
+@pytest.mark.parametrize("size", ["native", "trained"])
+def test_pix2pix_predicts_a_large_picture_with_few_copies(colorize, size, tmp_path):
+    source = save_image(tmp_path / "x.bmp", np.zeros((1000, 760, 3), np.uint8))
+    config = load_config("pix2pix", TINY_PIX2PIX | {"colorize": colorize, "predict_size": size})
+    job = config.task().prediction(source, tmp_path / "out", skip_bad=False)
+    (program,) = job.programs
+    shape = program.batch["input"].shape
+
+    def run(name, batch):
+        return np.zeros((*shape[:3], config.channels[1]), np.float32)
+
+    batch_and_result = 4 * np.prod(shape[:3]) * sum(config.channels)
+    assert peak_bytes(lambda: job.write(run)) <= program.caller_bytes + batch_and_result
+    assert size == "trained" or program.caller_bytes + job.reader_bytes < 12 * 1000 * 760
+
+
 @pytest.mark.parametrize(
     ("images", "keys"), [(1, {"image_size": 128, "crop_fraction": 0.25}), (150, {"image_size": 32})]
 )

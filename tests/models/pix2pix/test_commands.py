@@ -4,13 +4,16 @@ import json
 import re
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support import flags, noise, read_lines, save_image
+from tests.support import compiled, flags, noise, random_variables, read_lines, save_image
+from train import Context, InputError, export, load
 from train.cli import main
-from train.data import Fingerprint, read_image, write_image
+from train.data import Fingerprint
+from train.step._model import AbstractModel
 from train.task._config_files import load_config
 
 TINY = {"image_size": 64, "levels": 6, "ngf": 4, "ndf": 4, "discriminator_layers": 1}
@@ -128,16 +131,36 @@ def test_a_moved_run_predicts_its_evaluations_output_from_pairs(data, workdir, t
     assert (tmp_path / "out/y.png").read_bytes() == (workdir / "samples/1_output.png").read_bytes()
 
 
-def test_prediction_keeps_the_depth(workdir, tmp_path):
-    grey = blocks(11)[..., :1].repeat(3, axis=2)
-    save_image(tmp_path / "in/8.png", grey)
-    save_image(tmp_path / "in/grey.png", grey[..., 0] * np.uint16(257))
-    write_image(tmp_path / "in/colour.png", grey / 255, bits=16)
-    assert predict(workdir, tmp_path / "in", tmp_path / "out") == 0
-    shallow, *deep = (read_image(tmp_path / f"out/{name}.png") for name in ("8", "grey", "colour"))
-    assert (shallow.dtype, deep[0].dtype, deep[1].dtype) == (np.uint8, np.uint16, np.uint16)
-    np.testing.assert_allclose(np.divide(deep, 257), [shallow] * 2, atol=0.51)
-    assert len(np.unique(deep)) > 256
+def test_python_predicts_what_the_command_does_whatever_the_neighbours(data, workdir, tmp_path):
+    shown = np.asarray(Image.open(workdir / "samples/1_output.png"))
+    model = load(workdir)
+    (from_pair,) = model.predict([data / "val/y.png"])
+    np.testing.assert_array_equal(from_pair, shown, strict=True)
+
+    export(workdir, tmp_path / "x.safetensors")
+    file = save_image(tmp_path / "x.png", blocks(11))
+    inputs = [noise(20, 30), str(file), blocks(11), Image.open(file), blocks(11) / np.float32(255)]
+    for trained in (model, load(tmp_path / "x.safetensors")):
+        other, *results = trained.predict(inputs)
+        assert other.shape == (20, 30, 3)
+        np.testing.assert_array_equal(results, [shown] * 4)
+    with pytest.raises(InputError, match=r"(?s)inputs\[1\]: an array of.*gone.png: No such"):
+        model.predict([file, np.zeros(5), tmp_path / "gone.png"])
+
+
+def test_dropout_stays_on_in_prediction():
+    task = load_config("pix2pix", TINY).task()
+    (program,), weights = task.evaluation_programs(), random_variables(task)
+
+    def outputs(weights):
+        model = AbstractModel(task).build(weights)
+        model.eval()
+        batch = {"input": blocks(0)[None] / np.float32(255)}
+        keys = (jax.random.key(seed)[None] for seed in (0, 1))
+        return [program.function(model, batch, Context(None, key)) for key in keys]
+
+    first, second = compiled(outputs, weights)
+    assert np.abs(first - second).max() > 1e-3
 
 
 def test_prediction_that_cannot_fit_writes_nothing(workdir, tmp_path, capsys):

@@ -72,7 +72,7 @@ def test_a_mismatch_names_the_keys_that_match(name):
         ),
         ({"model.model.0.bias": (1,)}, "place for its 'model.model.0.bias'"),
         ({"attention.gamma": (1,)}, "place for its 'attention.gamma'"),
-        ({"model.model.0.weight": (1, 4, 4, 4)}, r"but has \(1, 4, 4, 4\)"),
+        ({"model.model.0.weight": (1, 3, 5, 5)}, r"but has \(1, 3, 5, 5\)"),
         ({"model.model.0.weight": (0, 3, 4, 4)}, "No config has a generator of its size"),
         ({"model.model.0.weight": None}, "not a pix2pix generator"),
         ({"model.model.0.weight": None, "model.0.weight": (1, 6, 4, 4)}, "a discriminator"),
@@ -84,6 +84,33 @@ def test_a_network_that_no_config_has_is_refused(change, cause, tmp_path):
     safetensors.numpy.save_file(arrays, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match=cause):
         imported(tmp_path / "other.safetensors", TINY)
+
+
+def test_a_grey_generator_computes_the_red_of_the_one_that_it_was_cut_from(tmp_path):
+    file = TorchFile(UNET)
+    arrays = {name: file.read(name) for name in file.shapes}
+    arrays["model.model.0.weight"] = arrays["model.model.0.weight"].sum(1, keepdims=True)
+    arrays["model.model.3.weight"] = arrays["model.model.3.weight"][:, :1].copy()
+    arrays["model.model.3.bias"] = arrays["model.model.3.bias"][:1]
+    safetensors.numpy.save_file(arrays, grey := tmp_path / "grey.safetensors")
+    with pytest.raises(InputError, match=r"--config.input_channels=1 --config.target_channels=1$"):
+        imported(grey, TINY)
+    image = noise(32, 32)[None, ..., :1] / np.float32(127.5) - 1
+    output = generate(grey, TINY | {"input_channels": 1, "target_channels": 1}, image)
+    np.testing.assert_allclose(output, generate(UNET, TINY, image.repeat(3, 3))[..., :1], atol=1e-4)
+
+
+def test_a_resnet_of_other_channels_is_recognised(tmp_path):
+    shapes = TorchFile(FOLDER / "resnet_legacy_shared.pth").shapes
+    shapes |= {
+        "model.1.weight": (1, 6, 7, 7),
+        "model.19.weight": (2, 1, 7, 7),
+        "model.19.bias": (2,),
+    }
+    arrays = {name: np.zeros(shape, "f") for name, shape in shapes.items()}
+    safetensors.numpy.save_file(arrays, tmp_path / "x.safetensors")
+    with pytest.raises(InputError, match=r"--config.input_channels=6 --config.target_channels=2$"):
+        imported(tmp_path / "x.safetensors", KEYS["resnet_legacy_shared"])
 
 
 def test_it_predicts_and_scores_without_training(tmp_path, monkeypatch, capsys):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from models.pix2pix import Pix2PixConfig
 from models.pix2pix._colour import lab_to_rgb, rgb_to_lab
-from models.pix2pix._pictures import as_rgb, jitter, prepare
+from models.pix2pix._pictures import as_unit, jitter, prepare
 from tests.support import TINY_PIX2PIX, noise, save_image
 from train.data import ImagePair
 
@@ -17,7 +17,7 @@ def test_halves_are_split_before_resizing(tmp_path, direction, sign, width):
     image[:, :20] = 255
     save_image(tmp_path / "pair.png", image)
     pair = Pix2PixConfig().task().data(str(tmp_path), skip_bad=False).train[0]
-    example = prepare(Pix2PixConfig(direction=direction), pair, 32)
+    example = prepare(Pix2PixConfig(direction=direction), pair, (32, 32))
     np.testing.assert_allclose(example["input"], sign, atol=1e-6)
     np.testing.assert_allclose(example["target"], -sign, atol=1e-6)
 
@@ -59,7 +59,7 @@ def test_lab_round_trips(rgb):
 
 def test_colourisation_splits_a_photo_into_lightness_and_colour():
     config, image = Pix2PixConfig(**TINY_PIX2PIX, colorize=True), noise(16, 16)
-    example = prepare(config, ImagePair("", image, image), 16)
+    example = prepare(config, ImagePair("", image, image), (16, 16))
     assert (example["input"].shape, example["target"].shape) == ((16, 16, 1), (16, 16, 2))
-    np.testing.assert_allclose(as_rgb(config, *example.values()), image / 255, atol=1e-3)
-    assert np.ptp(as_rgb(config, example["input"]), axis=-1).max() < 1e-3
+    np.testing.assert_allclose(as_unit(config, *example.values()), image / 255, atol=1e-3)
+    assert np.ptp(as_unit(config, example["input"]), axis=-1).max() < 1e-3
