@@ -82,7 +82,7 @@ class Functions:
         Where one part of the run is above the limit, the later ones are made no smaller than it.
         """
         if only is None:
-            limit_bytes = max(limit_bytes, self._least_saving_bytes())
+            limit_bytes = max(limit_bytes, self.least_saving_bytes())
         chosen = [p for p in self._largest_first() if only is None or p.name in only]
         offered = {p.name: [self._function(p, split) for split in p.splits] for p in chosen}
         rounds = [self._planned(offered, limit_bytes, earlier)] if offered else []
@@ -119,7 +119,19 @@ class Functions:
         function = self._function(program, Split(program.splits[-1].pieces, 1))
         return self._planned({name: function}, limit_bytes, None).peak_bytes
 
-    def _least_saving_bytes(self) -> int:
+    def estimates(self) -> list[tuple[int, int]]:
+        """The fixed bytes and the least temporaries of the largest step. It compiles nothing.
+
+        There is a pair for the whole step, and one for its finest split.
+        """
+        step, found = self.largest, []
+        for split in dict.fromkeys((step.splits[0], step.splits[-1])):
+            planned = self._planned({step.name: self._function(step, split)}, 1, None)
+            report = planned.reports[step.name]
+            found.append((report.fixed_bytes, report.least_live_bytes))
+        return found
+
+    def least_saving_bytes(self) -> int:
         """What saving or loading would need if all the state were spread evenly."""
         if self._devices.platform != "cpu":  # The state may be offloaded, and the host does this.
             return 0
