@@ -194,7 +194,6 @@ class Figures:
         if (least_bytes := _cache.read_json(key := compiler.key("least", planner.tier))) is None:
             with compiler.settings():
                 search = Search(compiler.candidates, 1, lambda tier: 0, planner.peak_bytes)
-                tightest = map(compiler.candidates.get, search._tightest(planner.tier))
-                least_bytes = min(candidate.temporary_bytes for candidate in tightest)
+                least_bytes = search.least_bytes(planner.tier)
             _cache.write_json(key, least_bytes)
         return least_bytes

@@ -242,11 +242,17 @@ def _of_kernel(reading: Reading, sizes: _Sizes, lhs: Any, rhs: Any) -> Form | No
 def _native(window: Window, groups: int, images: jax.Array, kernel: jax.Array) -> jax.Array:
     sides = "DHW"[-len(window.size) :]
     layout = (f"N{sides}C", f"{sides}IO", f"N{sides}C")
+    # With a negative edge at the start, XLA can read outside its images (seen with jax 0.10).
+    pairs = list(zip(window.edges, window.lhs_dilation, strict=True))
+    skipped = [max(0, -before) * (spread == 1) for (before, _), spread in pairs]
+    edges = [(before + n, after) for (before, after), n in zip(window.edges, skipped, strict=True)]
+    if any(skipped):
+        images = lax.slice(images, (0, *skipped, 0), images.shape)
     return lax.conv_general_dilated(
         images,
         kernel,
         window.strides,
-        window.edges,
+        edges,
         window.lhs_dilation,
         window.rhs_dilation,
         layout,

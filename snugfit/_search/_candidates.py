@@ -40,6 +40,7 @@ from snugfit._passes._transposes import store_spread_transposes
 from snugfit._passes._updates import place_updates
 from snugfit._search._obstacles import Obstacle, obstacles
 from snugfit._search._recipe import Offload, Recipe
+from snugfit._time_limit import check_time
 
 
 class Candidate:
@@ -52,6 +53,12 @@ class Candidate:
     @functools.cached_property
     def levers(self) -> tuple[Lever, ...]:
         return levers_of(self._fused)
+
+    @property
+    def levers_by_operation(self) -> list[list[Lever]]:
+        """For each entry of `live_bytes`, the levers that the operation or its body uses."""
+        inside = (self._fused.with_ops([op]).walk() for op in self._fused.ops)
+        return [[op.lever for op in ops if op.lever is not None] for ops in inside]
 
     @functools.cached_property
     def size(self) -> int:
@@ -96,6 +103,7 @@ class Candidates:
     def get(self, recipe: Recipe) -> Candidate:
         recipe = dataclasses.replace(recipe, tuned=False)
         if recipe not in self._made:
+            check_time()
             self._made[recipe] = Candidate(recipe, self._fused(recipe), self._jaxpr, self.machine)
         return self._made[recipe]
 

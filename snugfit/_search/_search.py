@@ -54,6 +54,11 @@ class Search:
                 return recipe
         return min(self._last_resorts(tiers), key=self.measure, default=NOT_FOUND)
 
+    def least_bytes(self, tier: Tier) -> int:
+        """An estimate of the temporaries with every lever, for which nothing is compiled."""
+        recipes = (*self._tightest(tier), *self._tightest_in_bands(tier))
+        return min(self.candidates.get(recipe).temporary_bytes for recipe in recipes)
+
     def _recipes(self, tiers: Sequence[Tier]) -> Iterator[Recipe]:
         """Each is asked for only if the last did not fit."""
         for group in _by_offload(tiers):
