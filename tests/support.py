@@ -53,7 +53,12 @@ def read_lines(path):
 def arrays(workdir, step):
     """A checkpoint's bytes, read by Orbax alone."""
     parts = ocp.load_checkpointables(workdir / "checkpoints" / str(step))
-    return jax.tree.map(lambda leaf: np.asarray(leaf).tobytes(), parts)
+    return jax.tree.map(_bytes, parts)
+
+
+def _bytes(leaf):
+    is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
 
 
 def assert_same_run(workdir, other, step):

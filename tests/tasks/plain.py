@@ -72,5 +72,8 @@ class PlainTask(train.Task):
         shape = (32, *self.batch_shapes()[0].shape[1:])
         return train.Data(train=np.random.default_rng(0).random(shape, np.float32), steps=3)
 
+    def evaluation_programs(self):
+        return []
+
 
 config = PlainConfig()

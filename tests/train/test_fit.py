@@ -37,7 +37,11 @@ def unbroken(tmp_path_factory):
 def test_the_workdir_holds_what_the_manual_says(unbroken):
     rows = read_lines(unbroken / "metrics.jsonl")
     assert [row["step"] for row in rows] == list(range(1, 11))
-    assert rows[0].keys() == {"step", "loss", "grad_norm", "tokens", "size"}
+    assert rows[0].keys() == {"step", "loss", "grad_norm", "learning_rate", "tokens", "size"}
+    # The head's schedule is 1 / (1 + epoch), and the encoder joins at step 5.
+    rates = [0.01 / (1 + step * 6 / 20) for step in range(10)]
+    assert [row["learning_rate"] for row in rows] == pytest.approx(rates, rel=1e-5)
+    assert [row.get("learning_rate/encoder") for row in rows[3:5]] == [None, 0.1]
     assert [row["step"] for row in read_lines(unbroken / "evaluations.jsonl")] == [3, 6, 9, 10]
     assert {path.name for path in (unbroken / "checkpoints").iterdir()} == {"8", "10"}
     assert b"train/grad_norm" in next((unbroken / "tensorboard").iterdir()).read_bytes()
@@ -45,7 +49,7 @@ def test_the_workdir_holds_what_the_manual_says(unbroken):
     stored = {
         n: json.loads((unbroken / f"{n}.json").read_text()) for n in ("config", "plan", "summary")
     }
-    assert [value["format_version"] for value in stored.values()] == [2, 2, 1]
+    assert [value["format_version"] for value in stored.values()] == [3, 2, 1]
     summary = stored["summary"]
     assert (summary["steps"], summary["examples"], summary["loss"]) == (10, 20, rows[-1]["loss"])
     assert {"peak_bytes", "observed_peak_bytes", "partition"} <= summary.keys()

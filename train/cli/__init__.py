@@ -16,6 +16,7 @@ from train.common._errors import (
     is_disk_full,
 )
 from train.common._files import published
+from train.common._users_code import users_frames
 
 _COMMANDS = {
     "train": _train,
@@ -41,12 +42,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = _COMMANDS[name]
         return command.run(parse(name, command.__doc__, command.add_flags, words)) or 0
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"{users_frames(error.__cause__)}error: {error}", file=sys.stderr)
         return 2
     except OSError as error:
         place = f"{published(Path(error.filename))}: " if isinstance(error.filename, str) else ""
         remedy = " Make room, and run the command again." * is_disk_full(error)
-        print(f"error: {place}{error.strerror or error}.{remedy}", file=sys.stderr)
+        problem = f"{place}{error.strerror or error}.{remedy}"
+        print(f"{users_frames(error)}error: {problem}", file=sys.stderr)
         return 2
     except OutOfMemoryError as error:
         print(f"error: {error}", file=sys.stderr)

@@ -7,7 +7,7 @@ from train.cli._flags import add_shared, path
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    add_shared(parser, "config", required=True)
+    add_shared(parser, "config", help="a built-in config or your own (default: that of --workdir)")
     add_shared(parser, "data", help="the data set (default: a brief run on a built-in sample)")
     parser.add_argument(
         "--workdir", type=path, metavar="DIR", help="the run's folder (default: a new one in runs/)"
@@ -22,7 +22,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="start from another run's weights, an exported model or a PyTorch state dict",
     )
     parser.add_argument(
-        "--allow_changes", action="store_true", help="resume although the config or data differ"
+        "--allow_changes",
+        action="store_true",
+        help="resume although the config or data differ, or a callback has stopped the run",
     )
     add_shared(parser, "skip_bad")
     hosts = parser.add_argument_group("several processes (found without these under srun)")

@@ -37,7 +37,8 @@ class _Console(Console):
         return _Output(super().file)
 
 
-console = _Console(markup=False, emoji=False, highlight=False)
+# A notebook gets plain lines, since Rich's live displays would need ipywidgets there.
+console = _Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
 
 
 def say(message: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import grain
 import numpy as np
 
+from train.task._batches import stack
 from train.task._task import Batch, Data
 
 _ENDLESS = 2**50
@@ -88,7 +89,7 @@ def batches(
         examples, batch_size = grain.MapDataset.source(cast(Any, share)), len(rows)
     # One reader and one batch ahead: that is what `Device.input_bytes` sets aside. Batching comes
     # first, because Grain's prefetching looks through its whole buffer for every item.
-    stream = examples.batch(batch_size, batch_fn=data.collate)
+    stream = examples.batch(batch_size, batch_fn=data.collate or stack)
     iterator = iter(
         stream.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=1))
     )

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import multihost_utils
 
 from train.runtime._arrays import Place, own_rows, put
 from train.step._model import Variables
 from train.step._programs import INITIALISE, Programs, groups_of
+from train.step._rates import is_rate
 from train.step._step import Clock, State
+from train.task._batches import check_batch
 from train.task._task import Batch, Run, Stage
 
 
@@ -41,9 +44,22 @@ class Executables:
         self, stage: Stage, state: State, batch: Batch, clock: Clock, rows: range | None = None
     ) -> tuple[State, dict[str, float]]:
         """One step, which consumes `state`. `batch` may be just the `rows` of `own_rows`."""
-        name = self.programs.step_name(stage, batch) if rows is None else self._first_step(stage)
+        name = self.step_for(stage, batch, rows)
         state, metrics = self._call(name, state, self._placed(name, batch, rows), clock)
-        return state, {name: float(value) for name, value in metrics.items()}
+        # A rate is logged with its shortest digits, as it was typed.
+        return state, {
+            n: float(str(np.float32(x)) if is_rate(n) else x) for n, x in metrics.items()
+        }
+
+    def step_for(self, stage: Stage, batch: Batch, rows: range | None) -> str:
+        """The program that takes this batch. One that none takes is bad input."""
+        if rows is None:
+            return self.programs.step_name(stage, batch)
+        whole = self.programs.batch_shapes(stage)[0]
+        check_batch(
+            batch, [jax.tree.map(lambda x: Place((len(rows), *x.shape[1:]), x.dtype), whole)]
+        )
+        return self._first_step(stage)
 
     def own_rows(self, stage: Stage) -> range:
         """The examples of each batch that this process's devices work on."""
@@ -51,6 +67,7 @@ class Executables:
 
     def runner(self, variables: Variables, seed: int) -> Run:
         def run(name: str, batch: Batch) -> Any:
+            check_batch(batch, [self.places[name][1]], f"A batch for the program {name!r}")
             results = self._call(name, variables, self._placed(name, batch), Clock.at(seed))
             if jax.process_count() > 1:
                 return multihost_utils.process_allgather(results, tiled=True)

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 from flax import nnx
 
+from train.task._mistakes import checked_model
 from train.task._task import Task
 
 Variables = dict[str, Any]
@@ -13,7 +14,9 @@ Variables = dict[str, Any]
 
 class AbstractModel:
     def __init__(self, task: Task) -> None:
-        self._graph, self._state = nnx.split(nnx.eval_shape(lambda: task.model(nnx.Rngs(0))))
+        self._graph, self._state = nnx.split(
+            nnx.eval_shape(lambda: checked_model(task.model(nnx.Rngs(0))))
+        )
         self.shapes: Variables = {
             path: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
             for path, leaf in _flatten(self._state).items()

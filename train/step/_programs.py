@@ -16,14 +16,20 @@ from train.step._bounds import TooLargeError, bounded_trace, check_arguments, ch
 from train.step._layers import naming_layers
 from train.step._model import AbstractModel, Variables, variables_of
 from train.step._opt_ins import OptIns
+from train.step._rates import rate_names
 from train.step._step import Clock, State, Step
+from train.task._batches import check_batch
 from train.task._chunks import leading_size, near_divisor
+from train.task._mistakes import checked_shapes, checked_stages
 from train.task._sites import Sites
 from train.task._task import Batch, Context, Group, Program, Stage, Task
+from train.task._terms import SCALAR
+from train.task._validation import CannotValidateError
 
 INITIALISE = "initialise weights"
 _MAX_STEPS = 256
 """Each batch shape of each stage is a program to compile."""
+_MOST_NAMED = 12
 _SPLIT_FACTOR = 4
 """Each way to split a program has parts this many times smaller than the one before."""
 
@@ -64,15 +70,21 @@ class Programs:
         with bounded_trace(INITIALISE):
             self.model = AbstractModel(task)
         check_arguments(INITIALISE, self.model.shapes)
-        self.stages = list(task.stages())
+        self.stages = checked_stages(task.stages())
         self._optimizer_shapes: dict[tuple[str, int], Any] = {}
-        self._check_stages()
+        self._batch_shapes: dict[str, Sequence[Batch]] = {}
+        self._check_groups()
+        self.cannot_validate: CannotValidateError | None = None
+        """Why `training` has left out the programs of `val_loss`, if it has."""
 
     def stage_at(self, steps_done: int) -> Stage:
         return [stage for stage in self.stages if stage.start <= steps_done][-1]
 
     def batch_shapes(self, stage: Stage) -> Sequence[Batch]:
-        return stage.batch_shapes or self.task.batch_shapes()
+        if stage.name not in self._batch_shapes:
+            shapes = stage.batch_shapes or self.task.batch_shapes()
+            self._batch_shapes[stage.name] = checked_shapes(shapes)
+        return self._batch_shapes[stage.name]
 
     def started_groups(self, stage: Stage) -> list[Group]:
         """The groups that the stage before did not have."""
@@ -98,10 +110,8 @@ class Programs:
 
     def step_name(self, stage: Stage, batch: Batch) -> str:
         """The program that takes a batch of this shape."""
-        known = [_signature(shapes) for shapes in self.batch_shapes(stage)]
-        if _signature(batch) not in known:
-            raise ValueError(f"the batch {_signature(batch)} is not in batch_shapes(): {known}")
-        bucket = f", shape {known.index(_signature(batch)) + 1}" if len(known) > 1 else ""
+        place = check_batch(batch, known := self.batch_shapes(stage))
+        bucket = f", shape {place + 1}" if len(known) > 1 else ""
         return f"{stage.name} step{bucket}"
 
     def initialise(self, clock: Clock) -> Variables:
@@ -127,10 +137,38 @@ class Programs:
             raise TooLargeError(f"The stages have over {_MAX_STEPS} batch shapes to compile.")
         steps = [self._step(stage, batch, devices, platform) for stage, batch in batches]
         largest = max((step.state for step in steps), key=share_bytes)
-        evaluations = self.task.evaluation_programs()
-        return steps + [
-            self.inference(p, devices, platform, largest.optimizers) for p in evaluations
-        ]
+        for program in self.task.evaluation_programs():
+            try:
+                steps.append(self.inference(program, devices, platform, largest.optimizers))
+            except CannotValidateError as error:
+                self.cannot_validate = error
+        return steps
+
+    def metric_names(self) -> list[str] | None:
+        """What the evaluations and the steps may log, or None if the task does not say."""
+        if (evaluated := self.evaluation_names()) is None:
+            return None
+        groups = ([group.name for group in groups_of(stage)] for stage in self.stages)
+        rates = [name for names in groups for name in rate_names(names)]
+        return list(dict.fromkeys([*evaluated, *self._loss_names, "grad_norm", *rates]))
+
+    def evaluation_names(self) -> Sequence[str] | None:
+        if type(self.task).evaluate is Task.evaluate:
+            return [f"val_{name}" for name in self._loss_names]
+        return self.task.metric_names()
+
+    @functools.cached_property
+    def _loss_names(self) -> list[str]:
+        """`loss`, and the terms of every stage."""
+        names = ["loss"]
+        for stage in self.stages:
+            totals, _ = self._forward(stage.name, stage, Sites(), self.batch_shapes(stage)[0])
+            names += [name for name in totals if name not in (SCALAR, *names)]
+        return names
+
+    def _forward(self, name: str, stage: Stage, sites: Sites, batch: Batch) -> Any:
+        forward = Step(self.model, stage, sites, self.opt_ins).forward
+        return self._checked(name, jax.jit(lambda *args: forward(*args)), batch)
 
     def _step(self, stage: Stage, batch: Batch, devices: int, platform: str) -> BatchProgram:
         name, state, size = (
@@ -139,10 +177,10 @@ class Programs:
             leading_size(batch),
         )
         sites, opt_ins = Sites(_platform=platform), self.opt_ins
-        forward = Step(self.model, stage, sites, opt_ins).forward
-        _, changes = self._checked(name, jax.jit(lambda *args: forward(*args)), batch)
+        totals, changes = self._forward(name, stage, sites, batch)
         # State that the forward pass changes, such as running statistics, ties the examples.
-        independent = stage.independent_examples and not changes
+        # So does a scalar loss, which does not say how the losses of parts would add up.
+        independent = stage.independent_examples and not changes and SCALAR not in totals
         if independent or (opt_ins.norm_batch_size or 0) >= size:
             opt_ins = dataclasses.replace(opt_ins, norm_batch_size=None)  # It would change nothing.
 
@@ -215,19 +253,18 @@ class Programs:
         check_program(name, traced.jaxpr)
         return traced.out_info
 
-    def _check_stages(self) -> None:
-        starts = [stage.start for stage in self.stages]
-        if starts[:1] != [0] or starts != sorted(set(starts)):
-            raise InputError(f"Stages must start at 0 and then at rising steps, not at {starts}.")
-        if len({stage.name for stage in self.stages}) < len(self.stages):
-            raise InputError("Two stages have the same name. Give each its own.")
-        for stage in self.stages:
-            names = [group.name for group in groups_of(stage)]
-            if len(set(names)) < len(names):
-                raise InputError(f"The groups of the stage {stage.name!r} need distinct names.")
-            for group in groups_of(stage):
-                if not self.model.select(group.parameters):
-                    raise InputError(f"The filter of the group {group.name!r} selects nothing.")
+    def _check_groups(self) -> None:
+        paths = self.model.select(...)
+        for group in (group for stage in self.stages for group in groups_of(stage)):
+            if not paths:
+                raise InputError("The model has no parameters. Keep its weights in nnx.Param.")
+            if not self.model.select(group.parameters):
+                parts = list(self.model.parameter_counts())
+                raise InputError(
+                    f"The filter of the group {group.name!r} selects nothing. The parameters have "
+                    f"paths such as {paths[0]}, under {', '.join(parts[:_MOST_NAMED])}. Use "
+                    f"nnx.PathContains({parts[0]!r}) for one part, or nnx.Param for all."
+                )
 
 
 def groups_of(stage: Stage) -> list[Group]:
@@ -243,7 +280,3 @@ def _part_counts(length: int) -> list[int]:
     """Rising, up to one item a part."""
     counts = [_SPLIT_FACTOR**power for power in (1, 2, 3)]
     return [count for count in counts if 2 * count <= length] + [length] * (length > 1)
-
-
-def _signature(batch: Batch) -> list[tuple[int, ...]]:
-    return [tuple(leaf.shape) for leaf in jax.tree.leaves(batch)]

@@ -11,15 +11,17 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike
 
+from train.common._errors import InputError
 from train.step._layers import naming_layers
 from train.step._model import AbstractModel, Variables
 from train.step._opt_ins import OptIns
+from train.step._rates import learning_rate, rate_names
 from train.task._chunks import leading_size, scan_chunks, sum_chunks
 from train.task._sites import Sites
-from train.task._task import Batch, Context, Group, Phase, Stage, Term
+from train.task._task import Batch, Context, Group, Phase, Stage
+from train.task._terms import SCALAR, Term, terms_of
 
 Metrics = dict[str, Array]
-_RESERVED_NAMES = ("step", "loss", "grad_norm")
 CHANGED = "(changed the state)"
 """Among a step's metrics. It is 0 if a value was seen not to be finite before any update."""
 
@@ -79,6 +81,7 @@ class Step:
         variables = initial | ({} if in_parts else shared.changes)
         optimizers = dict(state.optimizers)
         metrics: Metrics = {}
+        rates: dict[str, Any] = {}
         loss = squared_norm = jnp.zeros(())
         finite, changed = jnp.array(True), jnp.array(False)
         for index, phase in enumerate(self.stage.phases):
@@ -101,25 +104,27 @@ class Step:
                     gradients = optax.tree.scale(scale, gradients)
                 old = {path: variables[path] for path in gradients}, optimizers[group.name]
                 new = self._updated(group, *old, gradients, clock)
+                rates[group.name] = _rate(group, old[1], new[1], clock)
                 weights, optimizers[group.name] = _either(finite, new, old)
                 variables |= weights
                 changed |= finite
                 squared_norm += squares
-            if taken := found.terms.keys() & {*metrics, *_RESERVED_NAMES}:
-                raise ValueError(f"the loss terms {sorted(taken)} need names of their own")
-            metrics |= found.terms
+            metrics |= {name: mean for name, mean in found.terms.items() if name != SCALAR}
             loss += found.loss
         metrics |= {"loss": loss, "grad_norm": jnp.sqrt(squared_norm), CHANGED: changed}
         variables |= _either(changed, *map(self.model.state, (variables, initial)))
-        return State(variables, optimizers), metrics
+        return State(variables, optimizers), _named_rates(rates) | metrics
 
     def forward(self, variables: Variables, batch: Batch, clock: Clock) -> tuple[Any, Variables]:
-        """The loss terms' totals, and what the pass overwrites, such as running statistics."""
-        keys, totals = clock.keys(batch), []
+        """The terms' totals by name, and what the pass overwrites, such as running statistics."""
+        keys, totals = clock.keys(batch), dict[str, list[Array]]()
         shared, changes = self._shared(variables, batch, keys)
         for index in range(len(self.stage.phases)):
             terms, changed = self._terms(index, variables, shared, batch, keys)
-            totals += [term.total for term in terms.values()]
+            if taken := sorted(terms.keys() & totals.keys() - {SCALAR}):
+                raise InputError(f"Two phases have a term {taken[0]!r}. Give each its own name.")
+            for name, term in terms.items():
+                totals.setdefault(name, []).append(term.total)
             changes |= changed
         return totals, changes
 
@@ -141,7 +146,8 @@ class Step:
         self, index: int, variables: Variables, shared: Any, batch: Batch, keys: Array
     ) -> tuple[Mapping[str, Term], Variables]:
         context = Context(self.sites, _fold(keys, index + 1), shared)
-        return self._call(self.stage.phases[index].loss, variables, batch, context)
+        result, changes = self._call(self.stage.phases[index].loss, variables, batch, context)
+        return terms_of(result, leading_size(batch)), changes
 
     def _call(
         self, function: Callable[..., Any], variables: Variables, batch: Batch, context: Context
@@ -268,6 +274,18 @@ def _factor(group: Group, clock: Clock) -> ArrayLike | None:
     ]
     factors = [schedule(time) for schedule, time in schedules if schedule is not None]
     return functools.reduce(jnp.multiply, factors) if factors else None
+
+
+def _rate(group: Group, before: Any, after: Any, clock: Clock) -> Array | None:
+    rate, factor = learning_rate(group.optimizer, before, after), _factor(group, clock)
+    if rate is None or jnp.ndim(rate):
+        return None
+    return jnp.asarray(rate if factor is None else rate * factor, jnp.float32)
+
+
+def _named_rates(rates: Mapping[str, Array | None]) -> Metrics:
+    names = rate_names(list(rates))
+    return {n: rate for n, rate in zip(names, rates.values(), strict=True) if rate is not None}
 
 
 def _fold(keys: Array, stream: int) -> Array:

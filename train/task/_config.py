@@ -16,13 +16,14 @@ from train.common._errors import InputError
 
 if TYPE_CHECKING:
     from train.task._task import Task
+    from train.training._callbacks import Callback
 
 
 CONFIG_VERSION = 3
 """Raised by a release that changes a built-in default, or adds a key that changes a run."""
 _LARGEST_NUMBER = 2**63 - 1
 
-_BatchSize = Annotated[int, Field(gt=0, le=2**24)]
+BatchSize = Annotated[int, Field(gt=0, le=2**24)]
 _Steps = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -33,7 +34,7 @@ class Config(abc.ABC):
     A key's annotation is its rule: values are converted to it and checked by pydantic.
     """
 
-    batch_size: _BatchSize = 1
+    batch_size: BatchSize = 1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     learning_rate: Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False)] = 1e-3
     checkpoint_every: _Steps = 1000
@@ -42,7 +43,7 @@ class Config(abc.ABC):
     matmul_precision: Literal["highest", "high", "default"] = "highest"
     bfloat16_compute: bool = False
     bfloat16_optimizer: bool = False
-    norm_batch_size: _BatchSize | None = None
+    norm_batch_size: BatchSize | None = None
 
     other_names: ClassVar[Mapping[str, str]] = {
         "lr": "learning_rate",
@@ -76,6 +77,10 @@ class Config(abc.ABC):
     @abc.abstractmethod
     def task(self) -> Task:
         """The model, losses and data that this config describes."""
+
+    def callbacks(self) -> Sequence[Callback]:
+        """Those of every run of this config, such as `[train.EarlyStopping()]`."""
+        return ()
 
     def comparable(self, trials: Sequence[Config]) -> Mapping[str, Any]:
         """Values that a sweep sets in all its `trials`, so that their scores can be compared."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,11 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Key
 
 from train.common._errors import InputError
+from train.task._batches import check_batch, repeated
+from train.task._chunks import leading_size
+from train.task._examples import EPOCHS, GivenExamples
 from train.task._sites import Sites
+from train.task._validation import VAL_LOSS, Validation
 
 Batch = Any
 """A pytree of arrays whose first axis is the examples, or of their `jax.ShapeDtypeStruct`s."""
@@ -41,19 +46,6 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Term:
-    """One named part of a loss, worth `weight * total / count`.
-
-    `total` is a sum over the examples that the loss was given. `count` must follow from the
-    batch alone: the engine takes it from the whole batch, so every split gives one gradient.
-    """
-
-    total: Float[Array, ""]
-    count: ArrayLike = 1
-    weight: float = 1.0
-
-
-@dataclass(frozen=True)
 class Group:
     """The parameters that an NNX filter selects, and their optimiser.
 
@@ -76,9 +68,13 @@ class Group:
 
 @dataclass(frozen=True)
 class Phase:
-    """One loss and the groups that it updates. It sees the updates of the phases before it."""
+    """One loss and the groups that it updates. It sees the updates of the phases before it.
 
-    loss: Callable[[Any, Batch, Context], Mapping[str, Term]]
+    `loss(model, batch, context)` returns a dict of `Term`s, a scalar, or a scalar and a dict of
+    scalars to log.
+    """
+
+    loss: Callable[[Any, Batch, Context], Any]
     groups: Sequence[Group]
 
 
@@ -88,8 +84,8 @@ class Stage:
 
     `shared` runs on the weights as they were before the step. Every phase receives its result,
     and gradients flow back through it. Declaring `independent_examples`, that no example's loss
-    depends on its neighbours in the batch, allows microbatches. `batch_shapes` replaces the
-    task's own for a stage whose batches `Task.stage_data` changes.
+    depends on its neighbours in the batch, allows microbatches for losses that return `Term`s.
+    `batch_shapes` replaces the task's own for a stage whose batches `Task.stage_data` changes.
     """
 
     name: str
@@ -171,6 +167,8 @@ class Evaluation:
     """Names a metric, to keep the weights with its highest value."""
     second_metric: str | None = None
     """Decides in the same way where `best_metric` ties, or is zero on either side."""
+    lower_is_better: bool = False
+    """Keeps the weights with the lowest values of those two instead."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +218,26 @@ class Task(abc.ABC):
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         """Opens and checks the user's data, or the built-in sample if `source` is None."""
 
+    def given_data(self, splits: Mapping[str, Any]) -> Data:
+        """Opens data that is given in Python in place of a path.
+
+        `splits` has some of `train`, `validation` and `test`, each as the user gave it. By default
+        their examples must have the form of `batch_shapes`, and a run takes ten epochs.
+        """
+        opened = {name: GivenExamples(name, split) for name, split in splits.items()}
+        shapes = self.batch_shapes()
+        size = leading_size(shapes[0])
+        for name, examples in opened.items():
+            if len(examples):
+                check_batch(repeated(examples[0], size), shapes, f"A batch of the {name} data")
+        train = opened.get("train", ())
+        return Data(
+            train=train,
+            validation=opened.get("validation", ()),
+            test=opened.get("test", ()),
+            steps=math.ceil(EPOCHS * len(train) / size),
+        )
+
     def with_vocabulary(self, vocabulary: Vocabulary) -> Task:
         """This task, bound to a `Data.vocabulary`. Its `data` must then use that one."""
         return self
@@ -261,12 +279,29 @@ class Task(abc.ABC):
         return data
 
     def evaluation_programs(self) -> Sequence[Program]:
-        """The programs that `evaluate` and `stage_data` run."""
-        return ()
+        """The programs that `evaluate` and `stage_data` run. By default, those of `val_loss`."""
+        validation = Validation(self)
+        return [Program(name, validation.losses, b) for name, b in validation.batches().items()]
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
-        """Scores the model. Files go into `folder`, which is empty, and the engine moves them."""
-        return Evaluation()
+        """Scores the model. Files go into `folder`, which is empty, and the engine moves them.
+
+        By default it gives `val_loss`, and each term as `val_NAME`, over `data.validation`. With
+        one phase, the lowest `val_loss` chooses the best weights.
+        """
+        validation = Validation(self)
+        if not (len(data.validation) and validation.is_among(self.evaluation_programs())):
+            return Evaluation()
+        best_metric = VAL_LOSS if validation.has_one_loss else None
+        scores = validation.scores(data, run)
+        return Evaluation(scores, best_metric=best_metric, lower_is_better=True)
+
+    def metric_names(self) -> Sequence[str] | None:
+        """Every name that your own `evaluate` may log, or None if they are not known beforehand.
+
+        A mistyped metric of a sweep or of early stopping is then refused before any training.
+        """
+        return None
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
         """Opens and checks the files to predict from. Results will go into `output`.

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import tempfile
 import time
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,9 +25,11 @@ from train.reports._report import Report
 from train.runtime import _processes as processes
 from train.step._executables import Executables
 from train.step._programs import groups_of
+from train.step._rates import is_rate
 from train.step._step import CHANGED, Clock, State
 from train.task._config import Config
 from train.task._task import Batch, Data, Run, Stage
+from train.training._callbacks import Callbacks, Event
 from train.training._skips import Skips
 from train.training._start import Start
 from train.workdir._best import Standing, beats, scores_of
@@ -52,12 +55,14 @@ class Loop:
     executables: Executables
     monitor: PeakMonitor
     start_at: Callable[[int | None], Start]
+    callbacks: Callbacks
 
     def __post_init__(self) -> None:
         self._waited_seconds = self._step_seconds = 0.0
         self._history: History | None = None
         self._saved_step = self.workdir.checkpoints.latest_step()
         self._replayed_until = 0
+        self._evaluated_step: int | None = None
         self._load()
 
     @property
@@ -77,7 +82,8 @@ class Loop:
                     self._evaluate(stop)
                 self._train(last_step, stop)
                 self._save()
-                self._evaluate(stop)
+                if self._evaluated_step != self.position.step:
+                    self._evaluate(stop)
             except BaseException as error:
                 # Most arise between steps: a signal, or a file that went bad during the run.
                 stopped = isinstance(error, KeyboardInterrupt | SystemExit | InputError)
@@ -102,13 +108,16 @@ class Loop:
 
     def _train(self, last_step: int, stop: StopRequest) -> None:
         programs = self.executables.programs
-        while self.position.step < last_step:
+        while self._goes_on_to(last_step):
             stage = programs.stage_at(self.position.step)
             later = [other.start for other in programs.stages if other.start > stage.start]
             try:
                 self._train_stage(stage, min([last_step, *later]), last_step, stop)
             except _SpoiledError:
                 self._rewind()
+
+    def _goes_on_to(self, step: int) -> bool:
+        return self.position.step < step and self.callbacks.stopped is None
 
     def _rewind(self) -> None:
         """Goes back to the last checkpoint. The replay is saved, so that it is not made twice."""
@@ -133,11 +142,13 @@ class Loop:
 
         def read() -> Batch:
             stop.raise_if_set()
-            return next(stream)
+            batch = next(stream)
+            self.executables.step_for(stage, batch, rows)  # All processes share a refusal here.
+            return batch
 
         bar = ProgressBar(self.position.step, last_step, self.report.limit_bytes)
         with contextlib.closing(stream), bar:
-            while self.position.step < end:
+            while self._goes_on_to(end):
                 started = time.perf_counter()
                 batch = processes.together(read)
                 self._waited_seconds += time.perf_counter() - started
@@ -146,6 +157,7 @@ class Loop:
                 step = self.position.step
                 if metrics:
                     bar.update(step, metrics["loss"], self.monitor.peak_bytes())
+                    self._notify("on_step", metrics)
                 due = config.checkpoint_every and step % config.checkpoint_every == 0
                 if due or step == self._replayed_until:
                     self._save()
@@ -176,6 +188,8 @@ class Loop:
             clock = Clock.at(self.config.seed, step - 1, seen / len(self.data.train))
             self.state, metrics = self.executables.step(stage, self.state, batch, clock, rows)
             changed = metrics.pop(CHANGED)
+            # A rate that is not finite shows in the weights, which are never saved then.
+            metrics = {n: x for n, x in metrics.items() if math.isfinite(x) or not is_rate(n)}
             if names := [name for name, value in metrics.items() if not math.isfinite(value)]:
                 self._skip(step, names, spoiled=bool(changed))
         self.position = Position(step, seen + self.config.batch_size)
@@ -203,6 +217,24 @@ class Loop:
             self._saved_step = self.position.step
             if self._history:
                 self._history.save_totals()
+            self._notify("on_save", {})
+
+    def _notify(self, method: str, metrics: dict[str, float]) -> None:
+        variables = types.MappingProxyType(self.state.variables)
+        event = Event(self.position.step, metrics, self.workdir.path, variables, self._evaluations)
+        try:
+            self.callbacks.call(method, event)
+        except BaseException:
+            self._save()
+            raise
+
+    def _evaluations(self) -> list[dict[str, float]]:
+        """Those that an unbroken run would have, and whose scores compare with today's."""
+        origin, every = self.workdir.origin(), self.config.eval_every
+        assert origin is not None
+        assert self._history is not None
+        rows = self._history.evaluations.rows() if every else []
+        return [row for row in rows if row["step"] > origin.changed_at and row["step"] % every == 0]
 
     def _write(self, checkpoints: Checkpoints, state: State, keep: int) -> None:
         checkpoints.save(state, self.position, self.config.seed, keep)
@@ -221,16 +253,18 @@ class Loop:
 
     def _evaluate(self, stop: StopRequest) -> None:
         release_memory()
-        standing = self._led_by(0, self._score, stop)
+        metrics, standing = self._led_by(0, self._score, stop) or ({}, None)
         if any(processes.from_all(standing is not None and standing.step == self.position.step)):
             self._save()  # So that a resume never goes on from before the best weights.
             self._write(self.workdir.best, State(self.state.variables, {}), keep=1)
         if standing:
             self.workdir.record(standing)
         release_memory()
+        self._evaluated_step = self.position.step
+        self._notify("on_evaluation", metrics)
 
-    def _score(self, run: Run) -> Standing | None:
-        """Evaluates, logs and writes the page. Gives the best weights so far, if any are kept."""
+    def _score(self, run: Run) -> tuple[dict[str, float], Standing | None]:
+        """Evaluates, logs and writes the page. Gives the scores, and the best weights so far."""
         task, history, step = self.executables.programs.task, self._history, self.position.step
         assert history is not None
         with OwnFolder(self.workdir.path / "samples").staging() as folder:
@@ -249,11 +283,11 @@ class Loop:
             notes=self.data.notes,
         )
         if evaluation.best_metric not in metrics:
-            return None
+            return metrics, None
         best = self.workdir.standing(self.workdir.best.latest_step())
         if best is None or beats(evaluation, best.scores):
-            return Standing(step, metrics, judged_step=step)
-        return dataclasses.replace(best, judged_step=step)
+            return metrics, Standing(step, metrics, judged_step=step)
+        return metrics, dataclasses.replace(best, judged_step=step)
 
     def _rescore_best(self, stop: StopRequest) -> None:
         """Scores the best weights anew where their score is not known for today's keys and code."""

@@ -47,7 +47,7 @@ class Setup:
             self.donor = donor_at(init_from, held)
             refuse_other_start(self._config, self.donor)
 
-    def bind(self, data: str | Path | None, *, skip_bad: bool) -> Bound:
+    def bind(self, data: Any, *, skip_bad: bool) -> Bound:
         """Opens the data, with the vocabulary of the weights that the run goes on from."""
         earlier = self.donor if self.saved_step is None else self._folder
         known = earlier.vocabulary() if earlier else {}
@@ -59,10 +59,11 @@ class Setup:
         if bound.data.unfit_to_train:
             self._refuse_unfit(bound, bound.data.unfit_to_train)
         if not len(bound.data.train):
-            raise InputError(f"{data} holds no training examples. Check --data.")
+            name = data if isinstance(data, str | Path) else "The data"
+            raise InputError(f"{name} holds no training examples. Check --data.")
         return bound
 
-    def origin(self, config: Config, source: str | Path | None, data: Data) -> Origin:
+    def origin(self, config: Config, source: Any, data: Data) -> Origin:
         origin = Origin(
             source=self._source,
             data=lasting_path(source),

@@ -18,6 +18,7 @@ from train.reports._words import describe_observed, describe_plan
 from train.runtime import _processes as processes
 from train.step._executables import Executables
 from train.task._task import Data, Vocabulary
+from train.training._callbacks import Callbacks
 from train.training._loop import Loop
 from train.training._start import Start
 from train.workdir._code import Code
@@ -39,6 +40,7 @@ class Training:
     start_at: Callable[[int | None], Start]
     """How to get the state of a checkpoint or, for None, of a new run."""
     last_step: int
+    callbacks: Callbacks
 
     def run(self, report: Report, executables: Executables) -> dict[str, Any]:
         while True:
@@ -55,7 +57,14 @@ class Training:
         with contextlib.ExitStack() as held:
             monitor = held.enter_context(contextlib.closing(devices.monitor()))
             loop = Loop(
-                self.planning.config, self.data, folder, report, executables, monitor, self.start_at
+                self.planning.config,
+                self.data,
+                folder,
+                report,
+                executables,
+                monitor,
+                self.start_at,
+                self.callbacks,
             )
             say(f"Training in {folder.path} from step {loop.position.step} to {self.last_step}.")
             evaluated = folder.summary() is not None
@@ -64,6 +73,9 @@ class Training:
                 folder.begin(self.origin, self.code, report.plan, self.vocabulary, self.trained_on)
                 history = held.enter_context(contextlib.closing(History(folder.path)))
             loop.run(self.last_step, history, evaluated=bool(processes.from_all(evaluated)[0]))
+            stopped = self.callbacks.stopped
+            if stopped is not None:
+                say(f"Stopped at step {loop.position.step}: {stopped}")
             report = observed(report, monitor)
             say(describe_observed(report))
             if history:
@@ -77,6 +89,7 @@ class Training:
                     "limit_bytes": report.limit_bytes,
                     "peak_bytes": report.peak_bytes,
                     "data_wait_fraction": loop.data_wait_fraction,
+                    **({} if stopped is None else {"stopped": stopped}),
                 }
                 folder.finish(history.latest() | facts | observations(report))
         say(f"Curves and samples: {folder.path / 'index.html'}")

@@ -28,9 +28,10 @@ def beats(newer: Evaluation, older: Mapping[str, float]) -> bool:
     zero decides nothing while there is a second metric. Weights that tie on both are preferred
     for having trained longer.
     """
+    sign = -1 if newer.lower_is_better else 1
 
     def both(name: str | None) -> tuple[float, float]:
-        values = (float(scores.get(name or "", math.nan)) for scores in (newer.metrics, older))
+        values = (sign * float(each.get(name or "", math.nan)) for each in (newer.metrics, older))
         new, old = (-math.inf if math.isnan(value) else value for value in values)
         return new, old
 

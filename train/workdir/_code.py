@@ -2,20 +2,17 @@
 
 import ast
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from train.common._files import replacing
+from train.common._users_code import HOME, is_users_code
 from train.task._config_files import is_file, project_folders
 
 _CONFIG = "__config__.py"
 """The config file's name in a copy. Renaming the file is no change."""
-_HOME = Path(__file__).resolve().parents[2]
-_OURS = [_HOME / name for name in ("snugfit", "train", "models", "configs")]
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -86,10 +83,10 @@ def _own_files(module: Sequence[str], folders: Sequence[str]) -> Iterator[tuple[
     if module[0] == "train" or module[0] in sys.stdlib_module_names:
         return
     if module[0] in ("models", "configs"):  # The user's share these names with ours.
-        folders = [folder for folder in folders if Path(folder).resolve() != _HOME]
+        folders = [folder for folder in folders if Path(folder).resolve() != HOME]
     for depth, name in enumerate(module, start=1):
         spec = PathFinder.find_spec(name, folders)
-        if spec is None or (spec.origin and not _is_own(Path(spec.origin).resolve())):
+        if spec is None or (spec.origin and not is_users_code(Path(spec.origin).resolve())):
             return
         is_package = spec.submodule_search_locations is not None
         if spec.origin:
@@ -99,12 +96,6 @@ def _own_files(module: Sequence[str], folders: Sequence[str]) -> Iterator[tuple[
             return
         places = [str(Path(folder, name)) for folder in folders]
         folders = [str(Path(spec.origin).parent)] if spec.origin else places
-
-
-def _is_own(file: Path) -> bool:
-    others = [*_OURS, Path(sysconfig.get_path("stdlib")).resolve()]
-    installed = _LIBRARY_FOLDERS.intersection(file.parts) or any(map(file.is_relative_to, others))
-    return file.suffix == ".py" and not installed
 
 
 def _meaning(content: bytes) -> str:

@@ -8,6 +8,7 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
+from train.step._rates import is_rate
 from train.workdir._log import SKIPPED, Log
 
 _FLUSH_SECONDS = 10
@@ -42,9 +43,9 @@ class History:
         self._add_scalars("eval", step, metrics)
 
     def latest(self) -> dict[str, float]:
-        """The metrics of the last step and of the last evaluation."""
+        """The metrics of the last step and of the last evaluation, without the learning rates."""
         rows = self.steps.last() | self.evaluations.last()
-        return {name: value for name, value in rows.items() if name != "step"}
+        return {name: value for name, value in rows.items() if name != "step" and not is_rate(name)}
 
     def save_totals(self) -> None:
         self.steps.save_totals()

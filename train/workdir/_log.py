@@ -77,6 +77,9 @@ class Log:
         """The last row that holds numbers, if there is one."""
         return next((row for row, _ in self._backwards() if SKIPPED not in row), {})
 
+    def rows(self) -> list[Row]:
+        return [row for row, _ in self._backwards()][::-1]
+
     def count_skipped(self) -> int:
         return self._caught_up().skipped
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from train.common._formats import Format
 from train.task._config import CONFIG_VERSION, Config, keys_of, stored_values
+from train.task._examples import IN_PYTHON, is_in_python
 from train.workdir._fingerprint import agree, differ
 
 UNRECORDED = "unrecorded"
@@ -16,7 +17,21 @@ def _record_defaults_and_donor(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"config_version": 1, "init_from": UNRECORDED}
 
 
-ORIGIN_FORMAT = Format(_record_defaults_and_donor)
+def _record_flags_and_changes(stored: dict[str, Any]) -> dict[str, Any]:
+    return stored | {"flags": {}, "changed_at": 0}
+
+
+ORIGIN_FORMAT = Format(_record_defaults_and_donor, _record_flags_and_changes)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Those of the last command, for one that names only the workdir."""
+
+    steps: int | None = None
+    memory_limit: str | int | None = None
+    devices: int | None = None
+    skip_bad: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,9 @@ class Origin:
     init_from: str | None = None
     """A digest of the weights that the run began with, unless they were new."""
     init_from_name: str | None = None
+    flags: Flags = Flags()
+    changed_at: int = 0
+    """The step at which the keys, the code or the validation data last changed."""
 
     def data_places(self, workdir: Path) -> list[str]:
         """Where the data may be now: beside the workdir as it was, or where it was."""
@@ -70,15 +88,17 @@ class Origin:
         return {"--data": self.data, "examples": self.examples}
 
 
-def lasting_path(data: str | Path | None) -> str | None:
+def lasting_path(data: Any) -> str | None:
     """`--data` as `Origin` records it."""
     if data is None:
         return None
+    if is_in_python(data):
+        return IN_PYTHON
     path = Path(data).expanduser()
     return str(path.resolve() if path.exists() else data)
 
 
-def way_to(data: str | Path | None, workdir: Path) -> str | None:
-    if data is None or not (path := Path(data).expanduser()).exists():
+def way_to(data: Any, workdir: Path) -> str | None:
+    if data is None or is_in_python(data) or not (path := Path(data).expanduser()).exists():
         return None
     return os.path.relpath(path.resolve(), workdir.resolve())

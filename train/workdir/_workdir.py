@@ -146,7 +146,11 @@ class Workdir:
         self, origin: Origin, code: Code, plan: Plan, vocabulary: Vocabulary, trained_on: TrainedOn
     ) -> None:
         if before := self.origin():
-            self._restart_contest(before, origin, code)
+            step = before.changed_at
+            if self._scores_differently(before, origin, code):
+                self._restart_contest(before, origin)
+                step = self.checkpoints.latest_step() or 0
+            origin = dataclasses.replace(origin, changed_at=step)
         self._write("config.json", dataclasses.asdict(origin))
         if origin.source:
             code.save(self.path / "code")
@@ -164,8 +168,13 @@ class Workdir:
     def finish(self, summary: dict[str, Any]) -> None:
         self._write("summary.json", summary)
 
-    def _restart_contest(self, before: Origin, now: Origin, code: Code) -> None:
+    def _scores_differently(self, before: Origin, now: Origin, code: Code) -> bool:
         """A score competes only with those from the same data, keys and code."""
+        if before.has_other_validation(now) or before.config != now.config:
+            return True
+        return bool(now.source and self.code_changes(code))
+
+    def _restart_contest(self, before: Origin, now: Origin) -> None:
         if (step := self.best.latest_step()) is None:
             return
         if before.has_other_validation(now):
@@ -174,8 +183,6 @@ class Workdir:
             (self.path / "best").rename(aside)
             sync(self.path)
             say(f"The validation data has changed. The best weights so far are now in {aside}.")
-        elif before.config == now.config and not (now.source and self.code_changes(code)):
-            return
         (self.path / "best.json").unlink(missing_ok=True)
 
     def _read(self, name: str) -> dict[str, Any] | None:

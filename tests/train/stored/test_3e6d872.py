@@ -58,8 +58,8 @@ def test_a_workdir_scores_exports_and_resumes_as_it_did(expected, name):
     assert hashlib.sha256(content).hexdigest() == run["weights"]
 
     before = read(f"runs/{name}/config.json")["config"]
-    for steps in (3, 4):  # The second command finds what the first has migrated.
-        assert main([*run["flags"], workdir, f"--steps={steps}"]) == 0
+    assert main([*run["flags"], workdir, "--steps=3"]) == 0
+    assert main([workdir, "--steps=4"]) == 0  # It finds what the first command has migrated.
     assert losses(f"runs/{name}") == pytest.approx(run["losses"], rel=1e-4)
     assert before.items() <= read(f"runs/{name}/config.json")["config"].items()
 
