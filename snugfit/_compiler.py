@@ -16,13 +16,14 @@ from snugfit._compat import frames, with_weak_type
 from snugfit._compat_calls import passes_constants
 from snugfit._constants import content_digest, embedded_constants, nested_jaxprs
 from snugfit._digest import digest
-from snugfit._layout import Layout, Specs, partition_spec, request_for
+from snugfit._layout import Layout, Specs, partition_spec, request_for, share_bytes
 from snugfit._passes._sharding._spread import Level
 from snugfit._placement import is_on_host, is_own_mesh, plain_sharding
 from snugfit._program import Program
 from snugfit._search._candidates import Candidate, Candidates
 from snugfit._search._recipe import Offload, Recipe, Tier
 from snugfit._sources import source_line
+from snugfit._time_limit import check_time
 from snugfit._xla._analysis import Footprint, analyse, compile_lowered, size_bytes
 from snugfit._xla._buffers import Buffer, peak_buffers
 from snugfit._xla._machine import compiler_identity
@@ -218,6 +219,7 @@ class Compiler:
             return compile_lowered(self.lower(recipe), self._platform, options, draft_first)
 
     def _compile(self, recipe: Recipe) -> None:
+        check_time()
         if recipe.rewritten:
             self.candidates  # noqa: B018 (A graph that is too large is the user's to mend.)
         try:
@@ -244,15 +246,21 @@ class Compiler:
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
-        absent = self._placement.card is not None
+        absent, largest_bytes = self._placement.card is not None, self._largest_bytes(recipe)
         workspace = (
             known.workspace_bytes
             if known
-            else workspace_bytes(compiled, self._platform, absent=absent)
+            else workspace_bytes(compiled, self._platform, largest_bytes, absent=absent)
         )
         host_bytes = analyse(compiled, "host_").device_bytes
         footprint = footprint._replace(workspace_bytes=workspace, host_bytes=host_bytes)
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
+
+    def _largest_bytes(self, recipe: Recipe) -> int:
+        """Of the arguments and results, on one device."""
+        layout = self.layout(recipe.tier)
+        results = map(share_bytes, self.program.jaxpr.out_avals, layout.outputs)
+        return max([0, *layout.input_bytes, *results])
 
     def _executable_key(self, recipe: Recipe) -> tuple[Any, ...]:
         """JAX stores more with an executable than the graph shows, such as weak types."""

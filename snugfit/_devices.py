@@ -21,10 +21,8 @@ from snugfit._xla._machine import total_and_free_bytes
 from snugfit._xla._margin import margin_bytes
 from snugfit._xla._monitor import PeakMonitor
 from snugfit._xla._platform import allowance_bytes, compiler_options
+from snugfit._xla._pool import room_for
 from snugfit._xla._startup import card_to_use
-
-_ROUNDING_BYTES = 8 * MIB
-"""How far a GPU's allocator may fall short of the limit to which it was capped."""
 
 
 def prepare_process(
@@ -128,8 +126,7 @@ class Devices:
         """What each device can really hold, if this process may take that much of the host."""
         if self.platform == "cpu":
             return host_free_bytes // self.sharing
-        holds_limit = 0 < limit_bytes - self.free_bytes <= _ROUNDING_BYTES
-        return limit_bytes if holds_limit else self.free_bytes
+        return room_for(limit_bytes, self.free_bytes)
 
     def allowance_bytes(self) -> int:
         """What a plan sets aside on each for the memory that XLA's analysis does not show."""

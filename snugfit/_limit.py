@@ -12,6 +12,7 @@ from snugfit._layout import share_bytes
 from snugfit._placement import Placement
 from snugfit._sizes import GIB, MIB, format_size, parse_size
 from snugfit._xla._machine import total_and_free_bytes
+from snugfit._xla._pool import room_for
 from snugfit._xla._startup import idle_card_advice
 
 Size = str | int | float
@@ -47,6 +48,8 @@ def resolve_limit(memory_limit: Size | None, placement: Placement, arrays: Itera
             raise
         total_bytes = room_bytes = limit_bytes(memory_limit, 0)
     asked_bytes = room_bytes if memory_limit is None else limit_bytes(memory_limit, total_bytes)
+    if placement.card is None:
+        room_bytes = room_for(asked_bytes, room_bytes)
     size_bytes = asked_bytes if placement.platform == "cpu" else min(asked_bytes, room_bytes)
     if size_bytes < _NOTABLE_SHARE * asked_bytes and placement.card is None:
         warnings.warn(

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import math
 import os
 
 import jax
@@ -89,4 +90,5 @@ class Gpu:
 
 
 def allocator_gib(total_gib=8):
-    return round(float(os.environ["XLA_CLIENT_MEM_FRACTION"]) * total_gib, 3)
+    """XLA rounds its pool up to pages of 2 MiB."""
+    return math.ceil(float(os.environ["XLA_CLIENT_MEM_FRACTION"]) * total_gib * 512) / 512

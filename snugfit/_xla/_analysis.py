@@ -21,7 +21,7 @@ class Footprint(NamedTuple):
     temporary_bytes: int
     code_bytes: int
     workspace_bytes: int = 0
-    """An estimate of what its kernels allocate for themselves, beside `device_bytes`."""
+    """An estimate of what its kernels and the allocator take, beside `device_bytes`."""
     host_bytes: int = 0
     """What it has offloaded to the host's pinned memory."""
 

@@ -45,6 +45,8 @@ def _options(platform: str, devices: int) -> dict[str, Any]:
         return {
             # Hosts may compile different candidates, so none may wait for another's autotuning.
             "xla_gpu_shard_autotuning": False,
+            # Timing kernels puts guard bands around every operand, by default of 16 MiB in all.
+            "xla_gpu_redzone_padding_bytes": 2**16,
             # Triton's matmuls fail to compile for the Transformer. cuBLAS takes them instead.
             "xla_gpu_enable_triton_gemm": False,
         }

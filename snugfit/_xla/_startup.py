@@ -12,6 +12,7 @@ from snugfit._xla._driver import (
     installed_cuda,
     why_card_is_idle,
 )
+from snugfit._xla._pool import request_bytes
 
 _PATIENCE = (
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds=1800 "
@@ -44,8 +45,9 @@ def cap_gpu_allocator(limit_bytes: int | None, card: CardMemory) -> None:
         return
     room_bytes = max(card.free_bytes - LIBRARY_BYTES, 1)
     os.environ.pop(names[1], None)  # JAX refuses to see both names.
+    pool_bytes = request_bytes(min(limit_bytes or room_bytes, room_bytes))
     # The share is of the whole card, however much of it is free.
-    os.environ[names[0]] = f"{min(limit_bytes or room_bytes, room_bytes) / card.total_bytes:.9f}"
+    os.environ[names[0]] = f"{pool_bytes / card.total_bytes:.12f}"
 
 
 def set_cpu_devices(count: int) -> None:

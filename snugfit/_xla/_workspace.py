@@ -1,4 +1,4 @@
-"""What a program's kernels allocate for themselves, where XLA's analysis leaves that out."""
+"""What a program needs beyond XLA's analysis and the allowance that every program has."""
 
 import math
 import re
@@ -6,13 +6,23 @@ import re
 import jax
 
 from snugfit._cpu._packing import packing_bytes
+from snugfit._xla._platform import allowance_bytes
+from snugfit._xla._pool import spare_bytes
 
 
-def workspace_bytes(compiled: jax.stages.Compiled, platform: str, *, absent: bool) -> int:
-    """An estimate for a CPU, or for a card that is `absent`. A real card's is in the analysis."""
-    if absent:
-        return _cudnn_bytes(compiled.as_text() or "")
-    return packing_bytes(compiled.as_text() or "") if platform == "cpu" else 0
+def workspace_bytes(
+    compiled: jax.stages.Compiled, platform: str, largest_array_bytes: int, *, absent: bool
+) -> int:
+    """A real card's kernels have their workspace in the analysis. An `absent` one's is estimated.
+
+    `largest_array_bytes` is that of the arguments and the results.
+    """
+    if platform == "cpu":
+        return packing_bytes(compiled.as_text() or "")
+    if platform != "gpu":
+        return 0
+    pool_bytes = max(0, spare_bytes(largest_array_bytes) - allowance_bytes(platform))
+    return max(pool_bytes, _cudnn_bytes(compiled.as_text() or "") if absent else 0)
 
 
 def _cudnn_bytes(program: str) -> int:

@@ -39,6 +39,23 @@ def test_the_allocator_takes_the_limit_and_never_more_than_is_free(monkeypatch, 
     assert allocator_gib() == taken
 
 
+@pytest.mark.parametrize("limit_bytes", [512 * MIB, 119 * MIB + 5, 1_400_000_000])
+def test_a_capped_pool_is_within_the_limit_and_is_planned_for_in_full(monkeypatch, limit_bytes):
+    Driver().install(monkeypatch)
+    snugfit.configure_process(limit_bytes)
+    asked_bytes = int(float(os.environ["XLA_CLIENT_MEM_FRACTION"]) * 8 * GIB)
+    assert limit_bytes - 2 * MIB < allocator_gib() * GIB <= limit_bytes
+    (gpu := Gpu({"bytes_limit": asked_bytes, "bytes_in_use": 0})).install(monkeypatch)
+    assert resolve_limit(limit_bytes, Placement((gpu,)), []) == (limit_bytes, False)
+
+
+@needs_compiler
+@pytest.mark.parametrize(("mib", "allowance"), [(16, 64), (100, 108), (500, 136)])
+def test_a_large_array_is_not_left_to_take_the_rest_of_the_pool(mib, allowance):
+    x = jax.ShapeDtypeStruct((mib, MIB // 4), jnp.float32)
+    assert snugfit.jit(jnp.sum).report(x, target="t4").parts["allowance"] == allowance * MIB
+
+
 def test_a_share_that_the_user_set_stands_unless_there_is_a_limit(monkeypatch):
     Driver().install(monkeypatch)
     os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.5"
