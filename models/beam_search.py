@@ -13,12 +13,12 @@ Step = Callable[[Any, Int[Array, "batch beams"], Int[Array, ""]], tuple[Array, A
 
 
 class Hypotheses(NamedTuple):
-    """The best sequence of each example."""
+    """The best sequence of each example or, along a second axis, its `n_best` in falling order."""
 
-    tokens: Int[Array, "batch max_length"]
-    lengths: Int[Array, " batch"]
+    tokens: Int[Array, "batch *n_best max_length"]
+    lengths: Int[Array, "batch *n_best"]
     """Without the end token."""
-    scores: Float[Array, " batch"]
+    scores: Float[Array, "batch *n_best"]
     """The log-probability, end token included, over (length + 1) ** length_penalty."""
 
 
@@ -44,20 +44,23 @@ def beam_search(
     length_penalty: float = 0.0,
     shortest: ArrayLike = 0,
     longest: ArrayLike | None = None,
+    n_best: int | None = None,
 ) -> Hypotheses:
     """Decodes each example alone. A beam of 1 is greedy.
 
     `state` is a pytree with the examples on its first axis. `step(state, tokens, position)`
     receives it with the beams as a second axis, and returns the next token's log-probabilities,
     (batch, beams, words), and the new state. What all beams share belongs in its closure.
-    `shortest` and `longest` bound each example's length further.
+    `shortest` and `longest` bound each example's length further. With `n_best`, the results have
+    a second axis of that size. Where fewer sequences were found, the rest score minus infinity.
 
     A hypothesis ends when its end token is among the `beam_size` best continuations, and its
-    place goes to the next best. An example is done when no live hypothesis can win, or when
-    `beam_size` have ended and no live one is ahead.
+    place goes to the next best. An example is done when no live hypothesis can displace one of its
+    results, or when `beam_size` have ended and no live one is ahead of a result.
     """
+    results = n_best or 1
     batch = len(jax.tree.leaves(state)[0])
-    examples = jnp.arange(batch)
+    examples = jnp.arange(batch)[:, None]
     longest = jnp.minimum(max_length if longest is None else longest, jnp.full(batch, max_length))
     shortest = jnp.minimum(shortest, longest)
 
@@ -76,25 +79,24 @@ def beam_search(
         beams, tokens = jnp.divmod(places, words)
 
         ending = jnp.where(tokens == end, normalised(totals, position), -jnp.inf)[:, :beam_size]
-        winner, score = beams[examples, ending.argmax(1)], ending.max(1)
-        better = (score > search.best.scores) & ~search.done
-        best = Hypotheses(
-            jnp.where(better[:, None], search.tokens[examples, winner], search.best.tokens),
-            jnp.where(better, position, search.best.lengths),
-            jnp.where(better, score, search.best.scores),
+        ending = jnp.where(search.done[:, None], -jnp.inf, ending)
+        new = Hypotheses(
+            search.tokens[examples, beams[:, :beam_size]], jnp.full(ending.shape, position), ending
         )
+        known = jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), search.best, new)
+        _, ranks = jax.lax.top_k(known.scores, results)  # Of equal scores, the earlier stays.
+        best = jax.tree.map(lambda x: x[examples, ranks], known)
         ended = search.ended + jnp.isfinite(ending).sum(1)
 
         totals, kept = jax.lax.top_k(jnp.where(tokens == end, -jnp.inf, totals), beam_size)
-        beams, last = (x[examples[:, None], kept] for x in (beams, tokens))
-        state, tokens = jax.tree.map(lambda x: x[examples[:, None], beams], (state, search.tokens))
+        beams, last = (x[examples, kept] for x in (beams, tokens))
+        state, tokens = jax.tree.map(lambda x: x[examples, beams], (state, search.tokens))
         tokens = tokens.at[:, :, position].set(last, mode="drop")
-        hopeless = normalised(totals[:, 0], longest) <= best.scores
-        outrun = (ended >= beam_size) & (normalised(totals[:, 0], position) <= best.scores)
+        hopeless = normalised(totals[:, 0], longest) <= best.scores[:, -1]
+        outrun = (ended >= beam_size) & (normalised(totals[:, 0], position) <= best.scores[:, -1])
         done = search.done | hopeless | outrun | (position >= longest)
         return _Search(position + 1, state, tokens, last, totals, best, ended, done)
 
-    zeros = jnp.zeros(batch, jnp.int32)
     first = _Search(
         position=jnp.int32(0),
         state=jax.tree.map(lambda x: jnp.repeat(x[:, None], beam_size, axis=1), state),
@@ -102,11 +104,12 @@ def beam_search(
         last=jnp.full((batch, beam_size), start, jnp.int32),
         totals=jnp.full((batch, beam_size), -jnp.inf, jnp.float32).at[:, 0].set(0),
         best=Hypotheses(
-            jnp.full((batch, max_length), end, jnp.int32),
-            zeros,
-            jnp.full(batch, -jnp.inf, jnp.float32),
+            jnp.full((batch, results, max_length), end, jnp.int32),
+            jnp.zeros((batch, results), jnp.int32),
+            jnp.full((batch, results), -jnp.inf, jnp.float32),
         ),
-        ended=zeros,
+        ended=jnp.zeros(batch, jnp.int32),
         done=jnp.zeros(batch, bool),
     )
-    return jax.lax.while_loop(lambda search: ~search.done.all(), advance, first).best
+    best = jax.lax.while_loop(lambda search: ~search.done.all(), advance, first).best
+    return best if n_best else jax.tree.map(lambda x: x[:, 0], best)

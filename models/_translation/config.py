@@ -1,12 +1,16 @@
 """The keys that both translation models have. docs/translation.md describes them."""
 
+import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
+from flax import nnx
 from pydantic import Field
 
-from train import Config, InputError
+from models._text.n_best import NBest
+from models.translator import Translator, sentence_losses
+from train import Config, Context, InputError, Term
 from train.data import SentenceKeys
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -18,7 +22,7 @@ ShortestRatio = Annotated[float, Field(ge=0, le=16)]
 LongestRatio = Annotated[float, Field(gt=0, le=16)]
 Length = Annotated[int, Field(ge=1, le=4096)]
 Beam = Annotated[int, Field(ge=1, le=1024)]
-TokenizerKind = Literal["words", "spaces", "sentencepiece"]
+TokenizerKind = Literal["auto", "words", "spaces", "characters", "sentencepiece"]
 
 _FoundSize = Annotated[int, Field(ge=3, le=2**24)]
 _BUCKET_RATIO = 0.7
@@ -26,7 +30,10 @@ _BUCKET_RATIO = 0.7
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationConfig(SentenceKeys, Config):
-    tokenizer: TokenizerKind = "words"
+    tokenizer: TokenizerKind = "auto"
+    source_tokenizer: TokenizerKind | None = None
+    target_tokenizer: TokenizerKind | None = None
+    """Each replaces `tokenizer` for its side."""
     lowercase: bool = False
     zero_digits: bool = False
     vocab_size: VocabularySize = 30_001
@@ -51,6 +58,7 @@ class TranslationConfig(SentenceKeys, Config):
     max_length_ratio: LongestRatio = 2.0
     allow_unknown: bool = True
     copy_unknown: bool = True
+    n_best: NBest = None
     score_pairs: bool = False
 
     subset_keys: ClassVar[Sequence[str]] = ("eval_pairs",)
@@ -58,11 +66,47 @@ class TranslationConfig(SentenceKeys, Config):
     loss_keys: ClassVar[Sequence[str]] = ("label_smoothing",)
     schedule_keys: ClassVar[Sequence[str]] = ("epochs",)
     size_keys: ClassVar[Sequence[str]] = ("max_length", "vocab_size", "beam_size")
-    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {1: {"copy_unknown": False}}
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {
+        1: {"copy_unknown": False},
+        2: {"tokenizer": "words"},
+    }
 
     def __post_init__(self) -> None:
         if self.min_length_ratio > self.max_length_ratio:
             raise InputError("min_length_ratio is above max_length_ratio. Change one of them.")
+        if self.n_best and self.score_pairs:
+            raise InputError("score_pairs translates nothing, so it has no n_best. Unset one.")
+
+    @abc.abstractmethod
+    def network(self, rngs: nnx.Rngs) -> Translator:
+        """Builds the model. Override it to replace the model, or a part of it.
+
+        Args:
+            rngs: The source of the first weights.
+
+        Returns:
+            A network for `vocab_sizes`, the numbers of source and target ids.
+        """
+
+    def loss_terms(self, model: Translator, batch: Any, context: Context) -> dict[str, Term]:
+        """The parts of the training loss. Override it to add one.
+
+        Args:
+            model: What `network` built.
+            batch: `source` and `target`, each int32 (batch, length) and padded with 0.
+            context: Has a random key for each pair.
+
+        Returns:
+            The terms by the names under which they are logged.
+        """
+        losses, counts = sentence_losses(
+            model, batch, context.sites, context.keys, self.label_smoothing
+        )
+        return {"token_loss": Term(losses.sum(), counts.sum())}
+
+    @property
+    def tokenizers(self) -> tuple[TokenizerKind, TokenizerKind]:
+        return self.source_tokenizer or self.tokenizer, self.target_tokenizer or self.tokenizer
 
     @property
     def vocab_sizes(self) -> tuple[int, int]:

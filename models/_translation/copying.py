@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from models._translation.data import UNK, Tokenizer
+from models._text.tokenizers import UNK, Tokenizer
 
 _DIGITS = re.compile(r"\d+")
 _GROUPED = re.compile(r"\d+(?:[.,'\s]\d+)*")

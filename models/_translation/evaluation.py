@@ -1,5 +1,6 @@
 """Translations of the validation pairs, with their scores and attention plots."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -11,8 +12,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from models._batching import spread
+from models._text.tokenizers import Tokenizer
 from models._translation.config import TranslationConfig
-from models._translation.data import Texts, Tokenizer
+from models._translation.data import Texts
 from models._translation.lines import Cuts, LineTranslator
 from models._translation.programs import Programs
 from models._translation.scores import Scores, bleu_tokenizer
@@ -27,7 +29,7 @@ _CELL_CHARACTERS, _LABEL_CHARACTERS = 1000, 24
 
 
 def evaluation_programs(config: TranslationConfig) -> list[Program]:
-    programs = Programs(config)
+    programs = Programs(_best_only(config))
     translators = map(programs.translator, config.buckets)
     return [*translators, programs.scorer(config.max_length), programs.aligner()]
 
@@ -41,7 +43,7 @@ def evaluate(
     *,
     held_out: bool,
 ) -> Evaluation:
-    translator = LineTranslator(config, tokenizers)
+    translator = LineTranslator(_best_only(config), tokenizers)
     count = min(len(texts), (config.eval_pairs if held_out else _TRAINING_PAIRS) or len(texts))
 
     def pairs() -> Iterator[tuple[str, str]]:
@@ -49,7 +51,8 @@ def evaluate(
 
     tokenize = bleu_tokenizer(texts[index][1] for index in spread(len(texts), _SCRIPT_SAMPLE))
     scores, cuts = Scores(tokenize, lowercase=config.lowercase), Cuts()
-    translations = translator.translate(run, (line for line, _ in pairs()), cuts)
+    ranked = translator.translate(run, (line for line, _ in pairs()), cuts)
+    translations = (best.text for (best,) in ranked)
     shown = set(spread(count, _SHOWN))
     rows: list[dict[str, str | Path]] = []
     plots: list[dict[str, str | Path]] = []
@@ -91,6 +94,10 @@ def evaluate(
         best_metric="bleu" if held_out else None,
         second_metric="chrf" if held_out else None,
     )
+
+
+def _best_only(config: TranslationConfig) -> TranslationConfig:
+    return dataclasses.replace(config, n_best=None)
 
 
 def _clipped(text: str, characters: int) -> str:

@@ -3,17 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from models._batching import groups, padded
+from models._text.n_best import beams_and_results
+from models._text.tokenizers import BOS, EOS, UNK
 from models._translation.config import TranslationConfig
-from models._translation.data import BOS, EOS, UNK
-from models._translation.translator import Translator, sentence_losses, with_end
 from models.beam_search import Hypotheses, beam_search
+from models.translator import Translator, sentence_losses, with_end
 from train import Context, Program, Run
 
 _BATCH = 16
@@ -27,16 +28,24 @@ Ids = Sequence[int]
 Pair = tuple[Ids, Ids]
 
 
-def windows(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
+class Found(NamedTuple):
+    """One result of the search. `score` is `log_probability` after the length penalty."""
+
+    ids: np.ndarray
+    score: float
+    log_probability: float
+
+
+def windows(items: Iterable[T], size: Callable[[T], int], results: int = 1) -> Iterator[list[T]]:
     """As many items as may be in memory, and sorted into batches, at a time.
 
-    `size` counts an item's tokens or characters.
+    `size` counts an item's tokens or characters, and each item gives so many `results`.
     """
     window, total = list[T](), 0
     for item in items:
         window.append(item)
         total += size(item)
-        if len(window) == _WINDOW_ITEMS or total >= _WINDOW_SIZE:
+        if results * len(window) >= _WINDOW_ITEMS or results * total >= _WINDOW_SIZE:
             yield window
             window, total = [], 0
     if window:
@@ -71,13 +80,20 @@ class Programs:
         function = functools.partial(_translate, self._config)
         return Program(f"translate {length}", function, source, _CALLER_BYTES)
 
-    def translate(self, run: Run, sources: Sequence[Ids]) -> list[np.ndarray]:
-        """Each source has from 1 to `max_length` tokens."""
+    def translate(self, run: Run, sources: Sequence[Ids]) -> list[list[Found]]:
+        """Each source has from 1 to `max_length` tokens. Its best result comes first."""
 
-        def call(sources: list[Ids], length: int) -> list[np.ndarray]:
+        def ranked(tokens: np.ndarray, lengths: np.ndarray, scores: np.ndarray) -> list[Found]:
+            rows = zip(tokens, lengths.tolist(), scores.tolist(), strict=True)
+            return [
+                Found(ids[:n].copy(), score, score * (n + 1) ** self._config.length_penalty)
+                for rank, (ids, n, score) in enumerate(rows)
+                if not rank or math.isfinite(score)
+            ]
+
+        def call(sources: list[Ids], length: int) -> list[list[Found]]:
             batch = padded([_row(source, length) for source in sources], self._size)
-            tokens, lengths, _ = run(self.translator(length).name, batch)
-            return [row[:n].copy() for row, n in zip(tokens, lengths, strict=True)]
+            return list(map(ranked, *run(self.translator(length).name, batch)))
 
         return self._by_bucket(call, sources, len, self._config.buckets)
 
@@ -130,6 +146,7 @@ def _translate(
         jnp.arange(config.vocab_sizes[1]), jnp.array([BOS, BOS if config.allow_unknown else UNK])
     )
     max_length = math.ceil(config.max_length_ratio * (source.shape[1] + 1))
+    beams, results = beams_and_results(config.beam_size, config.n_best)
 
     def search(source: jax.Array) -> Hypotheses:
         decoder, words = model.decoder(source, max_length), (source != EOS).sum(1)
@@ -143,7 +160,8 @@ def _translate(
             decoder.state,
             start=BOS,
             end=EOS,
-            beam_size=config.beam_size,
+            beam_size=beams,
+            n_best=results,
             max_length=max_length,
             length_penalty=config.length_penalty,
             shortest=jnp.maximum(1, jnp.int32(config.min_length_ratio * words)),

@@ -8,7 +8,7 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 from sacrebleu.tokenizers.tokenizer_re import TokenizerRegexp
 
-from models._translation.scripts import scripts_of
+from models._text.scripts import scripts_of
 
 
 def bleu_tokenizer(references: Iterable[str]) -> str:

@@ -1,53 +1,14 @@
-"""From captioned images to arrays: word ids, and crops or cached features."""
+"""From captioned images to arrays: token ids, and crops or cached features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from models.captioning._keys import CaptioningKeys
-from train.data import Captions, Fingerprint, RowFile, resize_image
-
-UNKNOWN = "UNK"
-
-
-class Split(Protocol):
-    """What `CaptionedImages` and the built-in sample have in common."""
-
-    def __len__(self) -> int: ...
-    def name(self, index: int) -> str: ...
-    def image_id(self, index: int) -> int | str: ...
-    def image(self, index: int) -> np.ndarray: ...
-    def captions(self, index: int) -> list[list[str]]: ...
-    def image_digest(self, index: int) -> str: ...
-
-
-class Words:
-    """Ids count from 1."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
-        self._ids = {word: index for index, word in enumerate(words, start=1)}
-        self.unknown = self._ids.get(UNKNOWN)
-
-    @staticmethod
-    def of(found: Captions, threshold: int) -> "Words":
-        """The source's own, or those seen more than `threshold` times, and UNK for any others."""
-        kept = [word for word, count in found.word_counts.items() if count > threshold]
-        has_others = not kept or len(kept) < len(found.word_counts)
-        return Words(found.words or [*kept, *[UNKNOWN] * has_others])
-
-    def encode(self, captions: Sequence[Sequence[str]], shape: tuple[int, int]) -> np.ndarray:
-        """Cut or padded to `shape`. Where there is no UNK, an unknown word is left out."""
-        ids = np.zeros(shape, np.int32)
-        for row, caption in zip(ids, captions, strict=False):
-            known = [i for word in caption if (i := self._ids.get(word, self.unknown))][: shape[1]]
-            row[: len(known)] = known
-        return ids
-
-    def decode(self, ids: Sequence[int]) -> list[str]:
-        return [self.words[index - 1] for index in ids]
+from models.captioning._split import Split
+from models.captioning._words import Words
+from train.data import Fingerprint, RowFile, resize_image
 
 
 def crop(

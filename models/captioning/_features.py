@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from models._batching import groups
-from models.captioning._examples import Split
 from models.captioning._keys import CaptioningKeys
 from models.captioning._programs import Programs
+from models.captioning._split import Split
 from train import Run
 from train.data import Fingerprint, RowFile, replacing
 

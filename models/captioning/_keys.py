@@ -1,13 +1,16 @@
 """The keys of the captioner. Training's defaults are neuraltalk2's."""
 
+import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
+from flax import nnx
 from pydantic import Field
 
 from models._key_types import BatchSize, Channels, Fraction, Rate, Steps, StepsOrZero, Weight, Width
-from train import Config, InputError
+from models._text.n_best import NBest
+from train import Config, Context, InputError, Term
 from train.data import CaptionKeys
 
 MOST_WORDS = 1024
@@ -52,6 +55,8 @@ class CaptioningKeys(CaptionKeys, Config):
     image_size: Annotated[int, Field(ge=32, le=4096)] = 224
     crop_fraction: Annotated[float, Field(ge=0.25, le=1)] = 224 / 256
     augment: bool = True
+    tokenizer: Literal["auto", "words", "characters", "sentencepiece"] = "auto"
+    sentencepiece_size: Annotated[int, Field(ge=4, le=2**24)] = 4000
     vocab_size: Annotated[int, Field(gt=0, le=10**7)] = 9567
     word_count_threshold: _Count = 5
     max_length: Annotated[int, Field(ge=1, le=MOST_WORDS)] | None = None
@@ -59,6 +64,7 @@ class CaptioningKeys(CaptionKeys, Config):
     eval_images: Annotated[int, Field(gt=0, lt=2**31)] | None = 3200
     decoding: Literal["beam", "greedy", "sample"] = "beam"
     beam_size: Annotated[int, Field(ge=1, le=1024)] = 2
+    n_best: NBest = None
     temperature: Annotated[float, Field(gt=0, le=1e6)] = 1.0
     allow_unknown: bool = False
 
@@ -69,7 +75,8 @@ class CaptioningKeys(CaptionKeys, Config):
     schedule_keys: ClassVar[Sequence[str]] = ("decay_start", "decay_steps")
     size_keys: ClassVar[Sequence[str]] = ("encoder", "image_size", "crop_fraction", "eval_images")
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {
-        1: {"allow_unknown": True, "max_length": _USUAL_WORDS}
+        1: {"allow_unknown": True, "max_length": _USUAL_WORDS},
+        2: {"tokenizer": "words"},
     }
     other_names: ClassVar[Mapping[str, str]] = {
         "input_h5": "--data",
@@ -95,12 +102,23 @@ class CaptioningKeys(CaptionKeys, Config):
     }
 
     def __post_init__(self) -> None:
-        if self.encoder == "vgg16" and self.image_size % 32:
-            raise InputError(f"VGG-16 needs an image_size in steps of 32, not {self.image_size}.")
+        if (self.n_best or 1) > 1 and self.decoding != "beam":
+            raise InputError(
+                f"decoding={self.decoding} gives one caption, not n_best={self.n_best}. Set "
+                "decoding=beam."
+            )
+
+    @abc.abstractmethod
+    def network(self, rngs: nnx.Rngs) -> Any:
+        """Builds the model."""
+
+    @abc.abstractmethod
+    def loss_terms(self, model: Any, batch: Any, context: Context) -> dict[str, Term]:
+        """The parts of the training loss."""
 
     @property
     def caption_words(self) -> int:
-        """How many words a caption is cut or padded to."""
+        """How many tokens a caption is cut or padded to."""
         return self.max_length or _USUAL_WORDS
 
     @property
@@ -109,7 +127,13 @@ class CaptioningKeys(CaptionKeys, Config):
         return round(self.image_size / self.crop_fraction)
 
     @property
+    @abc.abstractmethod
     def feature_size(self) -> int:
+        """How many numbers the network's encoder gives for an image."""
+
+    @property
+    def standard_feature_size(self) -> int:
+        """The same for the built-in `encoder`."""
         return self.encoder_width * {"vgg16": 64, "resnet18": 8, "resnet50": 32}[self.encoder]
 
     @property

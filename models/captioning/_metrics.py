@@ -15,6 +15,7 @@ _ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2
 _CIDER_SIGMA = 6.0
 
+SCORES = (*(f"bleu_{n}" for n in _ORDERS), "rouge_l", "cider")
 BYTES_PER_REFERENCE_WORD = 10 * len(_ORDERS)
 """CIDEr keeps a hash of 8 bytes for each n-gram, in an array that grows ahead of its content."""
 

@@ -1,6 +1,7 @@
 """The captioner: a CNN, a projection, and an LSTM that reads the image as its first word."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from models._dropout import dropout
 from models.captioning._encoders import VGG16, Features, Keys, ResNet
 from models.captioning._keys import CaptioningKeys
 from models.token_loss import token_losses
-from train import Sites
+from train import InputError, Sites
 
 END = 0
 """Also the start token and the padding. Words count from 1."""
@@ -28,18 +29,35 @@ Memory = tuple[Float[Array, "... hidden"], Float[Array, "... hidden"]]
 
 class Captioner(nnx.Module):
     def __init__(self, config: CaptioningKeys, rngs: nnx.Rngs) -> None:
-        self.encoder = (
+        self.encoder: Any = (
             VGG16(config.encoder_width, config.image_size, config.encoder_dropout, rngs)
             if config.encoder == "vgg16"
             else ResNet(config.encoder_width, int(config.encoder.removeprefix("resnet")), rngs)
         )
-        self.projection = _linear(config.feature_size, config.embedding_size, rngs)
+        self.projection = _linear(config.standard_feature_size, config.embedding_size, rngs)
         self.language = LanguageModel(config, rngs)
         self.pixel_scale, self.standardize = config.pixel_scale, config.standardize_features
 
     def features(self, pixels: UInt8[Array, "batch side side 3"], keys: Keys = None) -> Features:
         mean, deviation = _MEAN_AND_DEVIATION[self.pixel_scale]
         return self.encoder((pixels - mean) / deviation, keys)
+
+    def batch_features(self, batch: Any, keys: Keys = None) -> Features:
+        """A training batch holds them already where a frozen encoder's are cached."""
+        return batch["features"] if "features" in batch else self.features(batch["image"], keys)
+
+    def fit_projection(self, image_size: int, rngs: nnx.Rngs) -> None:
+        """Gives `projection` as many inputs as an encoder of the user's has outputs."""
+        pixels = jax.ShapeDtypeStruct((2, image_size, image_size, 3), jnp.uint8)
+        found = nnx.eval_shape(lambda model, x: model.features(x), self, pixels)
+        shape = getattr(found, "shape", ())
+        if len(shape) != 2 or shape[0] != 2:
+            raise InputError(
+                f"For {pixels.shape} pixels, the encoder gives {shape or type(found).__name__}. It "
+                "must give one array, (batch, features), so pool or flatten its maps."
+            )
+        if shape[1] != self.projection.in_features:
+            self.projection = _linear(shape[1], self.projection.out_features, rngs)
 
     def see(self, features: Features) -> Memory:
         """The LSTM's memory after the image, which all captions of that image share."""

@@ -9,8 +9,7 @@ import optax
 from flax import nnx
 
 from models.captioning._keys import CaptioningKeys
-from models.captioning._network import Captioner
-from train import Context, Group, Phase, Stage, Term
+from train import Group, Phase, Stage
 
 
 def stages(config: CaptioningKeys) -> list[Stage]:
@@ -23,17 +22,20 @@ def stages(config: CaptioningKeys) -> list[Stage]:
         return Group(name, parameters, optimizer, step_schedule=schedule)
 
     clip, decay = optax.clip(config.grad_clip), config.encoder_weight_decay
-    names = ("language", "projection") if config.train_projection else ("language",)
-    in_language = nnx.Any(*map(nnx.PathContains, names))
-    language = group("language", in_language, config.learning_rate, clip)
+    names = ("encoder",) if config.train_projection else ("encoder", "projection")
+
+    def in_encoder(path: nnx.filterlib.PathParts, _: Any) -> bool:
+        return path[0] in names
+
+    language = group("language", nnx.Not(in_encoder), config.learning_rate, clip)
     # As in the original, the encoder's gradient is clipped only along with weight decay.
     decayed = (optax.add_decayed_weights(decay), clip) if decay else ()
-    encoder = group("encoder", nnx.Not(in_language), config.encoder_learning_rate, *decayed)
+    encoder = group("encoder", in_encoder, config.encoder_learning_rate, *decayed)
 
     cached = [batch_shapes(config, features=True)] if config.fixed_features else None
-    start = config.finetune_after
-    frozen = Stage("frozen", [Phase(_loss, [language])], None, 0, True, batch_shapes=cached)
-    tuned = Stage("fine-tune", [Phase(_loss, [language, encoder])], None, start, True)
+    start, loss = config.finetune_after, config.loss_terms
+    frozen = Stage("frozen", [Phase(loss, [language])], None, 0, True, batch_shapes=cached)
+    tuned = Stage("fine-tune", [Phase(loss, [language, encoder])], None, start, True)
     return [frozen] if start < 0 else [frozen, tuned] if start else [tuned]
 
 
@@ -43,10 +45,3 @@ def batch_shapes(config: CaptioningKeys, *, features: bool = False) -> dict[str,
     if features:
         return {"captions": captions, "features": shape((size, config.feature_size), np.float32)}
     return {"captions": captions, "image": shape((size, side, side, 3), np.uint8)}
-
-
-def _loss(model: Captioner, batch: Any, context: Context) -> dict[str, Term]:
-    sites, keys = context.sites, context.keys
-    features = batch["features"] if "features" in batch else model.features(batch["image"], keys)
-    losses, counts = model.language.loss(model.see(features), batch["captions"], sites, keys)
-    return {"cross_entropy": Term(losses.sum(), counts.sum())}

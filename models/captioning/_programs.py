@@ -1,22 +1,30 @@
 """The programs without gradients: encode images, write captions, and score given ones."""
 
 import functools
+import math
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from models._batching import padded
+from models._text.n_best import beams_and_results, distinct
 from models.beam_search import Hypotheses, beam_search
-from models.captioning._examples import Words, crop
+from models.captioning._examples import crop
 from models.captioning._keys import CaptioningKeys
 from models.captioning._network import END, Captioner
+from models.captioning._words import Words
 from train import Context, Program, Run
 
 _BATCH = 8
+
+
+class Caption(NamedTuple):
+    text: str
+    log_probability: float
 
 
 class Programs:
@@ -51,15 +59,23 @@ class Programs:
 
     def caption(
         self, run: Run, features: np.ndarray, names: Sequence[str], words: Words
-    ) -> list[tuple[list[str], float]]:
-        """Each image's words and their log-probability. Its name seeds its sampling."""
+    ) -> list[list[Caption]]:
+        """Each image's best captions, in falling order. Its name seeds its sampling."""
+
+        def ranked(tokens: np.ndarray, lengths: np.ndarray, scores: np.ndarray) -> list[Caption]:
+            found = (
+                Caption(words.decode(ids[:n]), float(score))
+                for rank, (ids, n, score) in enumerate(zip(tokens, lengths, scores, strict=True))
+                if not rank or math.isfinite(score)
+            )
+            return distinct(found, lambda caption: caption.text, self._config.n_best)
+
         banned = np.int32(-1 if self._config.allow_unknown else words.unknown or -1)
         cues = [
             {"features": row, "salt": np.uint32(zlib.crc32(ascii(name).encode())), "banned": banned}
             for row, name in zip(features, names, strict=True)
         ]
-        found = zip(*run("caption", padded(cues, self.size)), strict=True)
-        return [(words.decode(ids[:n]), float(score)) for ids, n, score in found][: len(names)]
+        return list(map(ranked, *run("caption", padded(cues, self.size))))[: len(names)]
 
     def score(
         self, run: Run, features: np.ndarray, captions: Sequence[list[list[str]]], words: Words
@@ -88,6 +104,8 @@ def _score(model: Captioner, batch: Any, context: Context) -> Any:
 def _caption(config: CaptioningKeys, model: Captioner, cues: Any, context: Context) -> Hypotheses:
     ids = jnp.arange(config.vocab_size + 1)
     keys = jax.vmap(jax.random.fold_in)(context.keys, cues["salt"])
+    width = config.beam_size if config.decoding == "beam" else 1
+    beams, results = beams_and_results(width, config.n_best)
 
     def step(memory: Any, tokens: jax.Array, position: jax.Array) -> tuple[jax.Array, Any]:
         scores, memory = model.language.next_word(memory, tokens)
@@ -105,6 +123,7 @@ def _caption(config: CaptioningKeys, model: Captioner, cues: Any, context: Conte
         model.see(cues["features"]),
         start=END,
         end=END,
-        beam_size=config.beam_size if config.decoding == "beam" else 1,
+        beam_size=beams,
+        n_best=results,
         max_length=config.caption_words,
     )

@@ -1,7 +1,7 @@
 """The captioner as the engine sees it."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -9,40 +9,66 @@ from typing import Any, cast
 import numpy as np
 from flax import nnx
 
-from models._sample_keys import ignored_keys
+from models._shapes import variable_shapes
 from models.captioning import _objective
-from models.captioning._coverage import (
-    count_words,
-    coverage_note,
-    length_notes,
-    poor_coverage,
-    too_long,
-)
-from models.captioning._evaluation import evaluate, evaluation_bytes
-from models.captioning._examples import Examples, Split, Words, crop_bytes
+from models.captioning._data import Reader
+from models.captioning._encoders import VGG16, ResNet
+from models.captioning._evaluation import evaluate, evaluation_programs
+from models.captioning._examples import Examples
 from models.captioning._features import cached_features
-from models.captioning._keys import MOST_WORDS, CaptioningKeys
-from models.captioning._network import Captioner
-from models.captioning._prediction import prediction
+from models.captioning._keys import CaptioningKeys
+from models.captioning._metrics import SCORES
+from models.captioning._network import END, Captioner
+from models.captioning._prediction import prediction, predictor
 from models.captioning._pretrained import STANDARD, find_weights, loaders
-from models.captioning._programs import Programs
-from models.captioning._sample import WORDS, SyntheticShapes
-from models.captioning._tokenize import tokenize
-from train import Data, Evaluation, InputError, Prediction, Program, Run, Stage, Task
-from train.data import open_captions
+from models.captioning._words import Words
+from train import (
+    Context,
+    Data,
+    Evaluation,
+    InputError,
+    Prediction,
+    Predictor,
+    Program,
+    Run,
+    Stage,
+    Task,
+    Term,
+)
+
+_TOKEN_ROWS = ("language/embedding", "language/output", "language/output_bias")
 
 
 @dataclass(frozen=True)
 class CaptioningTask(Task):
     config: CaptioningKeys
     words: Words | None = None
+    donor: Words | None = None
+    """The vocabulary of the weights that a new run starts from."""
 
     def with_vocabulary(self, vocabulary: Any) -> Task:
-        words = vocabulary.get("words")
-        return dataclasses.replace(self, words=Words(words) if words else None)
+        return dataclasses.replace(self, words=Words.from_json(vocabulary))
+
+    def starting_from(self, vocabulary: Any) -> Task:
+        if not self._has_token_rows():
+            return self.with_vocabulary(vocabulary)
+        return dataclasses.replace(self, donor=Words.from_json(vocabulary))
+
+    def labelled_axes(self) -> dict[str, Mapping[int, Sequence[Hashable]]]:
+        if self.words is None or not self._has_token_rows():
+            return {}
+        return {path: {0: [END, *self.words.words]} for path in _TOKEN_ROWS}
 
     def model(self, rngs: nnx.Rngs) -> Captioner:
-        return Captioner(self.config, rngs)
+        config = self.config
+        if not isinstance(model := config.network(rngs), Captioner):
+            raise InputError(
+                f"network() returned {type(model).__name__}. Return what super().network(rngs) "
+                "gives, with your own parts in it."
+            )
+        if not isinstance(model.encoder, VGG16 | ResNet):
+            model.fit_projection(config.image_size, rngs)
+        return model
 
     def batch_shapes(self) -> list[Any]:
         return [_objective.batch_shapes(self.config)]
@@ -51,46 +77,24 @@ class CaptioningTask(Task):
         return _objective.stages(self.config)
 
     def pretrained_variables(self) -> dict[str, Callable[[], np.ndarray]]:
-        source = self.config.encoder_weights or STANDARD[self.config.encoder]
+        config = self.config
+        source = config.encoder_weights or STANDARD[config.encoder]
         if source.lower() == "random":
             return {}
-        encoder = nnx.eval_shape(lambda: self.model(nnx.Rngs(0))).encoder
-        shapes = {
-            "/".join(map(str, path)): variable.shape
-            for path, variable in nnx.to_flat_state(nnx.state(encoder))
-        }
+        if not isinstance(nnx.eval_shape(lambda: self.model(nnx.Rngs(0))).encoder, VGG16 | ResNet):
+            if config.encoder_weights:
+                raise InputError("encoder_weights loads only the built-in encoders. Unset it.")
+            return {}
+        shapes = variable_shapes(lambda rngs: self.model(rngs).encoder)
         found = loaders(find_weights(source), shapes)
         return {f"encoder/{path}": load for path, load in found.items()}
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
-        if source is None:
-            return self._sample()
-        config = self.config
-        found = open_captions(source, config, tokenize, skip_bad=skip_bad)
-        own = Words.of(found, config.word_count_threshold)
-        words, given = self.words or own, config.max_length
-        counts = {
-            "training": found.word_counts,
-            "validation": count_words(found.validation),
-            "test": count_words(found.test),
-        }
-        notes = [
-            *found.notes,
-            coverage_note(words, counts, is_new=self.words is None),
-            *length_notes(given, found.lengths),
-        ]
-        longest = min(max(found.lengths, default=config.caption_words), MOST_WORDS)
-        splits = {"train": found.train, "validation": found.validation, "test": found.test}
-        if found.unsplit is not None:
-            splits["unsplit"] = found.unsplit
-        data = self._data(splits, words, given or longest, config.train_steps, notes)
-        unfit = poor_coverage(own, self.words, found.word_counts) or too_long(given, found.lengths)
-        return dataclasses.replace(
-            data,
-            reader_bytes=data.reader_bytes + found.reader_bytes,
-            fingerprint=found.fingerprint,
-            unfit_to_train=unfit,
-        )
+        reader = Reader(self.config, self.words, self.donor)
+        return reader.sample() if source is None else reader.files(source, skip_bad=skip_bad)
+
+    def given_data(self, splits: Mapping[str, Any]) -> Data:
+        return Reader(self.config, self.words, self.donor).given(splits)
 
     def stage_data(self, stage: Stage, data: Data, run: Run, folder: Path) -> Data:
         if stage.batch_shapes is None:
@@ -101,7 +105,11 @@ class CaptioningTask(Task):
         return dataclasses.replace(data, train=dataclasses.replace(examples, features=features))
 
     def evaluation_programs(self) -> list[Program]:
-        return Programs(self.config).for_evaluation()
+        return evaluation_programs(self.config).for_evaluation()
+
+    def metric_names(self) -> list[str]:
+        scores = [*SCORES, "cider_shuffled"]
+        return [*scores, "val_loss", *(f"train_{name}" for name in (*scores, "loss"))]
 
     def evaluate(self, data: Data, run: Run, folder: Path) -> Evaluation:
         held_out = len(data.validation) > 0
@@ -110,51 +118,66 @@ class CaptioningTask(Task):
         return evaluate(examples, run, folder, cache, held_out=held_out)
 
     def prediction(self, source: Path, output: Path, *, skip_bad: bool) -> Prediction:
+        return prediction(self.config, self._words(), source, output, skip_bad=skip_bad)
+
+    def predictor(self, inputs: Sequence[Any]) -> Predictor:
+        return predictor(self.config, self._words(), inputs)
+
+    def _words(self) -> Words:
         if self.words is None:
             raise InputError("The run has lost its vocabulary.json, which holds the words.")
-        return prediction(self.config, self.words, source, output, skip_bad=skip_bad)
+        return self.words
 
-    def _sample(self) -> Data:
-        note = (
-            "No --data was given: this is a brief run on a built-in synthetic sample, and "
-            "the encoder starts from random weights."
-        )
-        config, own = self.config, Words(WORDS)
-        splits = {
-            "train": SyntheticShapes(range(96)),
-            "validation": SyntheticShapes(range(96, 112)),
-        }
-        words = self.words or own
-        data = self._data(splits, words, config.caption_words, config.sample_steps, [note])
-        if self.words is None:
-            keys = ["image_folder", "image_column", "caption_column", "validation_images"]
-            keys += ["encoder_weights"] * ((config.encoder_weights or "").lower() != "random")
-            unfit = ignored_keys(config, keys)
-        else:
-            unfit = poor_coverage(own, self.words, count_words(splits["train"]))
-        return dataclasses.replace(data, fingerprint="synthetic", unfit_to_train=unfit)
-
-    def _data(
-        self, splits: Mapping[str, Split], words: Words, length: int, steps: int, notes: list[str]
-    ) -> Data:
-        """`splits` are named as the fields of `Data`. `eval` may score any of them."""
-        config = dataclasses.replace(self.config, max_length=length)
-        examples = {name: Examples(config, split, words) for name, split in splits.items()}
-        return Data(
-            train=examples["train"],
-            validation=examples["validation"],
-            test=examples.get("test", ()),
-            unsplit=examples.get("unsplit"),
-            steps=steps,
-            augment=lambda example, rng: example(rng),
-            reader_bytes=crop_bytes(config) + max(map(evaluation_bytes, examples.values())),
-            notes=notes,
-            config_values={"vocab_size": len(words.words), "max_length": length},
-            vocabulary={"words": words.words},
-        )
+    def _has_token_rows(self) -> bool:
+        """A language model of the user's may keep its rows where they cannot be matched."""
+        return variable_shapes(self.model).keys() >= set(_TOKEN_ROWS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CaptioningConfig(CaptioningKeys):
+    """The keys of the captioner. A subclass may override `network` and `loss_terms`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._is_standard and self.encoder == "vgg16" and self.image_size % 32:
+            raise InputError(f"VGG-16 needs an image_size in steps of 32, not {self.image_size}.")
+
+    def network(self, rngs: nnx.Rngs) -> Captioner:
+        """Builds the model. Override it to replace its `encoder`, or to add a layer.
+
+        Args:
+            rngs: The source of the first weights.
+
+        Returns:
+            The model. `encoder(pixels, keys)` takes normalised pixels and gives (batch, features).
+        """
+        return Captioner(self, rngs)
+
+    def loss_terms(self, model: Captioner, batch: Any, context: Context) -> dict[str, Term]:
+        """The parts of the training loss. Override it to add one.
+
+        Args:
+            model: What `network` built.
+            batch: `captions`, int32 (batch, captions, length) padded with 0, and `image` or its
+                cached `features`. `model.batch_features(batch, context.keys)` takes either.
+            context: Has a random key for each image.
+
+        Returns:
+            The terms by the names under which they are logged.
+        """
+        memory = model.see(model.batch_features(batch, context.keys))
+        losses, counts = model.language.loss(memory, batch["captions"], context.sites, context.keys)
+        return {"cross_entropy": Term(losses.sum(), counts.sum())}
+
     def task(self) -> CaptioningTask:
         return CaptioningTask(self)
+
+    @property
+    def feature_size(self) -> int:
+        if self._is_standard:
+            return self.standard_feature_size
+        return variable_shapes(self.task().model)["projection/kernel"][0]
+
+    @property
+    def _is_standard(self) -> bool:
+        return type(self).network is CaptioningConfig.network

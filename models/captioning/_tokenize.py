@@ -1,4 +1,4 @@
-"""neuraltalk2's tokeniser, extended beyond ASCII."""
+"""neuraltalk2's rule for cleaning a caption and splitting it at spaces, extended beyond ASCII."""
 
 import string
 import unicodedata

@@ -8,9 +8,9 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from models._dropout import dropout
-from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from models.rnnsearch._keys import RNNsearchKeys
 from models.token_loss import token_losses
+from models.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from train import Sites
 
 State = Float[Array, "... hidden"]

@@ -15,11 +15,11 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from models._dropout import dropout
-from models._translation.data import BOS
-from models._translation.translator import Decoder, Keys, Next, Sentences, Translator, with_end
+from models._text.tokenizers import BOS
 from models.token_loss import token_losses
 from models.transformer._attention import Heads, Memory, attend, attention_weights
 from models.transformer._keys import TransformerKeys
+from models.translator import Decoder, Keys, Next, Sentences, Translator, with_end
 from train import Sites
 
 States = Float[Array, "*batch places width"]

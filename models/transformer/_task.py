@@ -10,12 +10,12 @@ from flax import nnx
 from models._translation.task import TranslationTask
 from models.transformer._keys import TransformerKeys
 from models.transformer._network import Transformer
+from models.translator import Translator
 from train import Group
 
 
 class TransformerTask(TranslationTask[TransformerKeys]):
-    def model(self, rngs: nnx.Rngs) -> Transformer:
-        return Transformer(self.config, rngs)
+    token_rows = (["source/embedding"], ["target/embedding"])
 
     def group(self) -> Group:
         def rate(steps_done: jax.Array) -> jax.Array:
@@ -29,5 +29,10 @@ class TransformerTask(TranslationTask[TransformerKeys]):
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig(TransformerKeys):
+    """The keys of the Transformer. A subclass may override `network` and `loss_terms`."""
+
+    def network(self, rngs: nnx.Rngs) -> Translator:
+        return Transformer(self, rngs)
+
     def task(self) -> TransformerTask:
         return TransformerTask(self)

@@ -23,13 +23,13 @@ def tables(seed):
     return np.float32(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def search(table, beam_size, penalty, shortest, longest):
+@functools.partial(jax.jit, static_argnums=(1, 2, 5))
+def search(table, beam_size, penalty, shortest, longest, n_best=None):
     def step(prefix, tokens, position):
         prefix = prefix * WORDS + tokens + (position > 0)
         return table[jnp.arange(len(table))[:, None], prefix], prefix
 
-    limits = {"max_length": LENGTH, "shortest": shortest, "longest": longest}
+    limits = {"max_length": LENGTH, "shortest": shortest, "longest": longest, "n_best": n_best}
     state = jnp.zeros(len(table), jnp.int32)
     return beam_search(
         step, state, start=START, end=END, beam_size=beam_size, length_penalty=penalty, **limits
@@ -50,21 +50,22 @@ def sequences(found):
     ]
 
 
-@pytest.mark.parametrize("penalty", [0.0, 1.0])
+@pytest.mark.parametrize(("penalty", "n_best"), [(0.0, None), (1.0, None), (0.0, 6), (1.0, 6)])
 @given(seed=st.integers(0, 10_000))
-def test_a_wide_beam_equals_exhaustive_search(seed, penalty):
-    expected = []
-    for table, shortest, longest in zip(tables(seed), SHORTEST, LONGEST, strict=True):
+def test_a_wide_beam_equals_exhaustive_search(seed, penalty, n_best):
+    found = jax.device_get(search(tables(seed), 40, penalty, SHORTEST, LONGEST, n_best))
+    for n, (table, shortest, longest) in enumerate(
+        zip(tables(seed), SHORTEST, LONGEST, strict=True)
+    ):
         everything = [
-            words
+            (words, score(table, words, penalty))
             for length in range(shortest, longest + 1)
             for words in itertools.product(set(range(WORDS)) - {END}, repeat=length)
         ]
-        best = max(everything, key=lambda words: score(table, words, penalty))
-        expected.append((best, score(table, best, penalty)))
-    assert (
-        sequences(jax.device_get(search(tables(seed), 40, penalty, SHORTEST, LONGEST))) == expected
-    )
+        best = sorted(everything, key=lambda one: -one[1])[: n_best or 1]
+        ranked = sequences([x[n] if n_best else x[n : n + 1] for x in found])
+        assert ranked[: len(best)] == best
+        assert all(value == -np.inf for _, value in ranked[len(best) :])
 
 
 @given(st.integers(0, 10_000))
@@ -76,6 +77,18 @@ def test_a_beam_of_one_is_greedy(seed):
             words, prefix = (*words, word), prefix * WORDS + word + 1
         expected.append((words, score(table, words, 1)))
     assert sequences(jax.device_get(search(tables(seed), 1, 1.0, 0, LENGTH))) == expected
+
+
+@given(st.integers(0, 10_000))
+def test_a_narrow_beams_n_best_are_distinct_and_in_order_whatever_their_neighbours(seed):
+    together = jax.device_get(search(tables(seed), 3, 1.0, 0, LENGTH, 3))
+    for n, table in enumerate(tables(seed)):
+        ranked = sequences([x[n] for x in together])
+        assert len({words for words, _ in ranked}) == 3
+        scores = sorted((score(table, words, 1) for words, _ in ranked), reverse=True)
+        assert [value for _, value in ranked] == scores
+        alone = jax.device_get(search(table[None], 3, 1.0, 0, LENGTH, 3))
+        assert [words for words, _ in sequences([x[0] for x in alone])] == [w for w, _ in ranked]
 
 
 @given(st.integers(0, 10_000))

@@ -103,7 +103,7 @@ def test_captioning(images, keys, tmp_path, monkeypatch):
 
     def run(name, batch):
         ones = np.ones(8, np.int32)
-        captions = np.ones((8, 16), np.int32), 16 * ones, ones
+        captions = np.ones((8, 1, 16), np.int32), 16 * ones[:, None], ones[:, None]
         return {"encode": np.ones((8, 8), "f"), "caption": captions, "score": (ones, ones)}[name]
 
     config = load_config("captioning_small", keys | {"encoder_width": 1})

@@ -73,6 +73,8 @@ class CaptionedImages:
 
 @dataclass(frozen=True, kw_only=True)
 class Captions(Splits[CaptionedImages]):
+    """What `open_captions` gives: the splits, and counts of the training captions' words."""
+
     word_counts: Mapping[str, int]
     """Of the training split: the commonest first, and ties by spelling."""
     lengths: Mapping[int, int]

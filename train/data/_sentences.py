@@ -158,7 +158,7 @@ def open_sentence_pairs(
     if not isinstance(source, str):
         for split, pairs in source.items():
             parts[split] = [_Part(split, functools.partial(_listed, pairs))]
-            account.in_split(split, "the sample")
+            account.in_split(split, "a list of pairs")
     elif source.startswith("tfds:"):
         parts, files = _tfds_parts(source, keys, account)
     else:

@@ -1,14 +1,14 @@
 """Opens a source: learns its tokenisers and stores its ids, each at most once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from models._text.tokenizers import Tokenizer, tokenizer_from_json
 from models._translation.config import TranslationConfig
 from models._translation.data._cache import Fill, cached_store, temporary_store
 from models._translation.data._learning import learn_tokenizers
 from models._translation.data._store import Pairs, Store, StoreWriter, Texts
-from models._translation.data._tokenizers import Rules, Tokenizer, tokenizer_from_json
 from train import InputError
 from train.data import Fingerprint, SentencePairs, counted, open_sentence_pairs
 
@@ -41,11 +41,14 @@ def open_corpus(
     given: tuple[Tokenizer, Tokenizer] | None,
     *,
     skip_bad: bool,
+    donors: tuple[Tokenizer, Tokenizer] | None = None,
 ) -> Corpus:
-    """Unless they are `given`, the tokenisers are learnt from the training split."""
+    """Unless they are `given`, the tokenisers are learnt from the training split.
+
+    They then keep what still serves of the `donors`, which came with the run's first weights.
+    """
     pairs = open_sentence_pairs(source, config, skip_bad=skip_bad)
-    name, stamp = source if isinstance(source, str) else "The sample", pairs.stamp()
-    rules = Rules(config.tokenizer, config.lowercase, config.zero_digits)
+    name, stamp = source if isinstance(source, str) else "The data", pairs.stamp()
 
     def store_for(key: Any, fill: Fill) -> Store:
         def fill_from_same_files(writer: StoreWriter) -> Any:
@@ -60,15 +63,18 @@ def open_corpus(
         advice = "Give it a training split, with text on both sides."
         return InputError("\n".join([f"{name} has no training pairs. {advice}", *pairs.notes()]))
 
+    def texts() -> Iterator[tuple[str, str]]:
+        return ((pair.source, pair.target) for pair in pairs if pair.split == "train")
+
     def learn(_: StoreWriter) -> Any:
         if "train" not in pairs.counts:
             raise no_training_pairs()
-        texts = ((pair.source, pair.target) for pair in pairs if pair.split == "train")
-        return [tokenizer.to_json() for tokenizer in learn_tokenizers(texts, rules, config)]
+        return [side.to_json() for side in learn_tokenizers(texts, config, donors or (None, None))]
 
     def own_tokenizers() -> tuple[Tokenizer, Tokenizer]:
         # They are an entry of their own, so that passing them back finds the same ids.
-        stored = store_for([asdict(rules), config.vocab_sizes], learn).summary
+        keys = [config.tokenizers, config.lowercase, config.zero_digits, config.vocab_sizes]
+        stored = store_for([keys, [side.to_json() for side in donors or ()]], learn).summary
         return tokenizer_from_json(stored[0]), tokenizer_from_json(stored[1])
 
     def tokenize(writer: StoreWriter) -> Any:

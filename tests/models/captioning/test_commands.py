@@ -10,8 +10,11 @@ from safetensors.numpy import save_file
 
 from models.captioning._programs import Programs
 from tests.models.captioning import oracle
+from tests.models.text.support import assert_rows_kept, run_example
 from tests.support import flags, read_lines, save_image
+from train import export, fit, load
 from train.cli import main
+from train.data import read_image
 
 COLOURS = {"red": (230, 20, 20), "grün": (20, 230, 20), "blue": (20, 20, 230)}
 TINY = {
@@ -120,6 +123,40 @@ def test_predict_captions_a_folder_and_ignores_its_own_gallery(run, tmp_path):
     page = (tmp_path / "index.html").read_text()
     assert ("&lt;i&gt;4.jpg" in page, "<i>" in page) == (True, False)
     assert (tmp_path / "gallery_images" / "4.jpg").exists()
+
+
+def test_python_gives_the_commands_n_best_whatever_the_neighbours(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    colours = [*COLOURS, *COLOURS][:5]
+    files = [paint(tmp_path / f"in/{n}.jpg", colour, 100 + n) for n, colour in enumerate(colours)]
+    words = [f"--workdir={run[0]}", "--input=in", "--output=out", "--config.n_best=3"]
+    assert main(["predict", *words]) == 0
+    records = read_lines(tmp_path / "out/predictions.jsonl")
+    for record, file, colour in zip(records, files, colours, strict=True):
+        texts, scores = zip(*(one.values() for one in record["n_best"]), strict=True)
+        assert (record.pop("file"), texts[0], len(set(texts))) == (file.name, f"a {colour} wall", 3)
+        assert list(scores) == sorted(scores, reverse=True)
+
+    shutil.copy(files[0], "photo.jpg")
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/captions").symlink_to(run[0])
+    example = run_example("captioning.md", 0)
+    assert example["result"] == records[0]
+    for model in example["model"], load(export(run[0], "x.safetensors"), overrides={"n_best": 3}):
+        assert model.predict(files) == records
+        assert model.predict([read_image(file) for file in files[::-1]]) == records[::-1]
+
+
+def test_fine_tuning_keeps_the_rows_of_shared_words(run, tmp_path):
+    pairs = [(np.zeros((8, 8, 3)), ["A pink wall", "a red wall", "pink"])] * 4
+    keys = TINY | {"learning_rate": 1e-20}
+    fit("captioning", overrides=keys, data=pairs, workdir=tmp_path, init_from=run[0], steps=1)
+    old, new = (
+        json.loads((w / "vocabulary.json").read_text())["words"] for w in (run[0], tmp_path)
+    )
+    assert new == [*old, "pink"]
+    paths = [f"language/{name}" for name in ("embedding", "output", "output_bias")]
+    assert_rows_kept(run[0], tmp_path, dict.fromkeys(paths, ([0, *old], [0, *new])))
 
 
 def test_a_frozen_run_can_be_unfrozen_when_it_resumes(data, run, tmp_path):

@@ -62,22 +62,26 @@ def captions(values, salts=(1, 2, 3), banned=-1):
     weights["language/output_bias"][0] -= 3
     cues = {"features": FEATURES, "salt": np.uint32(salts), "banned": np.full(3, banned, "i")}
     found = run_program(config.task(), CaptionPrograms(config).for_prediction()[1], weights, cues)
-    return weights, [(tokens[:n].tolist(), score) for tokens, n, score in zip(*found, strict=True)]
+    return weights, [
+        [(tokens[:n].tolist(), score) for tokens, n, score in zip(*ranked, strict=True)]
+        for ranked in zip(*found, strict=True)
+    ]
 
 
-def test_a_wide_beam_finds_the_oracles_best_caption_without_the_banned_word():
-    weights, found = captions({"beam_size": 15}, banned=2)
+def test_a_wide_beam_finds_the_oracles_best_captions_without_the_banned_word():
+    weights, found = captions({"n_best": 15}, banned=2)
     everything = [list(w) for n in range(4) for w in itertools.product([1, 3], repeat=n)]
-    for features, (words, score) in zip(FEATURES, found, strict=True):
+    for features, ranked in zip(FEATURES, found, strict=True):
         scores = [oracle.log_probability(weights, features, words) for words in everything]
-        assert words == everything[np.argmax(scores)]
-        assert score == pytest.approx(max(scores), abs=1e-4)
-    assert any(words for words, _ in found)
+        assert ranked == [
+            (everything[n], pytest.approx(scores[n], abs=1e-3)) for n in np.argsort(scores)[::-1]
+        ]
+    assert any(ranked[0][0] for ranked in found)
 
 
 def test_sampling_is_greedy_when_cold_and_follows_the_salt_when_hot():
     def words(salts=(1, 2, 3), **values):
-        return [caption for caption, _ in captions(values, salts)[1]]
+        return [caption for ((caption, _),) in captions(values, salts)[1]]
 
     assert words(decoding="sample", temperature=1e-4) == words(decoding="greedy")
     first, second, third = words((1, 1, 5), decoding="sample", temperature=1e6)

@@ -1,13 +1,16 @@
 """Translation from the command line. The task is shared, so the cheaper model stands for both."""
 
 import json
+import tarfile
 
 import pytest
 import sacrebleu
 
+import train
 from models._translation.sample import synthetic_pairs
 from models._translation.scores import Scores
-from tests.support import flags
+from tests.models.text.support import assert_rows_kept, run_example
+from tests.support import ROOT, flags, read_lines
 from train.cli import main
 
 TINY = {
@@ -90,13 +93,48 @@ def test_predict_gives_one_line_for_each_line(workdir, tmp_path):
     assert (tmp_path / "translations.txt").read_text() == ""
 
 
-def test_a_translation_does_not_depend_on_the_batch_size(workdir, tmp_path):
-    source, results = write(tmp_path / "in.txt", (english for english, _ in HELD_OUT)), []
-    for size in (32, 1):
-        assert predict(workdir, source, f"--config.batch_size={size}") == 0
-        results.append((tmp_path / "translations.txt").read_text().splitlines())
-    assert results[0] == results[1]
-    assert len(set(results[0])) > 10
+def assert_python_equals_the_command(run, lines, folder, **keys):
+    """From the workdir and from its export, among other neighbours and at another batch size."""
+    assert predict(run, write(folder / "in.txt", lines), *flags(keys)) == 0
+    records = read_lines(folder / "predictions.jsonl")
+    best = [record["translation"] for record in records]
+    assert (folder / "translations.txt").read_text().splitlines() == best
+    model = train.load(run, overrides=keys)
+    assert model.predict(lines) == records
+    assert model.predict(lines[:0:-1]) + model.predict(lines[:1]) == records[::-1]
+    exported = train.export(run, folder / "x.safetensors")
+    alone = train.load(exported, overrides=keys | {"batch_size": 1}).predict(lines)
+    assert [record["translation"] for record in alone] == best
+    assert [r["score"] for r in alone] == pytest.approx([r["score"] for r in records], abs=2e-4)
+    return records
+
+
+def test_python_gives_the_commands_n_best_whatever_the_neighbours(workdir, tmp_path):
+    pairs = [pair for pair in HELD_OUT if len(pair[0].split()) > 5]
+    records = assert_python_equals_the_command(workdir, [a for a, _ in pairs], tmp_path, n_best=3)
+    assert sum(r["translation"] == b for r, (_, b) in zip(records, pairs, strict=True)) > 10
+    for record in records:
+        texts, scores = ([one[key] for one in record["n_best"]] for key in ("translation", "score"))
+        assert (len(set(texts)), texts[0]) == (3, record["translation"])
+        assert scores == sorted(scores, reverse=True)
+
+
+def test_so_it_does_for_a_transformer_of_an_earlier_release(tmp_path):
+    with tarfile.open(ROOT / "tests/train/stored/3e6d872.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    lines = (tmp_path / "data/text/val.en").read_text().splitlines()
+    found = assert_python_equals_the_command(
+        tmp_path / "runs/transformer", lines, tmp_path, n_best=2
+    )
+    assert len({record["score"] for record in found}) > 1
+
+
+def test_the_manuals_example_translates(workdir, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/en-fr").symlink_to(workdir)
+    run_example("translation.md", 0)
+    assert "['deux chats rouges voient cinq chiens noirs.']" in capsys.readouterr().out
 
 
 def test_predict_scores_given_pairs_however_long(workdir, tmp_path):
@@ -108,12 +146,25 @@ def test_predict_scores_given_pairs_however_long(workdir, tmp_path):
     assert 0 >= float(right) > -1 > float(others[0]) > float(others[1])
 
 
-def test_weights_of_other_languages_are_no_start(workdir, tmp_path, capsys):
-    write_split(tmp_path, "train", [pair[::-1] for pair in HELD_OUT])
-    words = ["--config=rnnsearch_small", f"--data={tmp_path}", f"--workdir={tmp_path / 'w'}"]
-    assert main([*words, f"--init_from={workdir}", *flags(TINY)]) == 2
-    assert "does not cover this data" in " ".join(capsys.readouterr().err.split())
-    assert not (tmp_path / "w").exists()
+def test_fine_tuning_on_another_language_keeps_the_rows_of_shared_words(workdir, tmp_path):
+    pairs = [("two cats see five owls.", "两只猫看见五只鸟."), ("two owls.", "两只鸟.")]
+    keys = TINY | {
+        "tokenizer": "auto",
+        "learning_rate": 1e-20,
+        "length_buckets": 1,
+        "max_length": 9,
+    }
+    tuned = tmp_path / "tuned"
+    options = {"data": pairs, "workdir": tuned, "init_from": workdir, "steps": 1}
+    train.fit("rnnsearch_small", overrides=keys | {"batch_size": 2}, **options)
+    stored = [json.loads((run / "vocabulary.json").read_text()) for run in (workdir, tuned)]
+    source, target = (
+        [[0, 1, 2, *s[side]["words"]] for s in stored] for side in ("source", "target")
+    )
+    assert source[1] == [*source[0], "owls"]
+    assert set(target[1][3:]) == set("两只猫看见五鸟.")
+    rows = dict.fromkeys(("embedding/table", "readout/words", "readout/word_bias"), target)
+    assert_rows_kept(workdir, tuned, rows | {"encoder/embedding/table": source})
 
 
 def test_mismatched_files_exit_2_with_both_counts(tmp_path, capsys):

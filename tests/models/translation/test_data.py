@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from models._translation.data import UNK, _cache, _corpus, open_corpus, tokenizer_from_json
+from models._text.tokenizers import UNK, tokenizer_from_json
+from models._translation.data import _cache, _corpus, open_corpus
 from models.rnnsearch import RNNsearchConfig
 from tests.support import ROOT
 from tests.train.data.sets import checking, write

@@ -75,20 +75,35 @@ def test_neither_levers_nor_more_padding_change_the_step_with_dropout_on(name):
 
 
 @both
-def test_a_wide_beam_over_the_cache_finds_the_oracles_best_translation(name):
+def test_a_wide_beam_over_the_cache_finds_the_oracles_best_translations(name):
     limits = {"beam_size": 40, "min_length_ratio": 0.5, "max_length_ratio": 0.5}
-    config, task, weights = tiny(name, allow_unknown=False, **limits)
+    config, task, weights = tiny(name, allow_unknown=False, n_best=5, **limits)
     weights = jax.tree.map(lambda w: 3 * w, weights)
     source = pair_batch(PAIRS, 4, 5)["source"]
     found = run_program(task, Programs(config).translator(5), weights, source, Split(pieces=2))
-    for (words, _), tokens, length, score in zip(PAIRS, *found, strict=True):
+    for (words, _), tokens, counts, found_scores in zip(PAIRS, *found, strict=True):
         lengths = range(max(1, len(words) // 2), len(words) // 2 + 2)
         scores = {}
         for target in (t for n in lengths for t in itertools.product([3, 4, 5], repeat=n)):
             log_p, _ = getattr(oracle, name)(weights, config, words, target)
             scores[target] = log_p[range(len(log_p)), [*target, 0]].mean()
-        assert tuple(tokens[:length]) == max(scores, key=scores.get)
-        assert score == pytest.approx(max(scores.values()), abs=1e-4)
+        best = sorted(scores, key=scores.get, reverse=True)[:5]
+        assert [tuple(ids[:n]) for ids, n in zip(tokens, counts, strict=True)][: len(best)] == best
+        assert found_scores[: len(best)] == pytest.approx([scores[t] for t in best], abs=1e-4)
+
+
+@both
+def test_exactly_the_axes_that_follow_the_vocabularies_are_labelled(name):
+    splits = {"train": [("a b c d e f g h", "u v w x y z uu vv ww xx")]}
+    vocabulary = tiny(name, vocab_size=99, max_length=10)[0].task().given_data(splits).vocabulary
+    task = tiny(name, source_vocab_size=11, target_vocab_size=13)[1].with_vocabulary(vocabulary)
+    sides = {11: task.tokenizers[0].tokens, 13: task.tokenizers[1].tokens}
+    assert task.labelled_axes() == {
+        path: {axis: [0, 1, 2, *sides[size]]}
+        for path, array in AbstractModel(task).shapes.items()
+        for axis, size in enumerate(array.shape)
+        if size in sides
+    }
 
 
 def test_the_transformers_rate_is_the_originals():

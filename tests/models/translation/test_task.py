@@ -1,13 +1,17 @@
 """The task around the network, with a stand-in for it that translates word by word."""
 
 import dataclasses
+import itertools
 import tracemalloc
 
 import numpy as np
 import pytest
 
+from models._text.tokenizers import EOS, UNK
 from models._translation.copying import Copier
-from models._translation.data import EOS, UNK
+from models._translation.programs import pair_batch
+from tests.models.text.support import run_example
+from tests.support import take_step
 from train import InputError
 from train.task._binding import bind, task_of
 from train.task._config import continued, keys_of
@@ -48,7 +52,7 @@ def word_by_word(task):
         if name.startswith("score"):
             return -1.0 - (batch["target"] != EOS).sum(1) - 100 * (batch["target"] == UNK).sum(1)
         rows = [np.array(translated(row.tolist()), np.int32) for row in batch]
-        return rows, list(map(len, rows)), None
+        return [r[None] for r in rows], np.array([[len(r)] for r in rows]), -np.ones((len(rows), 1))
 
     return run
 
@@ -124,6 +128,7 @@ def test_evaluation_covers_every_token_of_long_pairs(opened, tmp_path):
     assert (tmp_path / "out" / "translations.txt").read_text().splitlines()[1] == long[1].strip()
     assert [found.details[key] for key in ("examples", "cut_lines", "cut_sentences")] == [2, 1, 0]
     assert (found.best_metric, found.second_metric) == ("bleu", "chrf")
+    assert found.metrics.keys() <= set(task.metric_names())
     assert keys_of(task.config, "subset_keys") == ["eval_pairs"]
 
 
@@ -145,7 +150,7 @@ def test_documents_are_streamed_and_clipped_in_the_gallery(opened, tmp_path):
         tracemalloc.start()
         try:
             job = task.prediction(source, tmp_path / "out", skip_bad=False)
-            job.write(lambda _, batch: (batch, (batch != EOS).sum(1), None))
+            job.write(lambda _, x: (x[:, None], (x != EOS).sum(1)[:, None], 0.0 * x[:, :1]))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -204,11 +209,148 @@ def test_the_training_split_can_be_scored(opened, tmp_path):
     assert (found.details["examples"], found.metrics["chrf"]) == (4, 100)
 
 
-def test_text_without_spaces_is_not_learnt_as_words(opened):
-    train, validation = [("He runs", "他在跑步")], [("He reads", "他在看书")]
-    assert "tokenizer=sentencepiece" in opened(train, validation)[1].unfit_to_train
-    assert opened(train, validation, tokenizer="sentencepiece")[1].unfit_to_train is None
-    assert opened([("He runs", "Il court")], [("He reads", "Il lit")])[1].unfit_to_train is None
+def kinds(task):
+    return [tokenizer.rules.kind for tokenizer in task.tokenizers]
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out", "kind"),
+    [
+        (["他在跑步", "我看书"], "他在看书", "characters"),
+        (["かれは走る", "わたしは読む"], "かれは読む", "sentencepiece"),
+        (["เขากำลังวิ่ง", "ฉันอ่าน"], "เขากำลังอ่าน", "sentencepiece"),
+    ],
+)
+def test_each_side_gets_the_tokeniser_of_its_script(opened, train, held_out, kind):
+    splits = [("He runs", line) for line in train], [("He runs", held_out)]
+    task, data = opened(*splits, max_length=30)
+    assert (kinds(task), data.unfit_to_train) == (["words", kind], None)
+    assert f"The target text is split with tokenizer={kind}." in data.notes
+    assert task.tokenizers[1].decode(task.tokenizers[1].encode(held_out)) == held_out
+    assert (
+        "most sentences would be one word" in opened(*splits, tokenizer="words")[1].unfit_to_train
+    )
+    keys = {"source_tokenizer": "characters", "max_length": 30}
+    assert kinds(opened(*splits, **keys)[0]) == ["characters", kind]
+    again = opened(*splits, vocabulary=data.vocabulary, **keys)[1]
+    assert "Pass --config.source_tokenizer=words," in again.unfit_to_train
+
+
+def test_a_tokeniser_that_leaves_most_tokens_unknown_is_refused(opened):
+    clauses = [("He runs", "他在跑步、我在跑步")], [("He runs", "他在看书、我在看书")]
+    assert "67% of the target" in opened(*clauses, tokenizer="words")[1].unfit_to_train
+    assert "or raise vocab_size" in opened(ROOMS, vocab_size=4)[1].unfit_to_train
+    assert opened(ROOMS, vocab_size=4, max_unknown_share=1)[1].unfit_to_train is None
+    names = [("".join(letters),) * 2 for letters in itertools.permutations("abcde")]
+    assert "source_tokenizer=characters" in opened(names[20:], names[:20])[1].unfit_to_train
+    assert opened(names[20:], names[:20], tokenizer="characters")[1].unfit_to_train is None
+    assert opened([("He runs", "Il court")], [("She reads", "Elle lit")])[1].unfit_to_train is None
+
+
+def test_earlier_runs_keep_their_words_on_any_script(opened):
+    assert continued(load_config("rnnsearch"), {}, {}, 2).tokenizers == ("words", "words")
+    pairs = [("He runs", "他在跑步")]
+    vocabulary = opened(pairs, pairs, tokenizer="words")[1].vocabulary
+    task, data = opened(pairs, pairs, vocabulary=vocabulary)
+    assert (kinds(task), data.unfit_to_train) == (["words", "words"], None)
+
+
+def tuned(donor, pairs, **keys):
+    """The tokens of both sides, in a run on `pairs` that starts from the donor's weights."""
+    config = load_config("transformer", {"layers": 1, "max_length": 40} | keys)
+    data = config.task().starting_from(donor.vocabulary).given_data({"train": pairs})
+    assert data.unfit_to_train is None
+    return [side.tokens for side in task_of(config, data.vocabulary).tokenizers]
+
+
+def test_fine_tuning_adds_new_words_and_starts_anew_for_another_language(opened):
+    _, donor = opened([("a a a b b c", "x x y")])
+    assert tuned(donor, [("a new a", "他在")]) == [["a", "b", "c", "new"], ["他", "在"]]
+    assert tuned(donor, [("c new c", "u v x")], vocab_size=6) == [["a", "c", "new"], list("uvx")]
+
+
+def test_fine_tuning_keeps_the_pieces_of_a_side_whose_language_stays(opened):
+    task, donor = opened(ROOMS, tokenizer="sentencepiece", max_length=40)
+    source, target = tuned(donor, [(a, "Das Zimmer ist frei") for a, _ in ROOMS[:5]])
+    assert source == task.tokenizers[0].tokens
+    assert "Z" in target
+
+
+def test_the_n_best_of_a_long_line_are_the_best_combinations_of_its_sentences(opened):
+    task, _ = opened(ROOMS, max_length=5, n_best=3, beam_size=2, length_penalty=0.5)
+    source, target = task.tokenizers
+    options = {
+        "Room 11 is .": [("Salle", -1.0), ("est", -1.5), ("libre", -4.0)],
+        "Room 12 is .": [("libre", -2.0), ("libre", -2.1), ("est", -3.0)],
+        "Room .": [("Salle", -0.5), ("est", -np.inf), ("est", -np.inf)],
+    }
+
+    def run(name, batch):
+        rows = [options.get(source.decode(row), options["Room ."]) for row in batch.tolist()]
+        tokens = np.array([[target.encode(word) for word, _ in row] for row in rows])
+        scores = np.array([[score for _, score in row] for row in rows])
+        return tokens, np.ones(scores.shape, int), scores
+
+    job = task.predictor(["Room 11 is . Room 12 is .", "Room .", ""])
+    long, short, blank = job.results(run)
+    assert [(one["translation"], one["score"]) for one in long["n_best"]] == [
+        ("Salle libre", -1.5),
+        ("est libre", -1.75),
+        ("Salle est", -2),
+    ]
+    assert long["log_probability"] == pytest.approx(-3 * 2**0.5, abs=1e-4)
+    assert (short["translation"], len(short["n_best"]), blank["translation"]) == ("Salle", 1, "")
+    assert "widens the beam" in job.notes[0]
+
+
+def test_sentences_from_python_are_checked_and_read_as_lines_are(opened):
+    task, _ = opened([("café is free", "café est libre")])
+    job = task.predictor(["\ufeffcafe\u0301\nis free\r\n", " "])
+    assert job.results(word_by_word(task)) == ["café est libre", ""]
+    for bad, message in (b"a", "holds bytes"), (None, "holds NoneType"), ("\udc80", "is not valid"):
+        with pytest.raises(InputError, match=rf"inputs\[1\] {message}"):
+            task.predictor(["a", bad])
+    task, _ = opened(ROOMS, score_pairs=True)
+    job = task.predictor([ROOMS[0], "Room\tSalle new", ""])
+    assert job.results(word_by_word(task)) == [-6, -103, None]
+    with pytest.raises(InputError, match="is not a pair"):
+        task.predictor(["Room"])
+
+
+def test_pairs_from_python_are_the_data_that_their_file_is(opened):
+    task, data = opened(ROOMS)
+    columns = tuple(map(list, zip(*ROOMS, strict=True)))
+    given = task.config.task().given_data({"train": columns, "validation": ROOMS})
+    assert (given.fingerprint, list(given.validation)) == (data.fingerprint, ROOMS)
+    for bad, message in ((["a"], []), "lists of 1 and 0"), (["ab"], r"train\[0\] is not a pair"):
+        with pytest.raises(InputError, match=message):
+            task.given_data({"train": bad})
+
+
+def test_the_manuals_config_replaces_the_encoder_and_adds_a_term():
+    config = load_config(
+        run_example("translation.md", 1)["config"], {"vocab_size": 6, "dropout": 0}
+    )
+    state, metrics = take_step(config.task(), pair_batch([([3, 4], []), ([5], [])], 2, 2))
+    # Each target is its end alone, so both terms are the mean loss of that one token.
+    assert metrics["first_word"] == pytest.approx(metrics["token_loss"])
+    assert metrics["loss"] == pytest.approx(1.5 * metrics["token_loss"])
+    gradients = {p: g for p, g in state.optimizers["all"].items() if p.startswith("source/")}
+    assert list(gradients) == ["source/embedding"]
+    assert gradients["source/embedding"].any(1).tolist() == [True, False, True, True, True, True]
+
+
+def test_a_network_whose_rows_cannot_be_matched_keeps_its_vocabulary(opened):
+    class Renamed(type(load_config("transformer"))):
+        def network(self, rngs):
+            model = super().network(rngs)
+            model.own, model.source = model.source, None
+            return model
+
+    task, donor = opened(ROOMS)
+    started = Renamed(layers=1).task().starting_from(donor.vocabulary)
+    assert started.tokenizers[0].tokens == task.tokenizers[0].tokens
+    assert started.labelled_axes() == {}
 
 
 @pytest.mark.parametrize("name", CONFIGS[1::2])

@@ -1,4 +1,4 @@
-"""Text to ids and back, by whole words or by SentencePiece."""
+"""Text to ids and back, by whole words, by characters or by SentencePiece."""
 
 import base64
 import functools
@@ -17,6 +17,8 @@ from train import InputError
 EOS, UNK, BOS = 0, 1, 2
 SPECIALS = ("</s>", "<unk>", "<s>")
 
+Kind = Literal["words", "spaces", "characters", "sentencepiece"]
+
 _FORMAT_VERSION = 1
 _JOINER = "\N{HALFWIDTH BLACK SQUARE}"
 """On the side of a punctuation mark where the text had no space."""
@@ -29,14 +31,22 @@ _BREAKING_SPACE = re.compile(r"[^\S\u00a0\u2007\u202f]+")
 class Rules:
     """What happens to a text before its vocabulary is consulted."""
 
-    kind: Literal["words", "spaces", "sentencepiece"]
+    kind: Kind
     lowercase: bool
     zero_digits: bool
+
+    @property
+    def spells(self) -> bool:
+        """Whether it can write any word whose characters it knows."""
+        return self.kind in ("characters", "sentencepiece")
 
     def normalize(self, text: str) -> str:
         return _BREAKING_SPACE.sub(" ", self._fold(text)).strip()
 
     def split(self, text: str) -> list[str]:
+        """Into words or characters. SentencePiece needs its model for that."""
+        if self.kind == "characters":
+            return list(self.normalize(text).replace(" ", _SPACE_PIECE))
         text = self._fold(text)
         return (_punctuation().sub(_set_apart, text) if self.kind == "words" else text).split()
 
@@ -48,20 +58,39 @@ class Rules:
 class Tokenizer(ABC):
     """Ids at or above `size`, which a wider output layer can give, are read as UNK."""
 
-    word_pattern: re.Pattern[str]
-    """Matches what would be copied whole if the vocabulary lacked it, such as a number."""
-
     def __init__(self, rules: Rules, pieces: Sequence[str]) -> None:
         self.rules, self._pieces = rules, pieces
+        self.tokens = pieces[len(SPECIALS) :]
         self.size = len(pieces)
         # Readers compose accents, but a stored vocabulary may have only decomposed ones.
         self._decomposed = all(unicodedata.is_normalized("NFD", piece) for piece in pieces) and any(
             not unicodedata.is_normalized("NFC", piece) for piece in pieces
         )
 
+    @functools.cached_property
+    def word_pattern(self) -> re.Pattern[str]:
+        """Matches what would be copied whole if the vocabulary lacked it, such as a number."""
+        if self.rules.spells:
+            known = re.escape("".join(sorted(set(" ").union(*self.tokens))))
+            return re.compile(rf"\d+|[^\d{known}]+")
+        return re.compile(rf"[{_letters()}]+|\S" if self.rules.kind == "words" else r"\S+")
+
     def normalize(self, text: str) -> str:
         """`text` with the case and digits that `decode` gives, as a reference needs them."""
         return self.rules.normalize(text)
+
+    @abstractmethod
+    def split(self, text: str) -> list[str]:
+        """Its tokens, whether or not the vocabulary has them."""
+
+    def join(self, tokens: Sequence[str]) -> str:
+        """Plain text on one line."""
+        if self.rules.spells:
+            text = "".join(tokens).replace(_SPACE_PIECE, " ")
+        else:
+            text = _attached(tokens) if self.rules.kind == "words" else " ".join(tokens)
+        text = unicodedata.normalize("NFC", text) if self._decomposed else text
+        return _BREAKING_SPACE.sub(" ", text).strip()
 
     @abstractmethod
     def encode(self, text: str) -> list[int]:
@@ -69,13 +98,15 @@ class Tokenizer(ABC):
 
     def decode(self, ids: Sequence[int]) -> str:
         """Plain text on one line, without EOS and BOS."""
-        text = self._join(self.pieces([id_ for id_ in ids if id_ not in (EOS, BOS)]))
-        text = unicodedata.normalize("NFC", text) if self._decomposed else text
-        return _BREAKING_SPACE.sub(" ", text).strip()
+        return self.join(self.pieces([id_ for id_ in ids if id_ not in (EOS, BOS)]))
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """One label for each id."""
         return [self._pieces[id_ if 0 <= id_ < self.size else UNK] for id_ in ids]
+
+    def labels(self) -> list[int | str]:
+        """What each id stands for. A special id is its number, since a word may look like it."""
+        return [*range(len(SPECIALS)), *self.tokens]
 
     def numbers(self) -> list[str]:
         """Those that are one token, the most frequent first."""
@@ -89,35 +120,23 @@ class Tokenizer(ABC):
         return unicodedata.normalize("NFD", text) if self._decomposed else text
 
     @abstractmethod
-    def _join(self, pieces: list[str]) -> str: ...
-
-    @abstractmethod
     def _vocabulary(self) -> dict[str, Any]: ...
 
 
-class WordTokenizer(Tokenizer):
+class ListTokenizer(Tokenizer):
+    """Its vocabulary is a list of words or of characters."""
+
     def __init__(self, rules: Rules, words: Sequence[str]) -> None:
         super().__init__(rules, [*SPECIALS, *words])
         self._ids = {word: id_ for id_, word in enumerate(words, len(SPECIALS))}
         if len(self._ids) != len(words):
             raise ValueError("a word is listed twice")
-        self.word_pattern = re.compile(rf"[{_letters()}]+|\S" if rules.kind == "words" else r"\S+")
+
+    def split(self, text: str) -> list[str]:
+        return self.rules.split(self._as_learnt(text))
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNK) for word in self.rules.split(self._as_learnt(text))]
-
-    def _join(self, pieces: list[str]) -> str:
-        if self.rules.kind == "spaces":
-            return " ".join(pieces)
-        parts, joined = [], True
-        for piece in pieces:
-            mark = piece.strip(_JOINER)
-            before = after = False
-            if _punctuation().fullmatch(mark):
-                before, after, piece = piece[0] == _JOINER, piece[-1] == _JOINER, mark
-            parts.append(piece if joined or before else f" {piece}")
-            joined = after
-        return "".join(parts)
+        return [self._ids.get(word, UNK) for word in self.split(text)]
 
     def _vocabulary(self) -> dict[str, Any]:
         return {"words": list(self._ids)}
@@ -132,14 +151,12 @@ class PieceTokenizer(Tokenizer):
         self._processor.LoadFromSerializedProto(zlib.decompress(base64.b64decode(model)))
         size = self._processor.GetPieceSize()
         super().__init__(rules, [self._processor.IdToPiece(id_) for id_ in range(size)])
-        characters = re.escape("".join(sorted(set(" ").union(*self._pieces[len(SPECIALS) :]))))
-        self.word_pattern = re.compile(rf"\d+|[^\d{characters}]+")
+
+    def split(self, text: str) -> list[str]:
+        return self._processor.EncodeAsPieces(self.normalize(self._as_learnt(text)))
 
     def encode(self, text: str) -> list[int]:
         return self._processor.EncodeAsIds(self.normalize(self._as_learnt(text)))
-
-    def _join(self, pieces: list[str]) -> str:
-        return "".join(pieces).replace(_SPACE_PIECE, " ")
 
     def _vocabulary(self) -> dict[str, Any]:
         return {"model": self._model}
@@ -152,7 +169,7 @@ def tokenizer_from_json(value: Any) -> Tokenizer:
         rules = pydantic.TypeAdapter(Rules).validate_python(value)
         if rules.kind == "sentencepiece":
             return PieceTokenizer(rules, value["model"])
-        return WordTokenizer(rules, pydantic.TypeAdapter(list[str]).validate_python(value["words"]))
+        return ListTokenizer(rules, pydantic.TypeAdapter(list[str]).validate_python(value["words"]))
     except (LookupError, TypeError, ValueError, RuntimeError, OSError, zlib.error) as error:
         reason = f"{type(error).__name__}: {error}".splitlines()[0]
         raise InputError(
@@ -171,6 +188,19 @@ def _letters() -> str:
 def _punctuation() -> re.Pattern[str]:
     """One character that is neither space nor part of a word. Group 1 is a letter after it."""
     return re.compile(rf"[^\s{_letters()}](?=([{_letters()}])?)")
+
+
+def _attached(tokens: Sequence[str]) -> str:
+    """Undoes `_set_apart`."""
+    parts, joined = [], True
+    for token in tokens:
+        mark = token.strip(_JOINER)
+        before = after = False
+        if _punctuation().fullmatch(mark):
+            before, after, token = token[0] == _JOINER, token[-1] == _JOINER, mark
+        parts.append(token if joined or before else f" {token}")
+        joined = after
+    return "".join(parts)
 
 
 def _set_apart(mark: re.Match[str]) -> str:

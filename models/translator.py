@@ -1,6 +1,7 @@
-"""What the shared task asks of a translation network.
+"""What RNNsearch's and the Transformer's task asks of a network, theirs or your own.
 
-A sentence is a row of word ids, padded with EOS. The network adds the special ids that it needs.
+A sentence is a row of word ids, padded with EOS, which is 0. The network
+adds the special ids that it needs: 1 is the unknown word, and 2 begins a sentence.
 """
 
 import abc
@@ -11,8 +12,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from models._translation.data import EOS
+from models._text.tokenizers import EOS
 from train import Sites
+
+__all__ = ["Decoder", "Next", "Translator", "with_end"]
 
 Sentences = Int[Array, "batch length"]
 Keys = Key[Array, " batch"] | None
@@ -35,6 +38,8 @@ class Decoder(NamedTuple):
 
 
 class Translator(nnx.Module):
+    """A network that scores a target for training, and writes one a word at a time."""
+
     @abc.abstractmethod
     def losses(
         self,

@@ -5,17 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models._translation.data import (
-    BOS,
-    EOS,
-    UNK,
-    _learning,
-    tokenizer_from_json,
-)
-from models.rnnsearch import RNNsearchConfig
+from models._text import learning
+from models._text.tokenizers import BOS, EOS, UNK, Rules, tokenizer_from_json
 from train import InputError
 
-KINDS = ("words", "spaces", "sentencepiece")
+KINDS = ("words", "spaces", "characters", "sentencepiece")
 FRENCH = [
     "L'homme dit : « bonjour ! »",
     'Il a 3,5 ans (ou "presque"), n\'est-ce pas ?',
@@ -23,11 +17,11 @@ FRENCH = [
 ]
 
 
-def learn(lines, **changes):
-    pairs = [(line, line) for line in lines]
-    config = RNNsearchConfig(**{"vocab_size": 1000} | changes)
-    rules = _learning.Rules(config.tokenizer, config.lowercase, config.zero_digits)
-    return _learning.learn_tokenizers(pairs, rules, config)[1]
+def learn(lines, tokenizer="words", vocab_size=1000, lowercase=False, zero_digits=False):
+    learner = learning.learner(Rules(tokenizer, lowercase, zero_digits), vocab_size, "vocab_size")
+    for line in lines:
+        learner.add(line)
+    return learner.tokenizer()
 
 
 def test_words_follow_the_special_ids_by_falling_frequency():
@@ -47,6 +41,7 @@ def test_words_follow_the_special_ids_by_falling_frequency():
         ("हिन्दी ẹ\u0301tẹ\u0301", {}, "हिन्दी ẹ\u0301tẹ\u0301"),
         ("ÉTÉ 1984", {"lowercase": True, "zero_digits": True}, "été 0000"),
         ("l' homme, &amp; <unk>", {"tokenizer": "spaces"}, "l' homme, &amp; <unk>"),
+        ("我用 Word。", {"tokenizer": "characters"}, "我 用 ▁ W o r d 。"),
     ],
 )
 def test_text_is_split(text, changes, pieces):
@@ -62,7 +57,7 @@ def test_known_words_come_back_as_they_were(text, kind):
     assert tokenizer.decode(tokenizer.encode(text)) == " ".join(text.split())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["words", "spaces", "sentencepiece"])
 def test_a_vocabulary_of_decomposed_accents_reads_and_writes_composed_ones(kind):
     tokenizer = learn(["l'e\u0301te\u0301 est la\u0300"] * 9, tokenizer=kind)
     assert tokenizer.decode(tokenizer.encode("l'été est là")) == "l'été est là"
@@ -84,18 +79,31 @@ def test_sentencepiece_names_the_smallest_vocabulary():
     assert learn(["ab c"], tokenizer="sentencepiece", vocab_size=7).size == 7
 
 
+@given(st.text("我在กิ่ខ្មែa1。 \u200b"), st.sampled_from(KINDS[2:]))
+def test_spelt_text_comes_back_with_its_spaces_and_no_others(text, kind):
+    tokenizer = learn(["我在 กิ่ ខ្មែ a1。\u200b"], tokenizer=kind)
+    assert tokenizer.decode(tokenizer.encode(text)) == " ".join(text.split())
+    assert tokenizer.split(text) == tokenizer.pieces(tokenizer.encode(text))
+
+
+def test_sentencepiece_gives_up_the_rarest_characters_for_a_small_vocabulary():
+    tokenizer = learn(["他在跑步" * 50, "在罕"], tokenizer="sentencepiece", vocab_size=8)
+    assert tokenizer.decode(tokenizer.encode("他在罕跑步")) == "他在<unk>跑步"
+
+
 def test_learning_holds_a_bounded_part_of_the_corpus(monkeypatch):
-    monkeypatch.setattr(_learning, "_MIN_COUNTED_WORDS", 0)
-    monkeypatch.setattr(_learning, "_MIN_SAMPLE_CHARACTERS", 0)
-    rules = _learning.Rules("words", False, False)
-    counts, sample = _learning._Counts(rules, 5), _learning._Sample(rules, 5, "vocab_size")
+    monkeypatch.setattr(learning, "_MIN_COUNTED_WORDS", 0)
+    counts, sample = (
+        learning.learner(Rules("words", False, False), 5, "vocab_size"),
+        learning.LineSample(1000),
+    )
     for number in range(1000):
         counts.add(f"the the cat w{number}")
         sample.add(f"line {number:05}")
     assert len(counts._counts) <= 25
     assert counts.tokenizer().pieces([3, 4]) == ["the", "cat"]
-    assert 80 <= len(sample._lines) <= 100
-    assert min(sample._lines) < "line 00100" < "line 00900" < max(sample._lines)
+    assert 80 <= len(lines := sample.lines()) <= 100
+    assert min(lines) < "line 00100" < "line 00900" < max(lines)
 
 
 @pytest.mark.parametrize("kind", KINDS)
