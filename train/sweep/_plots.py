@@ -20,7 +20,7 @@ from train.sweep._trial import Trial, label
 
 _COLUMNS = 3
 _CURVES = 10
-_POINTS = 300
+_POINTS = 100
 _BARS = 40
 _LABEL_LENGTH = 24
 _LEGEND_WIDTH = 64
@@ -43,7 +43,9 @@ def plots(results: Results) -> dict[str, str]:
 
 def _by_key(results: Results) -> Figure:
     """Each setting's mean, with a line through its repeats. The colours are those of the curves."""
-    ranked, keys = results.ranked, list(results.ranked[0].values)
+    # In the order of their ranks, settings that stand side by side would look like a trend.
+    ranked = sorted(results.ranked, key=lambda setting: min(r.trial.name for r in setting.rows))
+    best, keys = ranked.index(results.ranked[0]), list(ranked[0].values)
     columns, rows = min(len(keys), _COLUMNS), math.ceil(len(keys) / _COLUMNS)
     figure = Figure(figsize=(10, 2.8 * rows))
     colours, means = [_colour(setting) for setting in ranked], [s.mean for s in ranked]
@@ -58,8 +60,8 @@ def _by_key(results: Results) -> Figure:
             ]
             xs, ys, shades = zip(*seeds, strict=True)
             axes.scatter(xs, ys, 50, shades, marker="_", lw=1, label="one seed")
-        axes.scatter(places[1:], means[1:], 36, colours[1:], label="mean" * results.has_repeats)
-        axes.scatter(places[0], means[0], 200, colours[0], marker="*", label="best")
+        axes.scatter(places, means, 36, colours, label="mean" * results.has_repeats)
+        axes.scatter(places[best], means[best], 240, colours[best], marker="*", label="best")
     legend = figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
     for handle in filter(None, legend.legend_handles):
         handle.set(color="0.3")
@@ -114,7 +116,7 @@ def _curves(results: Results) -> Figure:
         for setting, text in zip(best, labels, strict=True):
             repeats = [_history(row.trial, name, log) for row in setting.ranked]
             style: Any = {"color": _colour(setting), "zorder": 2 + 1 / (setting.rank or 1)}
-            for points in repeats if len(repeats) > 1 else ():
+            for points in repeats if len(repeats) > 1 and index == 1 else ():
                 _draw(axes, points, lw=0.6, alpha=0.35, markersize=3, **style)
             _draw(axes, _mean(repeats), lw=1.6, label=text, **style)
         if (
@@ -122,7 +124,7 @@ def _curves(results: Results) -> Figure:
             and log == EVALUATIONS
         ):
             axes.set_title("One evaluation so far. A lower eval_every gives curves.", fontsize=9)
-    title = "Means, with a thin line for each seed" if results.has_repeats else None
+    title = "Means over seeds. Thin lines are single seeds." if results.has_repeats else None
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, title=title
     )
@@ -154,7 +156,9 @@ def _draw(axes: Axes, points: np.ndarray, **style: Any) -> None:
 
 
 def _memory(results: Results) -> Figure:
-    rows = [row for row in results.rows if row.facts["peak_bytes"]][:_BARS]
+    """Of one repeat of each setting."""
+    planned_rows = ([row for row in s.rows if row.facts["peak_bytes"]] for s in results.settings)
+    rows = [repeats[0] for repeats in planned_rows if repeats][:_BARS]
     planned, observed, limits = (
         np.array([row.facts[key] for row in rows], float) / MIB
         for key in ("peak_bytes", "observed_peak_bytes", "limit_bytes")

@@ -77,7 +77,7 @@ def setting_cells(setting: Setting) -> Cells:
         ("rank", str(setting.rank or "")),
         *((key, str(value)) for key, value in setting.values.items()),
         ("mean", _number(setting.mean)),
-        ("std", "" if setting.std is None else f"{setting.std:.2g}"),
+        ("std", _number(setting.std, 2)),
         ("min", _number(min(scores, default=None))),
         ("max", _number(max(scores, default=None))),
         ("seeds", _count(setting)),
@@ -139,5 +139,8 @@ def _size(size_bytes: float | None) -> str:
     return "" if size_bytes is None else format_size(size_bytes)
 
 
-def _number(value: float | None) -> str:
-    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.5g}"
+def _number(value: float | None, digits: int = 5) -> str:
+    """Trailing zeros stay, so that a column lines up."""
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, int) else f"{value:#.{digits}g}".rstrip(".")

@@ -35,19 +35,19 @@ def continuation(
     if step >= longer["steps"]:
         longer = schedule.ask("Reading the winner's schedule", trial, "longer_run", step=step)
     if "error" in longer:
-        say(f"There is no command to train {trial} on. {longer['error']}")
+        say(f"{trial} is the best, but there is no command to train it on. {longer['error']}")
         return None
     mark = hashlib.sha256(f"{step} {recorded_digest(trial, with_keys=True)}".encode()).hexdigest()
     workdir = trial.root / "winners" / f"{trial.name}-{mark[:6]}"
     arguments = {"overrides": overrides | longer["changes"], "workdir": str(workdir)}
     if longer["steps"] is None:
         arguments["init_from"] = str(trial.workdir)
-        purpose = f"{trial} has ended its schedule. To start a new one from its weights:"
+        purpose = f"{trial} has ended its schedule. This starts a new one from its weights:"
     else:
         _copy(trial.workdir, workdir)
         arguments |= {"steps": longer["steps"], "allow_changes": bool(longer["changes"])}
         slower = ", on a schedule twice as long" * bool(longer["changes"])
-        purpose = f"To train a copy of {trial} on from step {step}{slower}:"
+        purpose = f"{trial} is at step {step}. This trains a copy of it on{slower}:"
     arguments |= {key: trial.arguments[key] for key in ("memory_limit", "devices", "skip_bad")}
     arguments = {key: value for key, value in arguments.items() if value}
     return Continuation(purpose, arguments, _command(flags["config"], flags["data"], arguments))

@@ -86,8 +86,8 @@ def test_the_luckiest_seed_does_not_win_and_missing_seeds_are_shown(tmp_path, ca
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert lines[0] == "Ranked by the mean of accuracy over seeds, highest first."
     assert lines[3:7] == [
-        "1 1 0.625 0.18 0.5 0.75 2 of 3 005 1 MiB",
-        "2 0 0.4 0.44 0.1 0.9 3 of 3 001 1 MiB",
+        "1 1 0.62500 0.18 0.50000 0.75000 2 of 3 005 1 MiB",
+        "2 0 0.40000 0.44 0.10000 0.90000 3 of 3 001 1 MiB",
         "2 0 of 3",
         "Rank 1 has the scores of only 2 of 3 seeds. The best setting that has all of its seeds "
         "is rank 2. The seeds of ranks 1 and 2 overlap, so their order may be chance.",
