@@ -55,6 +55,8 @@ def run(flags: argparse.Namespace) -> int:
     for name in _SINGLE_RUN_FLAGS:
         if arguments.pop(name, None) is not None:
             raise InputError(f"A trial is one process, so a sweep takes no --{name}. Leave it out.")
+    if flags.config is None:
+        raise InputError("A sweep needs --config. To resume one, repeat its whole command.")
     grids = _by_key("--grid", flags.grid, "V1,V2")
     arguments["grid"] = {key: listed(key, text) for key, text in grids.items()}
     arguments["random"] = _by_key("--random", flags.random, "log:LOW:HIGH")

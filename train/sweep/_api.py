@@ -12,6 +12,7 @@ from train.sweep._space import points
 if TYPE_CHECKING:
     from train.sweep._launcher import Launcher
     from train.task._config import Config
+    from train.training._callbacks import Callback
 
 
 def run_sweep(
@@ -33,6 +34,7 @@ def run_sweep(
     init_from: str | Path | None = None,
     allow_changes: bool = False,
     skip_bad: bool = False,
+    callbacks: Sequence[Callback] = (),
     parallel: int | None = None,
     total_memory: str | int | None = None,
     slurm: bool = False,
@@ -66,6 +68,7 @@ def run_sweep(
         init_from: The weights that every trial starts from, as for `fit`.
         allow_changes: Goes on although the config or the data differ from the folder's.
         skip_bad: Goes on without unreadable files.
+        callbacks: As for `fit`. Each trial calls its own copies, in its own process.
         parallel: How many trials run at once. The default is the number of cores, or 64 on Slurm.
         total_memory: The main memory for all local trials. The default is what is free.
         slurm: Plans and trains in Slurm jobs.
@@ -107,6 +110,7 @@ def run_sweep(
         "init_from": init_from,
         "allow_changes": allow_changes,
         "skip_bad": skip_bad,
+        **({"callbacks": callbacks} if callbacks else {}),
     }
     return sweep(values, flags, launcher, metric=metric, direction=direction, plan_only=plan_only)
 

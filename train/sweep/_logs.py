@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from train.sweep._trial import Trial
+from train.workdir._workdir import Workdir
 
 STEPS, EVALUATIONS = "metrics.jsonl", "evaluations.jsonl"
 _PLANNED = ("parameters", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes")
@@ -28,11 +29,17 @@ def first_names(trial: Trial, log: str) -> list[str]:
     return [name for name in next(logged(trial, log), {}) if name != "step"]
 
 
-def last_numbers(trial: Trial) -> dict[str, float | None]:
-    """A finished trial's summary. JSON has no NaN, and a NaN has no rank."""
+def last_numbers(trial: Trial, *, at_best: bool = False) -> dict[str, float | None]:
+    """A finished trial's summary and, `at_best`, the scores of its best weights if it kept any.
+
+    JSON has no NaN, and a NaN has no rank.
+    """
     summary = trial.summary() if trial.state.status == "finished" else None
     if summary is None:
         return {}
+    folder = Workdir(trial.workdir)
+    if at_best and (standing := folder.standing(folder.best.latest_step())):
+        summary |= standing.scores
     return {
         name: value if math.isfinite(value) else None
         for name, value in {"seconds": trial.state.seconds, **summary}.items()
@@ -41,6 +48,6 @@ def last_numbers(trial: Trial) -> dict[str, float | None]:
 
 
 def is_metric(name: str) -> bool:
-    """Whether a number says how well a trial has learnt, and not what it was given or used."""
-    others = (*FACTS, *OTHER_FACTS, "format_version", "learning_rate")
+    """Whether a number says how well a trial has learnt, and not what it used."""
+    others = (*FACTS, *OTHER_FACTS, "format_version")
     return name not in others and not name.endswith("_bytes")

@@ -4,15 +4,7 @@ from collections.abc import Sequence
 
 from train.common._console import say
 from train.common._errors import InputError
-from train.sweep._logs import (
-    EVALUATIONS,
-    FACTS,
-    OTHER_FACTS,
-    STEPS,
-    first_names,
-    is_metric,
-    last_numbers,
-)
+from train.sweep._logs import EVALUATIONS, FACTS, OTHER_FACTS, first_names, is_metric, last_numbers
 from train.sweep._schedule import Schedule
 from train.sweep._settings import RESOURCES, SEED
 from train.sweep._trial import Trial
@@ -22,13 +14,11 @@ _ALWAYS = ("loss", "grad_norm", "skipped_steps", *FACTS, *OTHER_FACTS)
 
 
 def refuse_unknown_metric(metric: str, trials: Sequence[Trial], schedule: Schedule) -> None:
-    """Only a task's code knows its metrics, so a job scores a trial's untrained model."""
+    """Only a task's code knows its metrics, so a job asks it for each kind of trial."""
     names = set(_ALWAYS)
     kinds: dict[str, list[Trial]] = {}
     for trial in trials:
-        names.update(
-            first_names(trial, STEPS), first_names(trial, EVALUATIONS), last_numbers(trial)
-        )
+        names.update(first_names(trial, EVALUATIONS), last_numbers(trial))
         kinds.setdefault(_kind(trial), []).append(trial)
     seen = False
     for kind in kinds.values():

@@ -1,4 +1,4 @@
-"""Carries a Config or data that exists only in the caller's process to the jobs."""
+"""Carries a Config, data and callbacks that exist only in the caller's process to the jobs."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,8 @@ import cloudpickle
 
 from train.common._errors import InputError
 
+OBJECT_FLAGS = ("config", "data", "callbacks")
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -26,14 +28,14 @@ class Packed:
 
 
 def is_object(argument: Any) -> bool:
-    """Whether a config or data is given as itself, and not by a name or a path."""
+    """Whether it is given as itself, and not by a name or a path."""
     return not isinstance(argument, str | Path | None)
 
 
 @contextlib.contextmanager
 def packed(flags: Mapping[str, Any], parent: Path | None) -> Iterator[dict[str, Packed]]:
     """The `flags` that are objects, written once for all jobs to a new private folder."""
-    names = [name for name in ("config", "data") if is_object(flags[name])]
+    names = [name for name in OBJECT_FLAGS if is_object(flags.get(name))]
     if not names:
         yield {}
         return
@@ -42,6 +44,11 @@ def packed(flags: Mapping[str, Any], parent: Path | None) -> Iterator[dict[str, 
 
 
 def unpacked(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    if any(isinstance(value, Packed) for value in arguments.values()):
+        from train.runtime._devices import start_devices
+
+        # Loading a JAX array would start the devices without these settings.
+        start_devices(arguments["devices"], arguments["memory_limit"])
     return {key: _load(v) if isinstance(v, Packed) else v for key, v in arguments.items()}
 
 

@@ -14,6 +14,7 @@ from train.reports._report import refusal
 from train.runtime._devices import start_devices
 from train.step._opt_ins import OptIns
 from train.step._programs import Programs, Split
+from train.step._rates import is_rate
 from train.step._step import CHANGED
 from train.sweep._survey import opened
 from train.task._binding import task_of
@@ -28,12 +29,19 @@ def metric_names(arguments: Mapping[str, Any]) -> dict[str, Any]:
     devices = start_devices(arguments["devices"], limit)
     (config, data, vocabulary), _ = opened(arguments, arguments["overrides"])
     planning = Planning(config, devices, limit, vocabulary, data.reader_bytes)
-    task, names = planning.programs.task, set()
+    task, names = planning.programs.task, set[str]()
     for program in planning.functions.batch_programs.values():
         if program.trains:
             _, metrics = jax.eval_shape(program.build(Split()), *program.arguments)
-            names |= metrics.keys() - {CHANGED}
-    if metric not in names:
+            names |= {name for name in metrics if name != CHANGED and not is_rate(name)}
+    declared = planning.programs.evaluation_names()
+    # A list may have a score under two names, of which the one for training data has `train_`.
+    doubtful = metric in (declared or ()) and metric.startswith("train_") == bool(
+        len(data.validation)
+    )
+    if declared is not None and not doubtful:
+        names.update(declared)
+    elif metric not in names:
         report, executables = planning.training()
         if executables is None:
             raise refusal(report)

@@ -54,6 +54,8 @@ class Results:
     direction: str
     settings: list[Setting]
     """The best first, and then those without a rank."""
+    at_best: bool
+    """Whether the scores are those of the best weights, because a callback stopped a trial."""
 
     @property
     def rows(self) -> list[Row]:
@@ -82,7 +84,9 @@ def rank(
     trials: Sequence[Trial], metric: str | None, direction: str | None, meaning: Meaning
 ) -> Results:
     """Ranks the settings by the mean score of their finished repeats."""
-    numbers = {trial: last_numbers(trial) for trial in trials}
+    # Early stopping ends a trial once it has got worse, so its last score would mislead.
+    at_best = any(trial.stopped_early() for trial in trials)
+    numbers = {trial: last_numbers(trial, at_best=at_best) for trial in trials}
     finished = [trial for trial in trials if numbers[trial]]
     reasons = {}
     if metric is None:
@@ -115,7 +119,7 @@ def rank(
         counted = [scores[trial] for trial in repeats if trial in scores]
         rows = [row(trial, place) for trial in repeats]
         settings.append(Setting(place if counted else None, rows, counted))
-    return Results(metric, direction, settings)
+    return Results(metric, direction, settings, at_best)
 
 
 def _source(metric: str, trials: Sequence[Trial]) -> Source:

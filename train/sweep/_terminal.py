@@ -34,7 +34,8 @@ def tally(results: Results) -> str:
 def heading(results: Results) -> str:
     order = "highest" if results.direction == "max" else "lowest"
     what = f"the mean of {results.metric} over seeds" if results.has_repeats else results.metric
-    return f"Ranked by {what}, {order} first."
+    best = " Some trials stopped early, so each is scored at its best weights, if it kept any."
+    return f"Ranked by {what}, {order} first.{best * results.at_best}"
 
 
 def cautions(results: Results) -> list[str]:

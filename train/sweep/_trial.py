@@ -78,10 +78,13 @@ class Trial:
         finished = (self.summary() or {}).get("steps", 0)
         return max(finished, Workdir(self.workdir).checkpoints.latest_step() or 0)
 
+    def stopped_early(self) -> bool:
+        return "stopped" in (self.summary() or {})
+
     def is_complete(self) -> bool:
         """Whether it has been scored at this command's last step or later, or stopped early."""
         summary, last = self.summary() or {}, self.last_step
-        return "stopped" in summary or (last is not None and summary.get("steps", 0) >= last)
+        return self.stopped_early() or (last is not None and summary.get("steps", 0) >= last)
 
     def host_bytes(self) -> int:
         """The main memory that its process needs."""

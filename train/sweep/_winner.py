@@ -12,9 +12,11 @@ from typing import Any
 from train.common._console import say
 from train.common._files import partial_in
 from train.sweep._experiment import Experiment, recorded_digest
-from train.sweep._objects import is_object
+from train.sweep._objects import OBJECT_FLAGS, is_object
 from train.sweep._schedule import Schedule
 from train.sweep._trial import Trial
+from train.task._config_files import is_file
+from train.workdir._origin import lasting_path
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Continuation:
     purpose: str
     """A sentence that leads up to the command."""
     arguments: dict[str, Any]
-    """Those of `train.fit`, beside the config and the data."""
+    """Those of `train.fit`, beside the config, the data and the callbacks."""
     command: str
     """For a shell or, where only Python can name the config or the data, a call."""
 
@@ -45,12 +47,30 @@ def continuation(
         purpose = f"{trial} has ended its schedule. This starts a new one from its weights:"
     else:
         _copy(trial.workdir, workdir)
-        arguments |= {"steps": longer["steps"], "allow_changes": bool(longer["changes"])}
+        stopped = trial.stopped_early()
+        arguments |= {"steps": longer["steps"], "allow_changes": stopped or bool(longer["changes"])}
         slower = ", on a schedule twice as long" * bool(longer["changes"])
-        purpose = f"{trial} is at step {step}. This trains a copy of it on{slower}:"
+        until = ", until a callback stops it again" * stopped
+        purpose = f"{trial} is at step {step}. This trains a copy of it on{slower}{until}:"
     arguments |= {key: trial.arguments[key] for key in ("memory_limit", "devices", "skip_bad")}
     arguments = {key: value for key, value in arguments.items() if value}
-    return Continuation(purpose, arguments, _command(flags["config"], flags["data"], arguments))
+    given = {key: flags[key] for key in OBJECT_FLAGS if flags.get(key) is not None} | arguments
+    if longer["steps"] is not None and _workdir_knows(trial, given):
+        given = arguments | {"overrides": longer["changes"]}
+    return Continuation(purpose, arguments, _command(given))
+
+
+def _workdir_knows(trial: Trial, given: Mapping[str, Any]) -> bool:
+    """Whether `--workdir` alone finds the config and the data."""
+    origin = trial.origin()
+    if origin is None or _has_objects(given) or is_file(given["config"]):
+        return False
+    same_data = lasting_path(given.get("data")) in (origin.data_places(trial.workdir) or [None])
+    return same_data and origin.source == given["config"]
+
+
+def _has_objects(given: Mapping[str, Any]) -> bool:
+    return any(is_object(given.get(key)) for key in OBJECT_FLAGS)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -72,19 +92,12 @@ def _copy(source: Path, target: Path) -> None:
             partial.rename(target)
 
 
-def _command(config: Any, data: Any, arguments: Mapping[str, Any]) -> str:
-    given = {"config": config, "data": data, **arguments}
-    for key in ("config", "data", "workdir", "init_from"):
-        if isinstance(path := given.get(key), str | Path):
-            given[key] = _from_here(path)
-    overrides = given.get("overrides", {})
-    can_be_typed = not any(isinstance(value, list | dict) for value in overrides.values())
-    if is_object(config) or is_object(data) or not can_be_typed:
-        texts = {
-            key: key if key in ("config", "data") and is_object(value) else repr(value)
-            for key, value in given.items()
-            if value is not None
-        }
+def _command(given: Mapping[str, Any]) -> str:
+    paths = ("config", "data", "workdir", "init_from")
+    given = {k: _from_here(v) if k in paths and not is_object(v) else v for k, v in given.items()}
+    has_lists = any(isinstance(value, list | dict) for value in given.get("overrides", {}).values())
+    if _has_objects(given) or has_lists:  # No flag can say these.
+        texts = {k: k if k in OBJECT_FLAGS and is_object(v) else repr(v) for k, v in given.items()}
         parts = [texts.pop("config"), *(f"{key}={text}" for key, text in texts.items())]
         return f"train.fit({', '.join(parts)})"
     words = []
@@ -93,7 +106,7 @@ def _command(config: Any, data: Any, arguments: Mapping[str, Any]) -> str:
             words += [f"--config.{name}={each}" for name, each in value.items()]
         elif key == "memory_limit" and isinstance(value, int):
             words.append(f"--{key}={value}B")
-        elif value is not None:
+        else:
             words.append(f"--{key}" if value is True else f"--{key}={value}")
     return shlex.join(["python", "-m", "train", *words])
 

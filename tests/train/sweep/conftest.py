@@ -95,6 +95,6 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(_launcher, "_IMPORT_PATH", bench.import_path)
     monkeypatch.setattr(_page, "plots", lambda results: {})  # test_page.py draws them.
-    monkeypatch.setattr(_sweep, "continuation", lambda *_: None)  # test_winner.py has it.
+    monkeypatch.setattr(_sweep, "continuation", lambda *_: None)  # test_questions.py has it.
     yield bench
     bench.gate.touch()

@@ -18,6 +18,8 @@ from train.sweep._results import rank
 from train.sweep._state import Recipe, State, Survey
 from train.sweep._terminal import print_ranking
 from train.sweep._trial import Trial
+from train.workdir._best import Standing
+from train.workdir._workdir import Workdir
 
 
 def finished(root, number, values, **metrics):
@@ -107,6 +109,16 @@ def test_the_luckiest_seed_does_not_win_and_missing_seeds_are_shown(tmp_path, ca
         cells = [(row["rank"], row["setting.mean"]) for row in csv.DictReader(file)]
     assert cells[:3] == [("1", "0.625"), ("1", "0.625"), ("2", "0.4")]
     assert "<td>2 of 3</td>" in (tmp_path / "index.html").read_text()
+
+
+def test_after_early_stopping_every_trial_is_scored_at_its_best_weights(tmp_path):
+    trials = [finished(tmp_path, n, {"width": n}, val_loss=n) for n in (1, 2)]
+    for trial, best in zip(trials, (0.75, 0.5), strict=True):
+        (trial.workdir / "best/1").mkdir(parents=True)
+        Workdir(trial.workdir).record(Standing(1, {"val_loss": best}, 2))
+    assert [s.mean for s in rank(trials, None, None, Meaning()).ranked] == [1, 2]
+    write_json(trials[1].workdir / "summary.json", trials[1].summary() | {"stopped": "No gain."})
+    assert [s.mean for s in rank(trials, None, None, Meaning()).ranked] == [0.5, 0.75]
 
 
 def test_repeats_compare_although_the_seed_draws_the_validation_split(tmp_path):

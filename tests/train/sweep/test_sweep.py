@@ -50,6 +50,11 @@ def test_bad_input_exits_2_before_anything_starts(words, cause, bench, capsys):
     assert not bench.root.exists()
 
 
+def test_a_sweep_needs_its_config(capsys):
+    assert main(["sweep", "--grid=seed=1"]) == 2
+    assert "needs --config" in capsys.readouterr().err
+
+
 def test_a_run_over_several_processes_is_refused():
     with pytest.raises(InputError, match="takes no --process_id"):
         _sweep.run(argparse.Namespace(process_id=0))
