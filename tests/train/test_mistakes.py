@@ -64,6 +64,7 @@ def refusal(tmp_path):
     [
         (lambda y: "oops", ["the str 'oops'", "A Term is one named part of the loss: a sum"]),
         (lambda y: None, ["returned None", "Return a scalar"]),
+        (lambda y: 0.0, ["the constant 0.0", "from the model"]),
         (lambda y: y, ["shape (2, 1), not a scalar", ".mean()"]),
         (lambda y: y.argmax(), ["int32", "no gradient"]),
         (lambda y: train.Term(y.sum()), ["one Term", "a dict of Terms"]),

@@ -150,7 +150,9 @@ class ShortTask(Task):
         return [Stage("train", [phase], independent_examples=parts.independent_examples)]
 
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
-        return self.given_data(self._parts.splits(source))
+        data = self.given_data(self._parts.splits(source))
+        notes = [] if len(data.validation) else ["The data has no validation split for val_loss."]
+        return dataclasses.replace(data, notes=notes)
 
     def given_data(self, splits: Mapping[str, Any]) -> Data:
         return self._parts.opened(splits, self._config.batch_size)

@@ -35,15 +35,25 @@ class Config(abc.ABC):
     """
 
     batch_size: BatchSize = 1
+    """The examples in one step, over all devices."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the first weights, the order of the data, augmentation and dropout."""
     learning_rate: Annotated[float, Field(gt=0, le=1e6, allow_inf_nan=False)] = 1e-3
+    """For the task's optimiser."""
     checkpoint_every: _Steps = 1000
+    """In steps. With 0, only the last step is saved."""
     eval_every: _Steps = 1000
+    """In steps. With 0, only the last step is evaluated."""
     keep_checkpoints: Annotated[int, Field(gt=0, lt=2**31)] = 2
+    """How many of the newest to keep."""
     matmul_precision: Literal["highest", "high", "default"] = "highest"
+    """`highest` is float32. The others allow TF32 on a GPU."""
     bfloat16_compute: bool = False
+    """Computes the steps in bfloat16, which changes the maths."""
     bfloat16_optimizer: bool = False
+    """Stores the optimiser's matrices in bfloat16, which changes the maths."""
     norm_batch_size: BatchSize | None = None
+    """Runs a batch in parts of this size, each with its own statistics, which changes the maths."""
 
     other_names: ClassVar[Mapping[str, str]] = {
         "lr": "learning_rate",
@@ -67,7 +77,7 @@ class Config(abc.ABC):
     start_keys: ClassVar[Sequence[str]] = ()
     """The keys that only choose a new run's first weights, as `--init_from` does."""
     size_keys: ClassVar[Sequence[str]] = ("batch_size",)
-    """The keys that most decide the memory, which a refusal names."""
+    """The keys that most decide the memory, which a refusal names. Else it names all integers."""
     card_keys: ClassVar[Sequence[str]] = ()
     """The keys that, once set, need a real GPU to compile for. `report --target` refuses them."""
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}

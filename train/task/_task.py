@@ -39,6 +39,7 @@ class Context:
     """What a model's functions receive beside the model and the batch."""
 
     sites: Sites
+    """The marks for splits that the planner cannot prove. `train.Sites()` serves outside a run."""
     keys: Key[Array, " batch"]
     """One key per example, and the only source of randomness."""
     shared: Any = None
@@ -53,8 +54,9 @@ class Group:
     state through consecutive stages that use its name. `epoch_schedule` turns the epochs done
     so far, a fraction, into a factor on the update; `step_schedule` does so with the steps done.
 
-    `clip_norm` first clips the norm of the group's whole gradient. `elementwise` has no effect,
-    since the planner reads that from the optimiser's operations.
+    `clip_norm` first clips the norm of the group's whole gradient, and lets a step whose gradient
+    is not finite be skipped before it changes a weight. `elementwise` has no effect, since the
+    planner reads that from the optimiser's operations.
     """
 
     name: str
@@ -108,11 +110,7 @@ class Program:
 
 
 class Examples(Protocol):
-    """Anything with a length that reads one example by its index.
-
-    It may also have `digest(index)`, which gives text that stands for the example's content,
-    whichever split holds it. Without that, the example's arrays are hashed.
-    """
+    """Anything with a length that reads one example by its index. See `Data`."""
 
     def __len__(self) -> int: ...
 
@@ -121,10 +119,17 @@ class Examples(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    """An opened data set. The engine shuffles, repeats, augments and batches `train`."""
+    """An opened data set. The engine shuffles, repeats, augments and batches `train`.
+
+    A split is anything with a length and an index. It may also have `digest(index)`, which gives
+    text that stands for the example's content, whichever split holds it. `eval` then recognises
+    more training examples, more quickly. Without that, the examples' arrays are hashed.
+    """
 
     train: Examples
+    """The training examples."""
     validation: Examples = ()
+    """Scored at each evaluation, to choose the best weights."""
     test: Examples = ()
     """Scored only by `eval`, so that it decides nothing."""
     unsplit: Examples | None = None
@@ -132,6 +137,7 @@ class Data:
     steps: int
     """Where a run stops when the user does not say."""
     augment: Callable[[Any, np.random.Generator], Any] | None = None
+    """`augment(example, rng)` changes each training example, in the same way after a resume."""
     collate: Callable[[Sequence[Any]], Batch] | None = None
     """Joins examples into one of `Task.batch_shapes()`. The default stacks them."""
     reader_bytes: int = 0
@@ -141,6 +147,7 @@ class Data:
     sort_key: Callable[[Any], Any] | None = None
     """If given, `sorted_batches` batches at a time are sorted by it and cut anew, to pad less."""
     sorted_batches: int = 20
+    """How many batches are sorted together."""
     config_values: Mapping[str, Any] = field(default_factory=dict)
     """The config keys that this data decides, such as the number of classes."""
     vocabulary: Vocabulary = field(default_factory=dict)
@@ -158,7 +165,9 @@ class Evaluation:
     """Scores, and rows for the gallery."""
 
     metrics: Mapping[str, float] = field(default_factory=dict)
+    """Scores by name, for the log."""
     samples: Rows = ()
+    """Each row maps a column's title to text or an image file."""
     tables: Mapping[str, Rows] = field(default_factory=dict)
     """Further parts of the page, by title. `eval` also prints those that are all text."""
     details: Mapping[str, Any] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from train.common._errors import InputError
@@ -53,6 +54,8 @@ def terms_of(result: Any, batch_size: int) -> dict[str, Term]:
         return dict(result)
     is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)
     loss, logged = result if is_pair else (result, {})
+    if isinstance(loss, int | float | np.generic):
+        raise InputError(f"The loss is the constant {loss}. Compute it from the model, with JAX.")
     if not isinstance(loss, jax.Array):
         raise InputError(f"The loss returned {_shown(loss)}. {_FORMS}")
     _check_scalar(loss, "The loss", ".mean()")

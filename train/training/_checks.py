@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from train.common._console import say
 from train.common._errors import InputError
 from train.planning._planning import Planning
 from train.planning._size_keys import naming_sizes
@@ -46,10 +47,17 @@ def _refuse_unsuited_data(planning: Planning, data: Data) -> None:
     if type(task).stage_data is Task.stage_data:
         for batch in batches_of(training_example):
             check_batch(batch, shapes, "A training batch")
-    if len(data.validation) and Validation.is_among(task.evaluation_programs()):
+    if not len(data.validation):
+        return
+    if Validation.is_among(task.evaluation_programs()):
         validation = Validation(task)
         for batch in batches_of(lambda: validation.example(data, 0)):
             check_batch(batch, validation.shapes, "A validation batch")
         planning.functions  # noqa: B018  This traces the programs.
         if programs.cannot_validate:
             raise programs.cannot_validate
+    elif type(task).evaluate is Task.evaluate:
+        say(
+            "No val_loss will be logged. It needs super().evaluation_programs() among the task's "
+            "programs, and a stage that takes the task's own batch_shapes()."
+        )

@@ -1,5 +1,6 @@
 """Runs made by `make_config`: their validation, their callbacks, and their weights."""
 
+import contextlib
 import json
 from unittest import mock
 
@@ -11,6 +12,7 @@ from flax import nnx
 
 import train
 from tests.support import assert_same_run, read_lines
+from train.runtime import _processes
 from train.step._programs import Programs, Split
 from train.task._binding import bind
 from train.training._callbacks import Callbacks
@@ -177,3 +179,21 @@ def test_early_stopping_counts_evaluations_without_improvement(scores, options, 
         if callbacks.stopped:
             break
     assert (callbacks.stopped and step) == stops_at
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_another_process_calls_no_callback_and_follows_the_first(monkeypatch, fails):
+    class Stopping(train.Callback):
+        def on_step(self, event):
+            event.stop(str(1 / (not fails)))
+
+    sent = []
+    monkeypatch.setattr(_processes, "from_all", lambda value: sent.append(value) or [value, 0])
+    with contextlib.suppress(ZeroDivisionError):
+        Callbacks([Stopping()]).call("on_step", train.Event(1, {}, None, {}, list))
+    monkeypatch.setattr(_processes, "from_all", lambda value: [sent.pop(0), value])
+    monkeypatch.setattr(_processes, "is_leader", lambda: False)
+    other = Callbacks([diary := Diary()])
+    with pytest.raises(train.InputError, match="process 0") if fails else contextlib.nullcontext():
+        other.call("on_step", train.Event(1, {}, None, {}, list))
+    assert (diary.calls, sent, other.stopped is None) == ([], [], fails)
