@@ -1,6 +1,7 @@
 """A trained model from Python: `load`, `evaluate` and `export`. The commands call these."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -42,7 +43,7 @@ class TrainedModel:
         """How many steps the weights were trained for. It is 0 for another program's file."""
         return self._step
 
-    @property
+    @functools.cached_property
     def model(self) -> nnx.Module:
         """The NNX module, in evaluation mode. It shares its arrays with this object.
 
