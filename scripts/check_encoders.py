@@ -45,6 +45,17 @@ def difference(encoder: Any, photos: list[Path], torch_python: str) -> float:
     return found
 
 
+def transformers_file_agrees() -> bool:
+    """Transformers' ResNet-50 was converted from timm's, so both must load as the same arrays."""
+    ours, timm = (
+        CaptioningConfig(encoder="resnet50", encoder_weights=name).task().pretrained_variables()
+        for name in ("microsoft/resnet-50", "timm/resnet50.a1_in1k")
+    )
+    equal = sum(np.array_equal(ours[path](), load()) for path, load in timm.items())
+    print(f"microsoft/resnet-50: {equal} of {len(timm)} arrays equal timm's")
+    return equal == len(timm)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--torch_python", default=sys.executable)
@@ -53,6 +64,8 @@ def main() -> None:
     found = [difference(n, flags.photos[:8], flags.torch_python) for n in ("resnet18", "resnet50")]
     if not all(value <= _TOLERANCE for value in found):
         sys.exit(f"That is more than {_TOLERANCE}.")
+    if not transformers_file_agrees():
+        sys.exit("The two files of ResNet-50 differ.")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 import train
 from tests.support import planning_for
@@ -15,7 +16,6 @@ from tests.tasks.line import LineConfig, LineTask
 from train.runtime._arrays import on_device
 from train.step._model import AbstractModel
 from train.training._start import _refuse_over_limit
-from train.weights._export import _write, export_file
 from train.weights._transfer import describe, transfer
 from train.weights._weight_files import Description, WeightFile
 from train.workdir._fingerprint import TrainedOn
@@ -65,7 +65,7 @@ def started(folder, theirs, ours, *, allow_changes=False, **keys):
     description = Description(
         None, 1, {"width": 2}, [], {"words": theirs}, 3, [], None, TrainedOn()
     )
-    _write(export_file(file := folder / "x.safetensors"), values(theirs), description.as_metadata())
+    save_file(values(theirs), file := folder / "x.safetensors", description.as_metadata())
     config = TablesConfig(**keys)
     task = config.task().with_vocabulary({"words": ours})
     shapes = AbstractModel(task).shapes

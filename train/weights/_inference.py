@@ -31,7 +31,7 @@ _SCORES_FORMAT = Format()
 
 def evaluate(
     trained: Trained,
-    source: str | None,
+    source: Any,
     gallery: OutputFolder | OwnFolder,
     limit: str | int | None,
     devices: Devices,
@@ -89,7 +89,7 @@ def predict(
     say(f"Wrote {count} result{'s' * (count != 1)} to {output}.")
 
 
-def _config_for_eval(trained: Trained, source: str | None) -> Config:
+def _config_for_eval(trained: Trained, source: Any) -> Config:
     """It scores every example, and reads other data without the keys of the run's own."""
     config = trained.stored_config
     values: dict[str, Any] = dict.fromkeys(keys_of(config, "subset_keys"))
@@ -100,7 +100,7 @@ def _config_for_eval(trained: Trained, source: str | None) -> Config:
 
 
 def _data_for_eval(
-    model: Runner, trained: Trained, source: str | None, split: str | None, skip_bad: bool
+    model: Runner, trained: Trained, source: Any, split: str | None, skip_bad: bool
 ) -> Data:
     """The test split is read only where it may be scored, since it may well lack its targets."""
 

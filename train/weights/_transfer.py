@@ -1,5 +1,6 @@
 """Which of a donor's weights a new run keeps: whole arrays, or the rows of shared labels."""
 
+import json
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from train.step._model import Variables
 from train.task._binding import task_of
 from train.task._config import Config, config_values, with_values
 from train.task._task import Task
-from train.weights._weights import Load, Weights
+from train.weights._weights import Load, SavedStep, Weights
 
 Axes = Mapping[int, Sequence[Hashable]]
 
@@ -75,13 +76,14 @@ def transfer(
     except InputError as error:
         stored = {path: shape for path, shape in stored.items() if _has(donor, task, path, shape)}
         # A few names and shapes may agree by chance, such as those of a last bias.
-        if 2 * len(stored) < max(1, min(len(shapes), len(donor.unused({})))):
-            raise
-        if not allow_changes:
-            raise InputError(
-                f"{error}\nOr pass --allow_changes to keep the {len(stored)} arrays that fit, and "
-                f"make the other {len(shapes) - len(stored)} anew."
-            ) from None
+        related = 2 * len(stored) >= max(1, min(len(shapes), len(donor.unused({}))))
+        if not (related and allow_changes):
+            offer = (
+                f"Or pass --allow_changes to keep the {len(stored)} arrays that fit, and make the "
+                f"other {len(shapes) - len(stored)} anew."
+            )
+            lines = [str(error), *_other_keys(donor, config), *[offer] * related]
+            raise InputError("\n".join(lines)) from None
         load = donor.loader(task, stored)
     return Transfer(
         {path: shape for path, shape in stored.items() if path not in parts},
@@ -142,6 +144,14 @@ def _part(path: str, shapes: Variables, ours: Axes, theirs: Axes) -> Part | None
         their_rows[axis % len(shape)] = [positions[labels[row]] for row in rows]
         shape[axis] = len(theirs[axis])
     return Part(Place(tuple(shape), shapes[path].dtype), own_rows, their_rows)
+
+
+def _other_keys(donor: Weights, config: Config) -> list[str]:
+    """A line with the model's keys that a checkpoint differs in. A file names its keys itself."""
+    own, stored = config_values(config), donor.keys() if isinstance(donor, SavedStep) else {}
+    keys = [key for key in own if key in stored and key not in Config.__dataclass_fields__]
+    others = [f"{key}={json.dumps(stored[key])}" for key in keys if stored[key] != own[key]]
+    return [f"It was trained with {', '.join(others)}."] * bool(others)
 
 
 def _has(donor: Weights, task: Task, path: str, shape: Place) -> bool:

@@ -183,6 +183,10 @@ def test_fine_tuning_keeps_the_shared_classes_by_name(workdir, tmp_path, capsys)
     scores = train.evaluate(file, config, data=data, output=tmp_path / "eval")
     assert (scores["classes"], scores["examples"]) == (["another", "right"], 8)
     assert "train_accuracy" in scores
+    with pytest.raises(train.InputError, match=r"(?s)conv/kernel should.*with.* channels=3"):
+        train.fit(
+            config, data=(data[0][..., 0], data[1]), workdir=tmp_path / "x", init_from=workdir
+        )
 
 
 def test_data_with_some_of_the_inherited_classes_keeps_them_all():
