@@ -2,8 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sized
-from dataclasses import dataclass
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
@@ -60,40 +59,37 @@ def _levels(pixels: np.ndarray, name: str) -> np.ndarray:
     return np.rint(pixels * np.float32(255 / white)).astype(np.uint8)
 
 
-@dataclass(frozen=True)
 class GivenPairs:
     """A split that is a list of pairs, or a tuple of two lists or arrays of one length."""
 
-    given: Any
-    split: str
-    form: str
-    """What a pair holds, such as `(source, target)`."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.given, Sized) or isinstance(self.given, str | bytes | dict):
-            raise self._refusal(f"The {self.split} data is {type(self.given).__name__}")
-        if self._has_columns and len(self.given[0]) != len(self.given[1]):
-            first, second = map(len, self.given)
-            raise self._refusal(f"The {self.split} data has lists of {first:,} and {second:,}")
+    def __init__(self, given: Any, split: str, form: str) -> None:
+        """`form` says what a pair holds, such as `(source, target)`."""
+        self.split, self._remedy = split, f"Give a list of {form}, or a tuple of two lists."
+        is_two = isinstance(given, tuple) and len(given) == 2
+        self._has_columns = is_two and not any(isinstance(one, tuple | str) for one in given)
+        self._lists = [self._listed(one) for one in (given if self._has_columns else [given])]
+        if (first := len(self._lists[0])) != (second := len(self._lists[-1])):
+            raise InputError(
+                f"The {split} data has lists of {first:,} and {second:,}. {self._remedy}"
+            )
 
     def __len__(self) -> int:
-        return len(self.given[0] if self._has_columns else self.given)
+        return len(self._lists[0])
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        pair = [column[index] for column in self.given] if self._has_columns else self.given[index]
+        found = [one[index] for one in self._lists]
+        pair = found if self._has_columns else found[0]
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
-            raise self._refusal(f"{self.name(index)} is not a pair")
+            raise InputError(f"{self.name(index)} is not a pair. {self._remedy}")
         return pair[0], pair[1]
 
     def name(self, index: int) -> str:
         return f"{self.split}[{index}]"
 
-    @property
-    def _has_columns(self) -> bool:
-        is_two = isinstance(self.given, tuple) and len(self.given) == 2
-        return is_two and all(
-            isinstance(one, Sized) and not isinstance(one, tuple | str) for one in self.given
-        )
-
-    def _refusal(self, problem: str) -> InputError:
-        return InputError(f"{problem}. Give a list of {self.form}, or a tuple of two lists.")
+    def _listed(self, given: Any) -> Any:
+        if hasattr(given, "iloc"):  # A data frame's index is not the place of a row.
+            return np.asarray(given)
+        is_list = isinstance(given, Sized) and hasattr(given, "__getitem__")
+        if not is_list or isinstance(given, str | bytes | Mapping):
+            raise InputError(f"The {self.split} data is {type(given).__name__}. {self._remedy}")
+        return given

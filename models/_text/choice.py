@@ -5,7 +5,7 @@ from typing import Literal
 
 import regex
 
-from models._text.scripts import lacks_spaces
+from models._text.scripts import lacks_spaces, scripts_of
 from models._text.tokenizers import UNK, Kind, Rules, Tokenizer
 
 SAMPLE_CHARACTERS = 100_000
@@ -54,6 +54,9 @@ def unknown_share(tokenizer: Tokenizer, lines: Sequence[str]) -> float:
 
 
 def knows_language(tokenizer: Tokenizer, lines: Sequence[str]) -> bool:
+    """A vocabulary of Chinese characters also has the Latin letters, but knows no English."""
+    if scripts_of(tokenizer.tokens).is_unspaced and not scripts_of(lines).unspaced:
+        return False
     return unknown_share(tokenizer, lines) <= MOSTLY
 
 

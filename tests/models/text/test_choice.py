@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from models._text.choice import chosen_kind, leaves_one_word, merged
 from models._text.scripts import segmented
-from models._text.tokenizers import Rules
+from models._text.tokenizers import ListTokenizer, Rules
 
 ENGLISH = "A man runs in the park."
 CHINESE = "一个 男人 在 公园 里 跑步 。"
@@ -50,6 +50,14 @@ def test_text_is_spelt_unless_it_has_been_segmented(words, kind):
 )
 def test_a_few_names_or_lines_do_not_decide_and_nor_do_spaces_between_clauses(lines, kind):
     assert (chosen_kind("auto", lines), chosen_kind("spaces", lines)) == (kind, "spaces")
+
+
+def test_fine_tuning_keeps_the_kind_of_tokeniser_only_for_the_same_language():
+    rules = Rules("characters", lowercase=False, zero_digits=False)
+    latin = ListTokenizer(rules, list("abc▁"))
+    chinese = ListTokenizer(rules, list("一个男人在跑步abc▁"))
+    kinds = [chosen_kind("auto", ["a cab"], donor) for donor in (latin, chinese)]
+    assert kinds == ["characters", "words"]
 
 
 def test_metrics_count_characters_with_their_marks_and_other_words_whole():
