@@ -6,6 +6,7 @@ from snugfit._graph._ir import Graph, Op
 from snugfit._graph._liveness import live_bytes, lives, peak_bytes, without_barriers
 from snugfit._graph._scan import body_of, is_scan, results
 from snugfit._graph._state import state_values
+from snugfit._passes._chunking._halos import halos
 from snugfit._passes._chunking._splits import RULES, splits
 
 _MOST = 8
@@ -76,7 +77,7 @@ def _reason(maker: Op, index: int, readers: list[Op], *, gradient: bool, in_loop
             return "A scan stacks it, and more than the scan's own gradient needs it."
         if not is_scan(op) and (op.name not in RULES or op.effectful):
             return f"`{op.name}` {verb} it, and cannot be computed in chunks."
-        if not is_scan(op) and not splits(op):
+        if not is_scan(op) and not splits(op) and not halos(op):
             return f"`{op.name}` {verb} it, and needs all of every axis that is longer than 1."
     if is_scan(maker) or any(map(is_scan, readers)):
         return "It passes into or out of a loop whole."

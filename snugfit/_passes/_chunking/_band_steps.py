@@ -27,6 +27,8 @@ def band_steps(
         builder.at = op
         bands = (window.of(band, chunk.size) if band else None for band in halo.operands)
         operands = list(map(rows.read, op.inputs, bands))
+        if split.reduction == "scatter":
+            operands[0] = before[op][0]
         units = window.of(Band(0, 1), chunk.size)
         run = Chunk(first_row(builder, units, chunk.number), halo.units, 1, units.length)
         parts = halo.build(builder, operands, run)

@@ -57,8 +57,11 @@ def picture_bytes(op: Op) -> int:
 
 def without_halo(op: Op, split: Split) -> Halo | None:
     """An ordinary split in the same terms. None if rows beyond the ends would change its result."""
-    if not _are_numbers(op) or (split.axis is None and split.reduction not in COMBINERS):
+    adds = split.reduction == "scatter" and op.name == "scatter-add"
+    if not _are_numbers(op) or not (split.axis is not None or split.reduction in COMBINERS or adds):
         return None
+    if adds:  # The rows beyond the ends add zeros to the first element.
+        op = op.replace(params={**op.params, "unique_indices": False, "indices_are_sorted": False})
     total = units(op, split)
 
     def band(value: Value, axis: int | None) -> Band | None:

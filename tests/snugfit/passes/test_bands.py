@@ -230,6 +230,41 @@ def test_a_training_step_at_batch_1_agrees_with_jit(seed):
     assert band_levers(levers) or seed  # Chunks of channels may do for another network.
 
 
+def enlarged(kernels, x):
+    x = jax.image.resize(jnp.tanh(conv(x, kernels[0])), (1, 3 * 40, 2 * 16, 8), "nearest")
+    return conv(x, kernels[1])[:, ::3, ::2]
+
+
+def channels_first(kernels, x):
+    x = lax.conv(x.transpose(0, 3, 1, 2), kernels[0].T, (1, 1), "SAME")
+    x = jax.nn.standardize(x.reshape(1, 2, -1), algorithm="stable").reshape(x.shape)
+    return lax.conv(jnp.tanh(x), kernels[1].T, (1, 1), "SAME").transpose(0, 2, 3, 1)
+
+
+def looked_up(kernels, x):
+    table = kernels[0].reshape(9, 8)
+    return conv(jnp.tanh(conv(table[(2 * x[..., 0]).astype(int)], kernels[1])), kernels[0])[..., :1]
+
+
+@pytest.mark.parametrize("apply", [enlarged, channels_first, looked_up])
+def test_lookups_and_flattened_norms_leave_no_wide_picture_whole(apply):
+    args = [normal(3, 3, 1, 8) / 3, normal(3, 3, 8, 1) / 9], normal(1, 40, 16, 1)
+    recipe = dataclasses.replace(BANDED, large_bytes=2 * args[1].nbytes, room_bytes=2**16)
+    candidate = forced(recipe, training(apply), *args, tolerance=1e-4)
+    assert band_levers(candidate.levers)
+    assert max(value.size for op in candidate._fused.ops for value in op.outputs) < 8 * 40 * 16
+
+
+def test_a_lookup_of_other_rows_is_not_taken_for_an_enlargement():
+    def lookups(x, rows):
+        return x[jnp.arange(8) * 3 % 4], x[rows], x[np.arange(8) // 2]
+
+    args = normal(4, 3), np.arange(8) // 2
+    graph = for_bands(graph_of(jax.make_jaxpr(lookups)(*args)))
+    assert [op.name for op in graph.ops].count("gather") == 2
+    assert_agree(jax.jit(lambda *args: evaluate(graph, args))(*args), lookups(*args))
+
+
 def test_bands_nest_where_one_row_is_too_large():
     apply, *args = network(["residual"], 19, 23)
     levers = band_levers(forced(dataclasses.replace(BANDED, room_bytes=4096), apply, *args).levers)
