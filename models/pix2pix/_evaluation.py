@@ -98,7 +98,7 @@ def _contact_sheet(stack: Picture) -> Picture:
     side, _, channels = stack.shape
     across, gap = math.ceil(math.sqrt(channels)), max(1, side // 32)
     down, step = math.ceil(channels / across), side + gap
-    sheet = np.ones((down * step - gap, across * step - gap, 1), np.float32)
+    sheet = np.ones((down * step + gap, across * step - gap, 1), np.float32)
     for channel in range(channels):
         top, left = (step * n for n in divmod(channel, across))
         sheet[top : top + side, left : left + side, 0] = stack[..., channel]

@@ -15,8 +15,8 @@ from train import InputError
 _SIZE_STEP = 64
 """Sides are padded to a multiple of about this, so that similar images share a program."""
 _USUAL_MULTIPLES = [odd * 2**power for odd in (1, 3, 5, 7) for power in range(11)]
-_SHAPE_ERRORS = (TypeError, ValueError)
-"""What JAX raises where arrays do not fit together."""
+_SHAPE_ERRORS = (TypeError, ValueError, AssertionError)
+"""What JAX raises where arrays do not fit together, and what a network's own checks do."""
 
 
 def check_networks(config: Pix2PixKeys) -> None:

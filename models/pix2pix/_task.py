@@ -53,6 +53,12 @@ class Pix2PixTask(Task):
     def data(self, source: str | None, *, skip_bad: bool) -> Data:
         return _sample(self.config) if source is None else _pairs(self.config, source, skip_bad)
 
+    def given_data(self, splits: Mapping[str, Any]) -> Data:
+        return _pairs(self.config, splits, skip_bad=False)
+
+    def metric_names(self) -> list[str]:
+        return ["val_l1", "train_l1"]
+
     def evaluation_programs(self) -> list[Program]:
         return [evaluation_program(self.config)]
 
@@ -84,7 +90,7 @@ def _sample(config: Pix2PixKeys) -> Data:
     )
 
 
-def _pairs(config: Pix2PixKeys, source: str, skip_bad: bool) -> Data:
+def _pairs(config: Pix2PixKeys, source: str | Mapping[str, Any], skip_bad: bool) -> Data:
     found = open_image_pairs(
         source,
         config,

@@ -34,7 +34,8 @@ def read_deep_tiff(file: IO[bytes], check_size: CheckSize, *, plain: bool) -> De
         _check_pages(pages, (tiff.imagej_metadata or {}).get("images", 0))
         if plain:
             _check_plain(first, planes, bits, unsigned=unsigned, grey=grey)
-        check_size(first.imagelength, first.imagewidth, planes * samples * first.dtype.itemsize)
+        pixel_bytes = planes * samples * np.dtype(first.dtype).itemsize
+        check_size(first.imagelength, first.imagewidth, pixel_bytes)
 
         picture = unsigned and planes == 1 and samples <= (2 if grey else 4)
         extra: Extra | None = None

@@ -3,10 +3,10 @@
 import heapq
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from train.data._account import FIRST_EXAMPLES, Account
 from train.data._channels import Decoded, Raster
 from train.data._fingerprint import Fingerprint
 from train.data._folders import existing
+from train.data._given_pairs import GivenImage, given_pairs
 from train.data._images import content_of
-from train.data._keys import ImagePairKeys
-from train.data._pair_files import LAYOUTS, Files, pair_files
+from train.data._keys import ImagePairKeys, refuse_unused
+from train.data._pair_files import LAYOUTS, pair_files
 from train.data._pixel_formats import PixelFormat, Profile
 from train.data._problems import BadFileError, counted
 from train.data._rasters import conformed, decode_raster, half_of
@@ -36,6 +37,7 @@ _RGB = PixelFormat("input", 3, "any", "depth"), PixelFormat("target", 3, "any", 
 
 Formats = tuple[PixelFormat, PixelFormat]
 """Of A and of B."""
+_Entry = str | GivenImage
 
 
 class ImagePair(NamedTuple):
@@ -47,7 +49,7 @@ class ImagePair(NamedTuple):
 
 
 class _Checked(NamedTuple):
-    files: Files
+    files: tuple[_Entry, ...]
     contents: tuple[bytes, ...]
     """What stands for each file in a `Fingerprint`."""
     whole: tuple[Profile, ...]
@@ -83,12 +85,10 @@ class ImagePairs:
     def __getitem__(self, index: int) -> ImagePair:
         files, _, whole, _ = self._pairs[index]
         planned_bytes = max(file.reader_bytes for file in whole)
-        images = [
-            decode_raster(file, file, pixels.channel_axis, planned_bytes)
-            for file, pixels in zip(files, self.formats, strict=False)
-        ]
-        sides = zip(_sides(images, self._paired), (files[0], files[-1]), self.formats, strict=True)
-        return ImagePair(os.path.basename(files[0]), *(conformed(*side) for side in sides))
+        images = [_decode(*each, planned_bytes) for each in zip(files, self.formats, strict=False)]
+        names = str(files[0]), str(files[-1])
+        sides = zip(_sides(images, self._paired), names, self.formats, strict=True)
+        return ImagePair(os.path.basename(names[0]), *(conformed(*side) for side in sides))
 
     def digest(self, index: int) -> str:
         return self._pairs[index].digest
@@ -106,7 +106,7 @@ class ImagePairs:
 
 
 def open_image_pairs(
-    source: str,
+    source: str | Mapping[str, Any],
     keys: ImagePairKeys,
     *,
     paired: bool = True,
@@ -114,10 +114,10 @@ def open_image_pairs(
     same_size: bool = False,
     skip_bad: bool,
 ) -> Splits[ImagePairs]:
-    """Opens and checks a folder of pairs of images.
+    """Opens and checks pairs of images.
 
     Args:
-        source: The folder.
+        source: A folder, or the splits that `Task.given_data` receives, each as `(A, B)`.
         keys: A config that inherits `ImagePairKeys`.
         paired: Without it, as for colourisation, each image is both sides of its pair.
         formats: How A and B are read. What they leave open is taken from the training split, and
@@ -129,12 +129,18 @@ def open_image_pairs(
         The splits, whose examples are `ImagePair`s.
 
     Raises:
-        InputError: The folder holds no pairs, or bad ones that are not skipped.
+        InputError: There are no pairs, or bad ones that are not skipped.
     """
-    root, account = existing(source, LAYOUTS), Account()
-    if not root.is_dir():
+    root, account = None, Account()
+    found: Mapping[str, Sequence[tuple[_Entry, ...]]]
+    if isinstance(source, Mapping):
+        unused = ("a_folder", "b_folder", "train_files", "validation_files", "test_files")
+        refuse_unused(keys, unused, "the data is given in Python")
+        found = {split: given_pairs(split, data, paired=paired) for split, data in source.items()}
+    elif (root := existing(source, LAYOUTS)).is_dir():
+        found = pair_files(root, keys, account, paired=paired)
+    else:
         raise InputError(f"{root} is a file, not a folder. {LAYOUTS}")
-    found = pair_files(root, keys, account, paired=paired)
     splits: dict[str, list[_Checked]] = {split: [] for split in SPLITS}
     usual, odd = None, list[tuple[str, str]]()
     for split, role in roles(found, keys).items():
@@ -162,7 +168,7 @@ def open_image_pairs(
         )
     account.settle(account.notes, skip_bad=skip_bad)
     if not (every := [pair for pairs in splits.values() for pair in pairs]):
-        problem = f"{root} holds no readable images. {LAYOUTS}"
+        problem = f"{root} holds no readable images. {LAYOUTS}" if root else "The data is empty."
         raise InputError("\n".join([problem, *account.remarks()]))
     unsplit = None if splits[VALIDATION] else ImagePairs(splits[TRAIN], paired, formats)
     train = splits[TRAIN]
@@ -193,28 +199,36 @@ def _sides(images: Sequence[Decoded], paired: bool) -> tuple[Decoded, Decoded]:
     return images[0], images[-1]
 
 
-def _examine(
-    pairs: Sequence[Files], formats: Formats, paired: bool, account: Account
-) -> Iterator[_Checked]:
-    def examined(file: str, pixels: PixelFormat, *, halved: bool) -> tuple[bytes, list[Profile]]:
-        image = decode_raster(file, file, pixels.channel_axis)
-        parts = [image, *_sides([image], paired=True)] if halved else [image]
-        return content_of(Path(file), rescaled=image.rescaled), list(map(Profile.of, parts))
+def _decode(file: _Entry, pixels: PixelFormat, planned_bytes: int | None = None) -> Decoded:
+    source = file if isinstance(file, str) else file.fetch()
+    return decode_raster(source, str(file), pixels.channel_axis, planned_bytes)
 
+
+def _examine(
+    pairs: Sequence[tuple[_Entry, ...]], formats: Formats, paired: bool, account: Account
+) -> Iterator[_Checked]:
+    def examined(file: _Entry, pixels: PixelFormat, halved: bool) -> tuple[bytes, list[Profile]]:
+        image = _decode(file, pixels)
+        parts = [image, *_sides([image], paired=True)] if halved else [image]
+        if isinstance(file, str):
+            content = content_of(Path(file), rescaled=image.rescaled)
+        else:
+            content = str(Fingerprint(image.values)).encode()
+        # Most images of a set have one profile, which is then held once.
+        return content, [known.setdefault(each, each) for each in map(Profile.of, parts)]
+
+    known: dict[Profile, Profile] = {}
     for files in pairs:
-        contents, whole, halves = [], [], []
+        found = []
         for file, pixels in zip(files, formats, strict=False):
             try:
-                content, (profile, *halves) = examined(
-                    file, pixels, halved=paired and len(files) == 1
-                )
-                contents.append(content)
-                whole.append(profile)
+                found.append(examined(file, pixels, paired and len(files) == 1))
             except BadFileError as error:
                 account.add(error, always_named=True)
-        if len(whole) == len(files):
-            sides = tuple(halves) or (whole[0], whole[-1])
-            yield _Checked(files, tuple(contents), tuple(whole), sides)
+        if len(found) == len(files):
+            whole = tuple(profiles[0] for _, profiles in found)
+            sides = tuple(found[0][1][1:]) or (whole[0], whole[-1])
+            yield _Checked(files, tuple(content for content, _ in found), whole, sides)
 
 
 def _settle(
@@ -231,7 +245,7 @@ def _settle(
                     account.add(BadFileError(pair.files[side], cause), always_named=True)
                 else:
                     splits[split].append(pair)
-        images = [(p.files[side], p.sides[side]) for pairs in splits.values() for p in pairs]
+        images = [(str(p.files[side]), p.sides[side]) for pairs in splits.values() for p in pairs]
         account.notes += pixels.remarks(images)
         account.description.columns[pixels.side] = f"{'AB'[side]}, with {pixels}"
     return a, b
@@ -264,9 +278,9 @@ def _both_sizes(pair: _Checked) -> str:
     return f"it is {first}, but its partner {pair.files[1]} is {second}"
 
 
-def _shown(pair: _Checked, root: Path, paired: bool) -> str:
+def _shown(pair: _Checked, root: Path | None, paired: bool) -> str:
     sides = [
-        f"{os.path.relpath(file, root)} ({width}x{height})"
+        f"{os.path.relpath(str(file), root) if root else file} ({width}x{height})"
         for file, (height, width) in zip(pair.files, pair.sizes, strict=True)
     ]
     if len(sides) == 2:

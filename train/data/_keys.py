@@ -36,6 +36,7 @@ ValueRange = Annotated[
     BeforeValidator(lambda ends: ends.strip("()[] ").split(",") if isinstance(ends, str) else ends),
     AfterValidator(_rising),
 ]
+"""The type of a config key that gives the values of black and of white, as in `0,4095`."""
 
 
 @dataclass(frozen=True, kw_only=True)

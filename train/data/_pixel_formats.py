@@ -13,6 +13,7 @@ from train.data._images import Picture, decoding_bytes, resize_image
 from train.data._problems import counted
 
 PixelType = Literal["uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "any"]
+"""The type of a side's files. With `any`, each has its own."""
 ChannelAxis = Literal["auto", "first", "last"]
 
 _BY_DEPTH = frozenset({np.dtype(np.uint8), np.dtype(np.uint16)})
@@ -41,7 +42,8 @@ class Profile(NamedTuple):
         opaque = has_alpha and values[..., -1].min() == np.iinfo(values.dtype).max
         values = values[..., :-1] if opaque else values
         low, high = float(values.min()), float(values.max())
-        return Profile(*decoded.values.shape, values.dtype, low, high, extra, bool(opaque))
+        height, width, channels = decoded.values.shape
+        return Profile(height, width, channels, values.dtype, low, high, extra, bool(opaque))
 
     @property
     def size_bytes(self) -> int:

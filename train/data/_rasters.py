@@ -160,7 +160,7 @@ def _from_array(array: np.ndarray, axis: ChannelAxis, check_size: CheckSize) -> 
     if array.ndim == 3 and _has_channels_first(array.shape, axis):
         array = np.moveaxis(array, 0, 2)
     array = np.atleast_3d(array)
-    check_size(*array.shape[:2], array.shape[2] * array.itemsize)
+    check_size(array.shape[0], array.shape[1], array.shape[2] * array.itemsize)
     if array.dtype.kind == "b":
         return Decoded(np.asarray(array) * np.uint8(255))
     # A file's values are copied, since a mapping would fault if the file were replaced.

@@ -186,6 +186,39 @@ def test_many_sizes_use_each_program_in_one_stretch_and_come_back_in_order():
     assert [result.tobytes() for result in results] == [image.tobytes() for image in images]
 
 
+def test_pairs_from_python_are_read_like_their_files(tmp_path):
+    a, b = noise(16, 20), noise(16, 20)[..., :1] * np.uint16(9)
+    save_pair(tmp_path, a, b)
+    config, stored = bound(tmp_path, validation_pairs=0)
+    fingerprints = set()
+    for data in [(a[None], b[None]), [(a, b[..., 0])], ([tmp_path / "A/x.png"], [b])]:
+        given = config_with().task().given_data({"train": data, "validation": data})
+        assert given.config_values == stored.config_values
+        np.testing.assert_array_equal(given.train[0].b, b, strict=True)
+        assert (
+            "val_l1"
+            in config.task().evaluate(given, lambda _, x: x["input"][..., :1], tmp_path).metrics
+        )
+        fingerprints.add(given.fingerprint)
+    other = config.task().given_data({"train": ([a], [b + np.uint16(1)])})
+    assert (len(fingerprints), other.fingerprint in fingerprints) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (([noise(8, 8)], []), r"have \[0, 1\] images"),
+        ({"input": [noise(8, 8)]}, "not a sequence of images"),
+        ([(noise(8, 8),) * 3], "has 3 parts"),
+        (([noise(8, 8)], [7]), r"train\[0\] B: an array of int64"),
+        ([], "The data is empty"),
+    ],
+)
+def test_other_forms_from_python_are_refused(data, cause):
+    with pytest.raises(InputError, match=cause):
+        config_with().task().given_data({"train": data})
+
+
 def test_crops_refuse_sides_of_two_scales(tmp_path):
     save_pair(tmp_path, noise(20, 30), noise(40, 60))
     with pytest.raises(InputError, match=r"it is 30x20, but .* is 60x40; crops need one size"):
