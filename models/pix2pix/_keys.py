@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from models._key_types import Channels, Fraction, Rate, Steps, Weight
 from train import Config, Context, InputError, Term
-from train.data import ImagePairKeys, PixelFormat, PixelType, ValueRange
+from train.data import ImagePairKeys, PixelFormat, ValueRange
 
 
 def _numbers(value: Any) -> Any:
@@ -21,6 +21,7 @@ def _numbers(value: Any) -> Any:
 
 _Side = Annotated[int, Field(gt=0, le=16384)]
 _Depth = Annotated[int, Field(gt=0, le=64)]
+_PixelType = Literal["uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "any"]
 _ImageChannels = Annotated[int, Field(gt=0, le=512)]
 _Epochs = Annotated[int, Field(ge=0, le=10**6)]
 _Aspect = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -63,8 +64,8 @@ class Pix2PixKeys(ImagePairKeys, Config):
 
     input_channels: _ImageChannels | None = None
     target_channels: _ImageChannels | None = None
-    input_type: PixelType | None = None
-    target_type: PixelType | None = None
+    input_type: _PixelType | None = None
+    target_type: _PixelType | None = None
     input_range: ValueRange | Literal["depth"] | None = None
     target_range: ValueRange | Literal["depth"] | None = None
     channel_axis: Literal["auto", "first", "last"] = "auto"

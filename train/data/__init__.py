@@ -22,7 +22,7 @@ from train.data._items import Items, Labelled, Spectrogram, Wanted
 from train.data._json import json_lines
 from train.data._keys import CaptionKeys, ImagePairKeys, LabelKeys, SentenceKeys, ValueRange
 from train.data._labelled import open_labelled, open_unlabelled
-from train.data._pixel_formats import PixelFormat, PixelType
+from train.data._pixel_formats import PixelFormat
 from train.data._problems import BadRecord, Problems, counted
 from train.data._rasters import RasterSurvey, find_rasters, survey_rasters
 from train.data._rows import RowFile
@@ -44,7 +44,6 @@ __all__ = [
     "LabelKeys",
     "Labelled",
     "PixelFormat",
-    "PixelType",
     "Problems",
     "RasterSurvey",
     "RowFile",

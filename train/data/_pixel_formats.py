@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from train.data._channels import Decoded, Extra, Raster, can_convert
 from train.data._images import Picture, decoding_bytes, resize_image
 from train.data._problems import counted
 
-PixelType = Literal["uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "any"]
-"""The type of a side's files. With `any`, each has its own."""
 ChannelAxis = Literal["auto", "first", "last"]
 
 _BY_DEPTH = frozenset({np.dtype(np.uint8), np.dtype(np.uint16)})
@@ -61,7 +59,7 @@ class PixelFormat:
     Attributes:
         side: Messages name the config keys `SIDE_channels`, `SIDE_type` and `SIDE_range`.
         channels: Grey and RGB are converted to one another, and transparency is laid over white.
-        type: The type of the files. With `any`, each has its own.
+        type: NumPy's name for the type of the files. With `any`, each has its own.
         range: The values of black and of white, beyond which values are clipped. With `depth`
             they are 0 and the largest value of each file's type, or 0 and 1 for floats.
         channel_axis: Where a NumPy array has its channels.
@@ -69,7 +67,7 @@ class PixelFormat:
 
     side: str = "input"
     channels: int | None = None
-    type: PixelType | None = None
+    type: str | None = None
     range: tuple[float, float] | Literal["depth"] | None = None
     channel_axis: ChannelAxis = "auto"
 
@@ -173,11 +171,11 @@ def _usual_channels(profiles: Sequence[Profile]) -> int:
     return 3 if any(p.channels - bool(p.extra) == 3 for p in profiles) else 1
 
 
-def _widest_type(types: set[np.dtype]) -> PixelType:
+def _widest_type(types: set[np.dtype]) -> str:
     widest = np.result_type(*types)
     if widest.kind == "f":
         return "float32"
-    return cast(PixelType, widest.name if widest.itemsize <= 4 else "int32")
+    return widest.name if widest.itemsize <= 4 else "int32"
 
 
 def _covering_range(profiles: Sequence[Profile]) -> tuple[float, float] | Literal["depth"]:
