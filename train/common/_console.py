@@ -37,8 +37,14 @@ class _Console(Console):
         return _Output(super().file)
 
 
-# A notebook gets plain lines, since Rich's live displays would need ipywidgets there.
-console = _Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
+# A notebook gets plain lines. It cannot move a cursor, and Rich's widgets would need ipywidgets.
+console = _Console(
+    markup=False,
+    emoji=False,
+    highlight=False,
+    force_jupyter=False,
+    force_terminal=False if Console().is_jupyter else None,
+)
 
 
 def say(message: str) -> None:

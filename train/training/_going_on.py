@@ -61,7 +61,11 @@ def command_for(
             f"{folder.path} has no checkpoint yet, and began from {origin.init_from_name}. Name "
             "that again with --init_from."
         )
-    given = {name: value for name, value in vars(flags).items() if value not in (None, False)}
+    given = {
+        name: value
+        for name, value in vars(flags).items()
+        if value is not None and value is not False
+    }
     return Command(
         as_stored(load_config(origin.source), origin.config, origin.config_version),
         origin.source,
