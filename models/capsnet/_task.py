@@ -58,7 +58,7 @@ class CapsNetTask(Task):
         classes = tuple(vocabulary.get("classes", ()))
         return dataclasses.replace(self, inherited=classes, audio=vocabulary.get("audio"))
 
-    def model(self, rngs: nnx.Rngs) -> nnx.Module:
+    def model(self, rngs: nnx.Rngs) -> CapsNet:
         return self.config.network(rngs)
 
     def labelled_axes(self) -> dict[str, dict[int, Sequence[Hashable]]]:

@@ -52,10 +52,9 @@ def open_labelled(
         InputError: The data is not understood, or has bad records.
     """
     account, path = Account(), None
-    found: Found | None
     if isinstance(source, str):
         path = None if source.startswith("tfds:") else existing(source, _SOURCES)
-        found = path and labelled_arrays(path, keys, account)
+        found = labelled_arrays(path, keys, account) if path else None
         found = found or labelled_files(path or source, keys, wanted, account)
     else:
         found, source = given_splits(source, keys, account), "The data"
@@ -118,7 +117,7 @@ def open_unlabelled(
         source: A file or a folder, or a list of files, arrays, Pillow images or sounds.
         keys: How arrays are read.
         wanted: The size and channels that the items are converted to.
-        skip_bad: Goes on without unreadable files, and counts them.
+        skip_bad: Goes on without a folder's unreadable files. A list is always read whole.
 
     Returns:
         The items in order, and whether they are sounds.
@@ -127,7 +126,7 @@ def open_unlabelled(
         InputError: An input cannot be read.
     """
     if not isinstance(source, Path):
-        return _given_inputs(source, keys, wanted, skip_bad=skip_bad)
+        return _given_inputs(source, keys, wanted)
     account, path = Account(), existing(source, _INPUTS)
     is_array = path.suffix.lower() in ("", *ARCHIVE_SUFFIXES) or ARRAY_SUFFIX.search(path.name)
     if path.is_file() and is_array:
@@ -149,9 +148,7 @@ def open_unlabelled(
     return Unlabelled(items, found.audio, found.reader_bytes, account.remarks())
 
 
-def _given_inputs(
-    inputs: Sequence[Any], keys: LabelKeys, wanted: Wanted, *, skip_bad: bool
-) -> Unlabelled:
+def _given_inputs(inputs: Sequence[Any], keys: LabelKeys, wanted: Wanted) -> Unlabelled:
     """Each is read alone, so that none depends on the others, and then waits in a file."""
     account, names, kinds, pictures, reader_bytes = Account(), [], {}, None, 0
     notes: dict[str, str] = {}
@@ -169,16 +166,16 @@ def _given_inputs(
         kinds[found.audio], reader_bytes = names[-1], max(reader_bytes, found.reader_bytes)
         while account.notes:  # What holds for many inputs is said of the first.
             notes.setdefault((note := account.notes.pop(0)).replace(name, ""), note)
-    account.settle(remarks := list(notes.values()), skip_bad=skip_bad)
+    account.refuse("Mend them, or take them out of the list.")
     if pictures is None:
-        raise InputError("None of the inputs is a readable image or sound.")
+        raise InputError("The list of inputs is empty.")
     if len(kinds) > 1:
         raise InputError(f"{kinds[True]} is a sound, and {kinds[False]} an image. Give one kind.")
     labels = np.empty((len(names), 0), np.int32)
     items = Items(
         lambda n: (names[n], pictures[n]), labels, shape, lambda n: str(Fingerprint(pictures[n]))
     )
-    return Unlabelled(items, True in kinds, reader_bytes, remarks)
+    return Unlabelled(items, True in kinds, reader_bytes, list(notes.values()))
 
 
 def _without_labels(found: Found, shape: Shape) -> Items:
