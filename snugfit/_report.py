@@ -12,13 +12,15 @@ _FORMAT_VERSION = 1
 class Report(Figures):
     """The memory of one function with one signature, from `.report(*args)` or `snugfit.plan`.
 
-    It prints as a table. Each figure is worked out when it is first read, which may compile.
+    It prints as a table, and a notebook shows it as a page. Each figure is worked out when it is
+    first read, which may compile: printing compiles the unplanned function, which no call does.
     Where the function does not fit, the figures are those of its smallest plan.
     """
 
     def to_json(self) -> str:
+        """The whole report as JSON text, with a `format_version`."""
         figures = ["name", "fits", "limit_bytes", "peak_bytes", "unplanned_peak_bytes", "min_bytes"]
-        figures += ["device", "devices", "compiled_only", "host_bytes"]
+        figures += ["device", "devices", "compiled_only", "host_bytes", "slowdown"]
         details = ("parts", "arguments", "buffers", "obstacles", "advice")
         curves = ("live_bytes", "unplanned_live_bytes")
         values = {name: getattr(self, name) for name in (*figures, *details, *curves)}
@@ -28,10 +30,10 @@ class Report(Figures):
 
     def to_html(self) -> str:
         """A page that needs no other file, with a plot of the live memory before and after."""
-        return _report_page.page(self)
+        return _report_page.page_of(self).to_html()
 
     def _repr_html_(self) -> str:
-        return _report_page.fragment(self)
+        return _report_page.page_of(self)._repr_html_()
 
     def __str__(self) -> str:
         return _report_text.text(self)

@@ -10,7 +10,7 @@ from snugfit._plan import FunctionPlan, Plan
 from snugfit._planner import Planner
 from snugfit._search._obstacles import Obstacle
 from snugfit._search._recipe import PLAIN, UNPLANNED, Offload, Tier
-from snugfit._search._search import Search
+from snugfit._search._search import Effort, Search
 from snugfit._xla._buffers import Buffer
 
 
@@ -179,13 +179,17 @@ class Figures:
         return list(self._planner.compiler.candidate(self._planner.recipe).live_bytes)
 
     @property
+    def _levers_by_operation(self) -> list[list[Lever]]:
+        return self._planner.compiler.candidate(self._planner.recipe).levers_by_operation
+
+    @property
     def unplanned_live_bytes(self) -> list[int]:
         """As `live_bytes`, for the function as it was written."""
         return list(self._first.compiler.candidate(PLAIN).live_bytes)
 
     @property
     def least_live_bytes(self) -> int:
-        """An estimate of the temporaries with every lever.
+        """An estimate of the temporaries with every lever but bands, which are slow to plan.
 
         Under a limit of one byte, reading this and `fixed_bytes` compiles nothing. That makes
         their sum a quick guess at `min_bytes`.
@@ -193,7 +197,13 @@ class Figures:
         planner, compiler = self._planner, self._planner.compiler
         if (least_bytes := _cache.read_json(key := compiler.key("least", planner.tier))) is None:
             with compiler.settings():
-                search = Search(compiler.candidates, 1, lambda tier: 0, planner.peak_bytes)
+                search = Search(
+                    compiler.candidates,
+                    1,
+                    lambda tier: 0,
+                    planner.peak_bytes,
+                    effort=Effort.FAST_LEVERS,
+                )
                 least_bytes = search.least_bytes(planner.tier)
             _cache.write_json(key, least_bytes)
         return least_bytes

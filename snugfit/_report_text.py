@@ -5,22 +5,24 @@ from typing import NamedTuple
 
 from snugfit._report_figures import Figures
 from snugfit._sizes import format_size
+from snugfit._xla._buffers import Buffer
 from snugfit._xla._cards import caveat
 
 _ROWS = 8
 """How many arguments, buffers or obstacles are listed."""
 _LEVER_ROWS = 20
+_NOTABLE_SHARE = 0.01
 
 
 class Table(NamedTuple):
     title: str
     rows: Sequence[tuple[str, ...]]
-    sized: bool = True
-    """Whether the first column holds sizes, which are aligned on the right."""
+    columns: tuple[str, ...] = ("size",)
+    """Their titles, which only a page shows. Sizes are aligned on the right."""
 
 
 def text(report: Figures) -> str:
-    return "\n\n".join([verdict(report), *map(_format, tables(report))])
+    return "\n\n".join([verdict(report), *map(_format, _tables(report))])
 
 
 def verdict(report: Figures) -> str:
@@ -45,23 +47,28 @@ def _caveat(report: Figures) -> str:
     return ""
 
 
-def tables(report: Figures) -> list[Table]:
+def _tables(report: Figures) -> list[Table]:
     buffers = [
         (format_size(buffer.size_bytes), buffer.shape, buffer.operation, buffer.source)
-        for buffer in report.buffers[:_ROWS]
+        for buffer in notable(report.buffers)[:_ROWS]
     ]
     levers = [(str(lever),) for lever in report.levers[:_LEVER_ROWS]]
     if (more := len(report.levers) - len(levers)) > 0:
         levers.append((f"and {more} more, in report.levers",))
     found = [
         _parts(report),
-        _arguments(report),
+        arguments(report),
         Table("Largest temporaries at the peak", buffers),
-        Table("Plan", levers or [("It runs as written.",)], sized=False),
-        _obstacles(report),
+        Table("Plan", levers or [("It runs as written.",)], columns=()),
+        obstacles(report),
         _advice(report),
     ]
     return [table for table in found if table.rows]
+
+
+def notable(buffers: Sequence[Buffer]) -> list[Buffer]:
+    """Without those that are tiny beside the first, which is the largest."""
+    return [each for each in buffers if each.size_bytes >= _NOTABLE_SHARE * buffers[0].size_bytes]
 
 
 def refusal(report: Figures) -> str:
@@ -72,10 +79,10 @@ def refusal(report: Figures) -> str:
             f"results and the memory set aside take {format_size(report.fixed_bytes)} before any "
             "temporary. The error's report.min_bytes is the smallest limit that fits."
         )
-        found = [_arguments(report), _advice(report)]
+        found = [arguments(report), _advice(report)]
     else:
         opening = _needs(report)
-        found = [_parts(report), _obstacles(report), _advice(report)]
+        found = [_parts(report), obstacles(report), _advice(report)]
     return "\n\n".join([opening, *(_format(table) for table in found if table.rows)])
 
 
@@ -92,26 +99,26 @@ def _parts(report: Figures) -> Table:
     return Table("Peak", [(format_size(size), part) for part, size in parts.items() if size])
 
 
-def _arguments(report: Figures) -> Table:
+def arguments(report: Figures) -> Table:
     rows = []
     for argument in sorted(report.arguments, key=lambda each: -each.size_bytes)[:_ROWS]:
         reused = argument.overwritten_bytes
         share = "" if reused == argument.size_bytes else f"{format_size(reused)} "
         note = f"{share}overwritten by results" if reused else ""
         rows.append((format_size(argument.size_bytes), argument.name, note))
-    return Table("Arguments", rows)
+    return Table("Arguments", rows, ("size", "name", ""))
 
 
-def _obstacles(report: Figures) -> Table:
+def obstacles(report: Figures) -> Table:
     rows = [
         (format_size(each.size_bytes), each.shape, each.source, each.reason)
         for each in report.obstacles[:_ROWS]
     ]
-    return Table("What could not be split", rows)
+    return Table("What could not be split", rows, ("size", "shape", "source", "reason"))
 
 
 def _advice(report: Figures) -> Table:
-    return Table("What would help", [(str(each),) for each in report.advice], sized=False)
+    return Table("What would help", [(str(each),) for each in report.advice], columns=())
 
 
 def _format(table: Table) -> str:
@@ -119,7 +126,7 @@ def _format(table: Table) -> str:
     lines = [table.title]
     for row in table.rows:
         cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        if table.sized:
+        if "size" in table.columns:
             cells[0] = row[0].rjust(max(widths[0], len("1000 MiB")))
         lines.append("  ".join(["", *cells]).rstrip())
     return "\n".join(lines)

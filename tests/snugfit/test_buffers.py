@@ -138,6 +138,14 @@ def test_gradients_are_told_from_activations_of_the_same_size():
     }
 
 
+def test_a_scalar_is_no_gradient_because_the_state_has_a_counter():
+    def slope(x):
+        return jax.grad(lambda x: jnp.exp(jnp.sin(x @ x).sum()))(x)
+
+    buffers = peak_buffers(compile_from_shapes(slope, shaped(64, 64)), [(), (1,)])
+    assert {buffer.kind for buffer in buffers if buffer.shape == "f32[]"} == {"activation"}
+
+
 def test_a_program_without_temporaries_has_no_buffers():
     assert peak_buffers(compile_from_shapes(lambda x: x + 1, shaped(8))) == []
 

@@ -16,6 +16,7 @@ from snugfit import _compiler
 from snugfit._search._recipe import PLAIN
 from snugfit._xla import _analysis
 from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
+from snugfit.reports import time_limit
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
 
 SOURCE = f"functions.py:{inspect.getsourcelines(pairwise)[1] + 2}"
@@ -23,6 +24,12 @@ SOURCE = f"functions.py:{inspect.getsourcelines(pairwise)[1] + 2}"
 
 def tight_limit():
     return snugfit.jit(pairwise).report(points()).fixed_bytes + 4 * MIB
+
+
+def outline(polygon):
+    """The height of a plotted curve from each x on."""
+    corners = (map(float, corner.split(",")) for corner in polygon.get("points").split())
+    return {x: 100 - y for x, y in corners}
 
 
 def test_a_report_agrees_with_xla_and_names_the_source_line():
@@ -52,9 +59,38 @@ def test_a_report_writes_json_and_html():
     assert (stored["format_version"], stored["peak_bytes"]) == (1, report.peak_bytes)
     assert snugfit.Plan.from_json(json.dumps(stored["plan"])) == report.plan
     notebook = ElementTree.fromstring(report._repr_html_())
-    assert notebook.find("p/strong").text.startswith("<b> fits")
-    assert len(notebook.findall(".//{*}polygon")) == 2
+    assert notebook.find("p").text.startswith("<b> fits")
+    before, after, alone = map(outline, notebook.iter("polygon"))
+    ratio = max(report.live_bytes) / max(report.unplanned_live_bytes)
+    assert max(after.values()) / max(before.values()) == pytest.approx(ratio, abs=0.01)
+    (strip,) = [
+        div for div in notebook.iter("div") if (div.text or "").endswith(f"{SOURCE}: chunk")
+    ]
+    (mark,) = [float(line.get("x1").rstrip("%")) for line in strip.iter("line")]
+    assert alone[max(x for x in alone if x < mark)] == max(alone.values())
     assert report._repr_html_() in report.to_html()
+
+
+def test_the_least_memory_is_estimated_without_compiling(compilations):
+    report = snugfit.jit(pairwise, memory_limit="1 bytes").report(shape(2048, 5))
+    guess = report.fixed_bytes + report.least_live_bytes
+    assert compilations == []
+    assert guess == pytest.approx(report.min_bytes, abs=MIB)
+
+
+def test_planning_stops_while_there_is_no_time_for_its_longest_stretch(monkeypatch, compilations):
+    clock, reached = [0.0], []
+    monkeypatch.setattr("snugfit._time_limit.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    f = snugfit.jit(pairwise, memory_limit=tight_limit())
+    compilations.clear()
+    with time_limit(10) as check:
+        clock[0] = 4
+        check()
+        reached.append(clock[0])
+        clock[0] = 7
+        reached.append(f.report(shape(2048, 6)).fits)
+    assert (reached, compilations) == ([4], [])
+    assert f.report(shape(2048, 6)).fits
 
 
 def test_a_call_does_not_compile_what_only_a_report_needs(compilations):

@@ -13,10 +13,12 @@ def largest_that_fits(
     choices: Sequence[int],
     load: Callable[[int], float],
     floor_bytes: int,
+    tolerance: float | None = None,
 ) -> int | None:
     """The choice with the greatest `load` that is known or found to fit.
 
-    The peak is taken to be about linear in the load, and `floor_bytes` where that is zero.
+    The peak is taken to be about linear in the load, and `floor_bytes` where that is zero. With
+    a `tolerance`, the search ends once the line promises no more than that share of further load.
     """
     peaks = dict(known)
     for _ in range(_TRIES):
@@ -32,6 +34,12 @@ def largest_that_fits(
             guess = x0 + (limit_bytes - y0) * (x1 - x0) / (y1 - y0)
         else:
             guess = (low + high) / 2 if missed else 4 * low
+        if (
+            tolerance is not None
+            and fitting
+            and guess < max(min(map(load, left)), (1 + tolerance) * low)
+        ):
+            break
         choice = max((c for c in left if load(c) <= guess), key=load, default=min(left, key=load))
         peaks[choice] = peak_bytes(choice)
     return max((c for c, peak in peaks.items() if peak <= limit_bytes), key=load, default=None)

@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--measure", action="store_true", help="also run a few steps, for observed memory and time"
     )
     parser.add_argument(
-        "--full", action="store_true", help="also find other plans, the largest sizes, and savings"
+        "--full", action="store_true", help="also find the largest jobs, savings and other plans"
     )
     parser.add_argument(
         "--search_seconds",
@@ -53,13 +53,11 @@ def run(flags: argparse.Namespace) -> None:
     if file:
         file.write_json(report.to_json())
     if page:
-        from train.reports._report_page import report_page
-
-        page.write_text(report_page(flags.config, report))
+        page.write_text(report.to_html())
     if report.device == "CPU":
         say("These are a CPU's figures. A GPU's differ: add --target=t4, or another card.")
     if not report.fits:
         raise refusal(report)
     print_report(report)
     if report.advice is None:
-        say("For the smallest limit, the largest batch and further savings, add --full or --html.")
+        say("For the largest jobs, the smallest limit and further savings, add --full or --html.")

@@ -12,10 +12,12 @@ from snugfit import DoesNotFitError
 from snugfit.machine import PeakMonitor
 from train.common._sizes import format_size
 from train.reports._findings import Advice, Peak
+from train.reports._report_page import report_page
+from train.reports._subject import Subject, shown_values
 from train.step._programs import Split
 from train.workdir._plan_file import plan_to_json
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _PARTS = ("state", "batch", "temporary", "allowance", "unplanned_peak", "host")
 
 
@@ -54,24 +56,40 @@ class ProgramReport:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What a run needs. Where it does not fit, the figures are those of the smallest plan."""
+    """What a run needs, from `train.plan`. A notebook shows it as a page.
+
+    Sizes are those on one device. Where the run does not fit, the figures are those of the
+    smallest plan.
+    """
 
     device: str
+    """The kind of device."""
     limit_bytes: int
+    """The memory limit."""
     programs: tuple[ProgramReport, ...]
+    """Each has its `name`, the parts of its `peak_bytes`, and the library's `report`."""
     parameter_counts: Mapping[str, int]
+    """By network. Frozen parameters count, and running statistics do not."""
     planning_seconds: float
+    """The time to plan, without the search for what else fits."""
     microbatched_min_bytes: int | None = None
+    """What a run that does not fit would need with independent examples, if that is less."""
     observed_peak_bytes: int | None = None
+    """The peak that `measure` saw."""
     runtime_bytes: int | None = None
+    """What the imports and the compiler held besides, with `measure`."""
     process_peak_bytes: int | None = None
+    """The peak of the whole process, with `measure`."""
     seconds_per_step: float | None = None
+    """The median for the slowest kind of step, with `measure`."""
     devices: int = 1
+    """How many devices there are."""
     weight_bytes: int = 0
     """The parameters and running statistics on each device."""
     compiled_only: bool = False
     """Whether the device is a `--target` that was compiled for, and is not there."""
     min_devices: int | None = None
+    """The fewest devices found that fit, if these do not."""
     opt_ins: tuple[str, ...] = ()
     """The config's keys that save memory by changing the maths."""
     sizes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -81,13 +99,18 @@ class Report:
     host_need_bytes: int = 0
     """What each process needs of the host, beside its accelerators."""
     host_free_bytes: int | None = None
+    """What the host has free for each process."""
     kept_to_machine: bool = False
     """Whether it was planned for `machine_bytes`, because the limit that was named is more.
 
     If it then does not fit, `limit_bytes` is the machine's.
     """
+    subject: Subject | None = None
+    """The `config` that it is for. `subject.command(job.overrides)` trains a job."""
     peak: Peak | None = None
+    """With `explain` or `full`, the `breakdown` of the peak and its largest `buffers`."""
     advice: Advice | None = None
+    """With `full`, the `frontier` of the largest jobs, the opt-ins' `savings` and `trade_offs`."""
 
     @property
     def worst(self) -> ProgramReport:
@@ -96,22 +119,27 @@ class Report:
 
     @property
     def peak_bytes(self) -> int:
+        """The planned peak of the whole run."""
         return self.worst.peak_bytes
 
     @property
     def unplanned_peak_bytes(self) -> int:
+        """The peak with no lever. Reading it compiles each program that uses one again."""
         return max(program.unplanned_peak_bytes for program in self.programs)
 
     @property
     def fits(self) -> bool:
+        """Whether the peak is within the limit."""
         return self.peak_bytes <= self.limit_bytes
 
     @property
     def above_machine(self) -> bool:
+        """Whether the peak is more than this machine has free."""
         return self.machine_bytes is not None and self.peak_bytes > self.machine_bytes
 
     @property
     def above_host(self) -> bool:
+        """Whether the host of the accelerators has too little free."""
         return self.host_free_bytes is not None and self.host_need_bytes > self.host_free_bytes
 
     @property
@@ -121,10 +149,12 @@ class Report:
 
     @property
     def parameters(self) -> int:
+        """How many there are in all."""
         return sum(self.parameter_counts.values())
 
     @property
     def plan(self) -> snugfit.Plan:
+        """What was chosen for each program."""
         plans = (program.report.plan for program in self.programs if program.report)
         return snugfit.Plan({name: f for plan in plans for name, f in plan.functions.items()})
 
@@ -138,19 +168,27 @@ class Report:
             return f"--memory_limit={format_size(size_bytes).replace(' ', '')}"
 
         found = {} if self.kept_to_machine else {limit(self.peak_bytes): ""}
-        advice = self.advice or Advice()
         if self.min_devices is not None:
             flags = f"--devices={self.min_devices} {limit(self.limit_bytes)}"
             found[flags] = ", the fewest devices found that fit"
-        for key, value in advice.largest.items():
+        for key, value in self.advice.largest.items() if self.advice else ():
             if value is not None:
                 found[f"--config.{key}={value}"] = ", the largest found that fits"
-        for saving in advice.savings:
-            if saving.smallest_limit_bytes <= self.limit_bytes:
+        for saving in self.advice.savings if self.advice else ():
+            if saving.smallest_limit_bytes and saving.smallest_limit_bytes <= self.limit_bytes:
                 found[saving.flag] = ", which changes the maths"
         return found
 
+    def to_html(self) -> str:
+        """The page that `report --html` writes."""
+        return report_page(self).to_html()
+
+    def _repr_html_(self) -> str:
+        return report_page(self)._repr_html_()
+
     def to_json(self) -> dict[str, Any]:
+        """The values that `report --json` writes."""
+        subject = self.subject
         programs = [
             {"name": p.name, "peak_bytes": p.peak_bytes}
             | {f"{part}_bytes": getattr(p, f"{part}_bytes") for part in _PARTS}
@@ -158,6 +196,7 @@ class Report:
         ]
         values = {
             "format_version": _FORMAT_VERSION,
+            "config": subject and {"name": subject.name, "values": shown_values(subject.config)},
             "fits": self.fits,
             "device": self.device,
             "devices": self.devices,
@@ -180,7 +219,7 @@ class Report:
             "remedies": list(self.remedies) or None,
             "size_keys": None if self.fits else list(self.sizes),
             **(self.peak.to_json() if self.peak else {}),
-            **(self.advice.to_json() if self.advice else {}),
+            **(self.advice.to_json(subject) if self.advice and subject else {}),
         }
         return {key: value for key, value in values.items() if value is not None}
 

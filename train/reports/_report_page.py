@@ -1,83 +1,89 @@
-"""`report --html`: the whole report as one file, which loads nothing."""
+"""`report --html`: the library's page, filled with a whole run."""
 
-import itertools
-from pathlib import Path
+from __future__ import annotations
 
-import matplotlib
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING
 
-from train.common._sizes import GIB, MIB, format_size
+from snugfit.reports import Page
+from train.common._sizes import MIB, format_size
 from train.reports import _tables as tables
 from train.reports import _words as words
-from train.reports._findings import Advice, Peak
-from train.reports._html import PLOT_STYLE, data_url, template
-from train.reports._report import Report
+from train.reports._findings import Advice
+from train.reports._subject import Subject, shown_values
 
-_COLOURS = ["#2b5d9b", "#7fa8d9", "#d1603d", "#f0b35b", "#4c9a6a", "#8d7fb3", "#b8bcc4"]
-_FAR = 3
-"""A limit this many times the largest figure is left out of a plot, which it would flatten."""
+if TYPE_CHECKING:
+    from train.reports._report import Report
 
 
-def report_page(name: str, report: Report) -> str:
-    peak, advice = report.peak, report.advice
-    assert peak is not None
-    assert advice is not None
-    with matplotlib.rc_context(PLOT_STYLE):
-        stack = data_url(_stack(report, peak))
-        curve = data_url(_curve(report, advice)) if advice.trade_offs else None
-    figures = {
-        "limit": report.limit_bytes,
-        "planned peak": report.peak_bytes,
-        "unplanned": report.unplanned_peak_bytes,
-        "smallest limit": advice.smallest_limit_bytes,
-        "observed peak": report.observed_peak_bytes,
-    }
-    return template("report").render(
-        name=Path(name).name,
-        report=report,
-        figures={title: format_size(size) for title, size in figures.items() if size},
-        words=words,
-        tables=tables,
-        stack=stack,
-        curve=curve,
+def report_page(report: Report) -> Page:
+    """It has the sections for what the report has found."""
+    subject, advice, peak = report.subject, report.advice, report.peak
+    page = Page(
+        subject.name if subject else "A run", " ".join(words.verdict(report)), fits=report.fits
     )
-
-
-def _stack(report: Report, peak: Peak) -> Figure:
-    figure, (unit, scale) = Figure(figsize=(10, 1.5)), _unit(report.peak_bytes)
-    axes, parts = figure.add_subplot(xlabel=unit, yticks=[]), tables.parts(peak)
-    starts = itertools.accumulate(parts.values(), initial=0)
-    for (name, size), start, colour in zip(parts.items(), starts, _COLOURS, strict=False):
-        axes.barh(0, size / scale, left=start / scale, color=colour, label=name)
-    if report.limit_bytes < _FAR * report.peak_bytes:
-        axes.axvline(report.limit_bytes / scale, color="k", linestyle="--", label="limit")
-    axes.spines["left"].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=len(parts) + 1)
-    return figure
-
-
-def _curve(report: Report, advice: Advice) -> Figure:
-    plans = advice.trade_offs
-    sizes = [plan.peak_bytes for plan in plans]
-    figure, (unit, scale) = Figure(figsize=(10, 3.2)), _unit(max(sizes))
-    axes = figure.add_subplot(
-        xlabel="estimated step time, over the unplanned step's", ylabel=f"compiled peak ({unit})"
+    page.sizes(
+        {
+            "limit": report.limit_bytes,
+            "planned peak": report.peak_bytes,
+            "unplanned": report.unplanned_peak_bytes,
+            "smallest limit": advice.smallest_limit_bytes if advice else None,
+            "observed peak": report.observed_peak_bytes,
+        }
     )
-    times = [plan.relative_time for plan in plans]
-    axes.plot(times, [size / scale for size in sizes], "o", color=_COLOURS[0], label="plans")
-    for plan in (plan for plan in plans if plan.chosen):
-        place = plan.relative_time, plan.peak_bytes / scale
-        axes.plot(*place, "*", markersize=16, color=_COLOURS[2], label="chosen")
-    if report.limit_bytes < _FAR * max(sizes):
-        axes.axhline(report.limit_bytes / scale, color="k", linestyle="--", label="limit")
-    if max(sizes) > 10 * min(sizes):
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-    else:
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    figure.legend(loc="outside right upper")
-    return figure
+    page.paragraphs(" ".join([*words.describe_config(report), f"{words.describe_model(report)}."]))
+    if subject:
+        values = ((key, str(value)) for key, value in shown_values(subject.config).items())
+        page.table([("key", "value"), *values], folded="The whole config")
+    page.paragraphs(*words.notes(report))
+    if not report.fits:
+        page.heading("What to change")
+        page.items(words.remedies(report))
+    if advice and subject:
+        _add_jobs(page, report, advice, subject)
+    page.heading("The plan")
+    page.items(words.describe_plan(report))
+    page.table(tables.programs(report))
+    compiled = {program.name: program.report for program in report.programs if program.report}
+    if advice or peak:
+        page.live_memory(compiled[advice.step if advice else peak.program])
+    if peak:
+        page.heading("The peak")
+        page.paragraphs(words.peak_title(report))
+        page.bar(tables.parts(peak), report.limit_bytes)
+        page.buffers(compiled[peak.program])
+    if advice and advice.trade_offs:
+        _add_trade_offs(page, report, advice)
+    return page
 
 
-def _unit(size_bytes: int) -> tuple[str, int]:
-    return ("MiB", MIB) if size_bytes < 10 * GIB else ("GiB", GIB)
+def _add_jobs(page: Page, report: Report, advice: Advice, subject: Subject) -> None:
+    if jobs := advice.frontier:
+        page.heading(f"The largest jobs in {format_size(report.limit_bytes)}")
+        if advice.size_key and advice.size:
+            points = [
+                (job.size or 0, job.batch_size, f"{job.batch_size} at {job.size}") for job in jobs
+            ]
+            own = advice.size, subject.config.batch_size, "this config"
+            page.scatter(points, own, (advice.size_key, "batch_size"), filled=True)
+        commands = [subject.command(job.overrides, shared=True) for job in jobs]
+        page.table(tables.frontier(advice), commands=commands)
+        hidden = "This page names no folder outside the project, so set each variable to its path."
+        page.paragraphs(" ".join(words.frontier_notes(report) + [hidden] * subject.hides_paths()))
+    if advice.savings:
+        page.heading("Opt-ins")
+        page.paragraphs("These change the maths, and are never chosen for you.")
+        found = (saving.job for saving in advice.savings)
+        commands = [subject.command(job.overrides, shared=True) if job else "" for job in found]
+        page.table(tables.savings(advice), commands=commands)
+
+
+def _add_trade_offs(page: Page, report: Report, advice: Advice) -> None:
+    page.heading("Memory against time")
+    page.paragraphs(
+        f"Plans for the {advice.step}. Each peak is compiled, and each time is estimated."
+    )
+    points = {plan: (plan.relative_time, plan.peak_bytes / MIB) for plan in advice.trade_offs}
+    (chosen,) = (place for plan, place in points.items() if plan.chosen)
+    if others := [(*place, "") for plan, place in points.items() if not plan.chosen]:
+        page.scatter(others, (*chosen, "chosen"), ("estimated slowdown", "peak (MiB)"))
+    page.table(tables.trade_offs(report))

@@ -1,13 +1,19 @@
 """The report's tables as text, for the terminal and the page. The first row holds the titles."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from train.common._sizes import format_size
-from train.reports._findings import Advice, Peak
-from train.reports._report import Report
+from train.reports._findings import Advice, Job, Peak, Saving
+
+if TYPE_CHECKING:
+    from train.reports._report import Report
 
 Cells = list[list[str]]
 
 _PARTS = ["state", "batches", "temporary", "allowance", "peak"]
-FIGURES = {*_PARTS, "size", "of the limit", "time", "smallest limit", "saves"}
+FIGURES = {*_PARTS, "size", "of the limit", "time", "smallest limit", "saves", "estimated slowdown"}
 """The titles of the columns that hold numbers."""
 _BAR_WIDTH = 32
 
@@ -25,12 +31,12 @@ def parts(peak: Peak) -> dict[str, int]:
     return {names.get(part, part): size for part, size in peak.breakdown._asdict().items()}
 
 
-def breakdown(report: Report, *, bars: bool = False) -> Cells:
+def breakdown(report: Report) -> Cells:
     assert report.peak is not None
-    rows = [["part", "size", "of the limit", *[""] * bars]]
+    rows = [["part", "size", "of the limit", ""]]
     for name, size in (parts(report.peak) | {"peak": report.peak_bytes}).items():
         bar = _bar(size / report.peak_bytes)
-        rows.append([name, format_size(size), f"{size / report.limit_bytes:,.0%}", *[bar] * bars])
+        rows.append([name, format_size(size), f"{size / report.limit_bytes:,.0%}", bar])
     return rows
 
 
@@ -57,12 +63,39 @@ def trade_offs(report: Report, *, bars: bool = False) -> Cells:
     return rows
 
 
-def savings(advice: Advice) -> Cells:
-    rows = [["flag", "smallest limit", "saves"]]
-    for saving in advice.savings:
-        saved = format_size(saving.saved_bytes) if saving.saved_bytes > 0 else "nothing"
-        rows.append([saving.flag, format_size(saving.smallest_limit_bytes), saved])
+def frontier(advice: Advice) -> Cells:
+    keys = [key for key in (advice.size_key, "batch_size") if key]
+    rows = [[*keys, "peak", "estimated slowdown"]]
+    for job in advice.frontier:
+        sizes = [_value(job, key) for key in keys]
+        rows.append([*sizes, format_size(job.peak_bytes), f"{job.slowdown:.1f} x"])
     return rows
+
+
+def savings(advice: Advice) -> Cells:
+    rows = [["flag", "allows", "smallest limit", "saves"]]
+    for saving in advice.savings:
+        sizes = ["", ""]
+        if saving.smallest_limit_bytes and saving.saved_bytes is not None:
+            saved = format_size(saving.saved_bytes) if saving.saved_bytes > 0 else "nothing"
+            sizes = [format_size(saving.smallest_limit_bytes), saved]
+        rows.append([saving.flag, _allowed(saving, advice), *sizes])
+    return rows
+
+
+def _allowed(saving: Saving, advice: Advice) -> str:
+    if not (key := saving.grown_key):
+        return ""
+    without = f", up from {before}" if (before := advice.largest.get(key)) else ""
+    if job := saving.job:
+        return f"{key} {_value(job, key)}{without}"
+    return f"{key} {saving.estimated}{without} (estimated)" if saving.estimated else "no more"
+
+
+def _value(job: Job, key: str) -> str:
+    return str(job.batch_size if key == "batch_size" else job.size) + " or more" * (
+        job.at_bound == key
+    )
 
 
 def _bar(share: float) -> str:

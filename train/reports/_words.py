@@ -1,12 +1,17 @@
 """The report in plain words, for the terminal and the pages."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from snugfit.machine import target_caveat
 from train.common._paths import without_paths
 from train.common._sizes import format_size
-from train.reports._report import ProgramReport, Report
+from train.reports._subject import shown_values
+
+if TYPE_CHECKING:
+    from train.reports._report import ProgramReport, Report
 
 _LEVERS = {
     "chunk": "compute in chunks",
@@ -30,6 +35,15 @@ def describe_model(report: Report) -> str:
     device = report.device if count == 1 else f"{count} x {report.device}, per device"
     device += " (compiled only)" * report.compiled_only
     return f"{report.parameters:,} parameters ({networks}) on {device}"
+
+
+def describe_config(report: Report) -> list[str]:
+    """The keys that most decide the memory, and those that the user changed."""
+    if (subject := report.subject) is None:
+        return []
+    values, keys = shown_values(subject.config), dict.fromkeys([*report.sizes, *subject.overrides])
+    named = ", ".join(f"{key}={values[key]}" for key in keys if values[key] is not None)
+    return [f"Config: {subject.name}, with {named}."]
 
 
 def peak_title(report: Report) -> str:
@@ -126,20 +140,34 @@ def remedies(report: Report) -> list[str]:
     if report.microbatched_min_bytes is not None and not offered:
         sentences.append(
             f"Microbatches would need {format_size(report.microbatched_min_bytes)}, but only a "
-            "stage with independent examples (no batch norm), or a config with norm_batch_size, "
-            "can use them."
+            "stage with independent examples (no batch norm) whose loss returns Terms, or a "
+            "config with norm_batch_size, can use them."
         )
     return sentences
 
 
 def room(report: Report) -> list[str]:
     """For a run that fits."""
-    if not report.fits or not report.advice or not report.advice.smallest_limit_bytes:
-        return []
-    return [
-        f"The smallest limit that fits is {format_size(report.advice.smallest_limit_bytes)}.",
-        *(f"The largest {key} found that fits is {n}." for key, n in report.advice.largest.items()),
+    smallest_bytes = report.advice.smallest_limit_bytes if report.advice and report.fits else None
+    return (
+        [f"The smallest limit that fits is {format_size(smallest_bytes)}."]
+        if smallest_bytes
+        else []
+    )
+
+
+def frontier_notes(report: Report) -> list[str]:
+    assert report.advice is not None
+    sentences = [
+        "Each peak is compiled. The slowdown is estimated from shapes, against the same step "
+        "with no limit."
     ]
+    free_bytes = report.machine_bytes
+    if free_bytes and any(job.peak_bytes > free_bytes for job in report.advice.frontier):
+        sentences.append(f"This machine has only {format_size(free_bytes)} free{_each(report)}.")
+    if report.compiled_only:
+        sentences.append(f"The commands are for a machine with the {report.device}.")
+    return sentences
 
 
 def notes(report: Report) -> list[str]:

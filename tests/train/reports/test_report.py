@@ -1,9 +1,12 @@
 """The full report of a user's model that marks no sites."""
 
 import contextlib
+import dataclasses
 import html.parser
 import io
+import itertools
 import json
+import shlex
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -15,11 +18,13 @@ from hypothesis import strategies as st
 import train
 from snugfit._sources import short_path
 from snugfit.machine import Devices
-from tests.support import ROOT
+from tests.support import ROOT, planning_for
 from tests.tasks import plain
 from train.advice._largest import largest_that_fits
+from train.advice._sizes import example_sizes
 from train.cli import main
 from train.common._sizes import GIB, MIB
+from train.reports._subject import Subject
 
 SOURCE = ROOT / "tests/tasks/plain.py"
 LINE = next(n for n, line in enumerate(SOURCE.read_text().split("\n"), 1) if "products =" in line)
@@ -32,7 +37,7 @@ def run(*words):
 
 @pytest.fixture(scope="module", autouse=True)
 def few_trade_offs():
-    with mock.patch("train.advice._advice._OTHER_PLANS", 3):
+    with mock.patch.multiple("train.advice._advice", _OTHER_PLANS=3, _OTHER_SIZES=1):
         yield
 
 
@@ -91,6 +96,64 @@ def test_a_little_more_than_the_largest_or_less_than_the_fewest_does_not_fit(ref
         assert run(*words, flag, "--search_seconds=0")[0] == 3, flag
 
 
+def test_each_job_of_the_frontier_trains_by_its_printed_command(refused, tmp_path):
+    _, output, report, _ = refused
+    jobs = report["frontier"]
+    assert len(jobs) >= 3
+    for smaller, larger in itertools.pairwise(jobs):
+        assert smaller["size"] < larger["size"]
+        assert smaller["batch_size"] > larger["batch_size"]
+    commands = [shlex.split(line)[3:] for line in output.splitlines() if "python -m train" in line]
+    for job, words in zip(jobs, commands, strict=False):
+        workdir = tmp_path / str(job["size"])
+        assert main([*words, "--steps=1", f"--workdir={workdir}"]) == 0
+        summary = json.loads((workdir / "summary.json").read_text())
+        assert summary["peak_bytes"] == job["peak_bytes"] <= summary["limit_bytes"] == 100 * MIB
+        trained = train.load(workdir, words[0].removeprefix("--config=")).config
+        assert (trained.max_length, trained.batch_size) == (job["size"], job["batch_size"])
+        assert trained.opaque
+    assert len(list(tmp_path.iterdir())) == len(jobs)
+
+
+def test_an_opt_in_says_what_it_allows(refused):
+    words, output, report, _ = refused
+    (parts,) = [saving for saving in report["opt_ins"] if saving["key"] == "norm_batch_size"]
+    allowed, without = parts["job"]["batch_size"], report["largest"]["batch_size"]
+    assert allowed > 4 * without
+    assert f"batch_size {allowed}, up from {without}" in output
+    flags = [f"--config.{key}={value}" for key, value in parts["job"]["overrides"].items()]
+    assert run(*words, *flags)[0] == 0
+
+
+def test_a_command_carries_every_flag_and_a_shared_one_hides_other_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subject = Subject(
+        source=str(tmp_path / "my net.py"),
+        overrides={"batch_size": "2", "opaque": True, "name": "$(a); b"},
+        data="/mnt/private/photos",
+        memory_limit="80%",
+        devices=2,
+        config=plain.config,
+    )
+    flags = "--config.batch_size=9 --config.opaque=true --config.name='$(a); b'"
+    rest = "--memory_limit=80% --devices=2"
+    assert subject.command({"batch_size": 9}) == (
+        f"python -m train --config='{tmp_path}/my net.py' {flags} --data=/mnt/private/photos {rest}"
+    )
+    assert subject.command({"batch_size": 9}, shared=True) == (
+        f"python -m train --config='my net.py' {flags} --data=\"$DATA\" {rest}"
+    )
+    in_python = dataclasses.replace(subject, source=plain.config, overrides={}, data=[1.0])
+    assert in_python.command({"batch_size": 9}) == (
+        "train.fit(config, overrides={'batch_size': 9}, data=data, memory_limit='80%', devices=2)"
+    )
+
+
+def test_a_size_with_another_name_is_found_by_the_batch(monkeypatch):
+    monkeypatch.setattr("train.advice._sizes.POWERS", {})
+    assert example_sizes(planning_for(plain.config, "1GiB")) == [("max_length", 128, 1)]
+
+
 def test_the_page_loads_nothing_and_keeps_names_as_text(refused):
     tags, texts = [], []
     parser = html.parser.HTMLParser()
@@ -98,8 +161,9 @@ def test_the_page_loads_nothing_and_keeps_names_as_text(refused):
     parser.handle_data = texts.append
     parser.feed(refused[3].read_text())
     assert not {"script", "link", "iframe", "a"} & {tag for tag, _ in tags}
-    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
-    assert [source.partition(";")[0] for source in sources] == ["data:image/svg+xml"] * 2
+    assert not {"src", "href"} & {name for _, attributes in tags for name in attributes}
+    assert all(job["command"] in "".join(texts) for job in refused[2]["frontier"])
+    assert any(text.endswith("<script>[red].py") for text in map(str.strip, texts))
     assert any(text.endswith(f"<script>[red].py:{LINE}") for text in texts)
 
 
@@ -132,7 +196,7 @@ def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monke
 
 
 def test_a_run_that_fits_learns_its_room(monkeypatch):
-    monkeypatch.setattr("train.advice._advice.POWERS", {"max_length": 1})
+    monkeypatch.setattr("train.advice._jobs._MOST_GROWTH", 2)
     report = train.plan(plain.config, memory_limit="128MiB", full=True)
     advice = report.advice
     (chosen,) = [plan for plan in advice.trade_offs if plan.chosen]
@@ -142,8 +206,12 @@ def test_a_run_that_fits_learns_its_room(monkeypatch):
     assert unplanned.peak_bytes > 128 * MIB
     assert advice.smallest_limit_bytes < report.peak_bytes
     assert train.plan(plain.config, memory_limit=advice.smallest_limit_bytes).fits
-    assert advice.largest["max_length"] > 128
-    assert train.plan(plain.config, overrides=advice.largest, memory_limit="128MiB").fits
+    assert advice.largest == {"batch_size": 32, "max_length": 256}
+    assert "256 or more" in report.to_html()
+    longest = advice.frontier[-1]
+    longer = train.plan(plain.config, overrides=longest.overrides, memory_limit="128MiB")
+    assert longer.peak_bytes == longest.peak_bytes <= 128 * MIB
+    assert longer.unplanned_peak_bytes > 3 * report.unplanned_peak_bytes
     assert [saving.key for saving in advice.savings] == ["bfloat16_optimizer", "bfloat16_compute"]
 
 
