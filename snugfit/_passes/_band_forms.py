@@ -1,5 +1,6 @@
 """Operations that cannot be cut into bands, in forms that can. Only plans with bands use them."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,8 +25,13 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 _MOST_DEPTH = 12
 
 
-def for_bands(graph: Graph) -> Graph:
-    return unflatten(rewrite(rewrite(graph, _as_slices), _as_repeats))
+def for_bands(graph: Graph, large_bytes: int) -> Graph:
+    """What is about to be enlarged stays whole up to twice `large_bytes`.
+
+    It is a decoder's narrowest place, and saves each later norm from making all earlier layers.
+    """
+    repeats = functools.partial(_as_repeats, 2 * large_bytes)
+    return unflatten(rewrite(rewrite(graph, _as_slices), repeats))
 
 
 def _as_slices(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value] | None:
@@ -40,9 +46,11 @@ def _as_slices(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Val
     return builder.trace(slices, *op.inputs)
 
 
-def _as_repeats(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value] | None:
+def _as_repeats(
+    kept_bytes: int, builder: Builder, op: Op, producers: dict[Value, Op]
+) -> list[Value] | None:
     """Enlarging by a whole factor is traced as a lookup of rows, and its gradient as a scatter."""
-    if op.name not in ("gather", "scatter-add"):
+    if op.name not in ("gather", "scatter-add") or op.inputs[0].nbytes <= kept_bytes:
         return None
     small, indices, *updates = op.inputs
     large = (updates or op.outputs)[0]

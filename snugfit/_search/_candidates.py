@@ -97,7 +97,7 @@ class Candidates:
         self._looped: dict[tuple[int, ...], Graph] = {}
         self.spread = functools.cache(self._spread)
         self._planned_graph = functools.cache(self._graph_to_plan)
-        self._banded_graph = functools.cache(lambda level: for_bands(self._planned_graph(level)))
+        self._banded_graph = functools.cache(for_bands)
         self.sizes = functools.cache(self._sizes)
 
     def get(self, recipe: Recipe) -> Candidate:
@@ -179,7 +179,8 @@ class Candidates:
             pipeline = Pipeline(
                 self.machine, recipe.room_bytes, recipe.slowdown, self._possible, recipe.bands
             )
-            graph = (self._banded_graph if recipe.bands else self._planned_graph)(recipe.spread)
+            graph = self._planned_graph(recipe.spread)
+            graph = self._banded_graph(graph, recipe.large_bytes) if recipe.bands else graph
             graph = pipeline.with_loops(
                 graph, recipe.large_bytes, overwritten(graph, self._donated)
             )

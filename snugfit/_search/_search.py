@@ -19,6 +19,7 @@ _STEPS_AN_OCTAVE = 8
 _PATIENT_SLOWDOWN = 16
 _MOST_PICTURES = 32
 """Bands are not tried where the temporaries hold so many of the largest picture."""
+_BANDED_AT_ONCE = 6
 _LEAST_GAIN = 0.9
 NEGLIGIBLE_BYTES = 2**18
 """Temporaries that are smaller are not worth compiling another program for."""
@@ -82,8 +83,10 @@ class Search:
             for recipe in self._tightest(tier):
                 if self.candidates.get(recipe).temporary_bytes <= _NEAR_MISS * room_bytes:
                     yield recipe
-            families = self._families(tier, room_bytes, shifts=(1, 2, 4))
-            yield from self._fastest([_with_bands(family) for family in families], tier)
+            families = list(map(_with_bands, self._families(tier, room_bytes, shifts=(1, 2, 4))))
+            # The more is streamed the slower it runs, so the smaller thresholds can wait.
+            for first in range(0, len(families), _BANDED_AT_ONCE):
+                yield from self._fastest(families[first : first + _BANDED_AT_ONCE], tier)
 
     def _has_pictures(self, tier: Tier, temporary_bytes: int) -> bool:
         """Whether any is large enough for its bands to matter beside so many temporaries."""

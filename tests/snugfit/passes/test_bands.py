@@ -37,7 +37,7 @@ BANDED = Recipe(large_bytes=2048, room_bytes=2**15, budget_bytes=NEVER, slowdown
 def check_every_halo(function, *args, seed=0):
     """Compares each operation with its own loops, and returns the names of those that have any."""
     rng = np.random.default_rng(seed)
-    graph = for_bands(fold_reversals(graph_of(jax.make_jaxpr(function)(*args))))
+    graph = for_bands(fold_reversals(graph_of(jax.make_jaxpr(function)(*args))), 0)
     streams, loops = Streams(graph, NEVER, bands=True), []
     for op in graph.ops:
         for step in ((op, split) for split in streams.splits(op) if split.has_halo):
@@ -260,7 +260,7 @@ def test_a_lookup_of_other_rows_is_not_taken_for_an_enlargement():
         return x[jnp.arange(8) * 3 % 4], x[rows], x[np.arange(8) // 2]
 
     args = normal(4, 3), np.arange(8) // 2
-    graph = for_bands(graph_of(jax.make_jaxpr(lookups)(*args)))
+    graph = for_bands(graph_of(jax.make_jaxpr(lookups)(*args)), 0)
     assert [op.name for op in graph.ops].count("gather") == 2
     assert_agree(jax.jit(lambda *args: evaluate(graph, args))(*args), lookups(*args))
 
