@@ -50,7 +50,7 @@ class Captioner(nnx.Module):
         """Gives `projection` as many inputs as an encoder of the user's has outputs."""
         pixels = jax.ShapeDtypeStruct((2, image_size, image_size, 3), jnp.uint8)
         found = nnx.eval_shape(lambda model, x: model.features(x), self, pixels)
-        shape = getattr(found, "shape", ())
+        shape: tuple[int, ...] = getattr(found, "shape", ())
         if len(shape) != 2 or shape[0] != 2:
             raise InputError(
                 f"For {pixels.shape} pixels, the encoder gives {shape or type(found).__name__}. It "

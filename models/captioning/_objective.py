@@ -24,7 +24,7 @@ def stages(config: CaptioningKeys) -> list[Stage]:
     clip, decay = optax.clip(config.grad_clip), config.encoder_weight_decay
     names = ("encoder",) if config.train_projection else ("encoder", "projection")
 
-    def in_encoder(path: nnx.filterlib.PathParts, _: Any) -> bool:
+    def in_encoder(path: tuple[Any, ...], _: Any) -> bool:
         return path[0] in names
 
     language = group("language", nnx.Not(in_encoder), config.learning_rate, clip)
