@@ -24,10 +24,9 @@ def refuse_unknown_metric(metric: str, trials: Sequence[Trial], schedule: Schedu
     for kind in kinds.values():
         if metric in names:
             return
-        if any(trial.state.status == "finished" for trial in kind):
-            seen = True
-        elif trial := _first_planned(kind, schedule):
-            answer = schedule.ask(f"Looking for {metric}", trial, "metric_names", metric=metric)
+        seen = seen or any(trial.state.status == "finished" for trial in kind)
+        if planned := _first_planned(kind, schedule):
+            answer = schedule.ask(f"Looking for {metric}", planned, "metric_names", metric=metric)
             if "names" not in answer:
                 say(f"It is not known yet whether the task has {metric!r}. {answer['error']}")
                 return

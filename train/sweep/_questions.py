@@ -35,10 +35,9 @@ def metric_names(arguments: Mapping[str, Any]) -> dict[str, Any]:
             _, metrics = jax.eval_shape(program.build(Split()), *program.arguments)
             names |= {name for name in metrics if name != CHANGED and not is_rate(name)}
     declared = planning.programs.evaluation_names()
-    # A list may have a score under two names, of which the one for training data has `train_`.
-    doubtful = metric in (declared or ()) and metric.startswith("train_") == bool(
-        len(data.validation)
-    )
+    # A task may list a score under two names, and give the `train_` one only without validation.
+    on_training_data = not len(data.validation)
+    doubtful = metric in (declared or ()) and metric.startswith("train_") != on_training_data
     if declared is not None and not doubtful:
         names.update(declared)
     elif metric not in names:
@@ -49,7 +48,7 @@ def metric_names(arguments: Mapping[str, Any]) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             names |= task.evaluate(data, run, Path(folder)).metrics.keys()
         # A score such as a precision may be left out until the model has learnt something.
-        names |= {metric} & set(_texts_in(type(task).evaluate, set()))
+        names |= {metric} & set(_texts_in(type(task).evaluate, type(task), set()))
     return {"names": sorted(names)}
 
 
@@ -76,8 +75,8 @@ def longer_run(arguments: Mapping[str, Any]) -> dict[str, Any]:
             return {"changes": changes, "steps": last_step}
 
 
-def _texts_in(function: Any, seen: set[types.CodeType]) -> Iterator[str]:
-    """The strings that are written in a function, and in those of its module that it names."""
+def _texts_in(function: Any, task: type, seen: set[types.CodeType]) -> Iterator[str]:
+    """The strings that are written in a function, and in its helpers in the same module."""
     codes = [function.__code__] if isinstance(function, types.FunctionType) else []
     while codes:
         if (code := codes.pop()) in seen:
@@ -85,6 +84,7 @@ def _texts_in(function: Any, seen: set[types.CodeType]) -> Iterator[str]:
         seen.add(code)
         codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
         yield from (each for each in code.co_consts if isinstance(each, str))
-        for helper in map(function.__globals__.get, code.co_names):
+        for name in code.co_names:
+            helper = function.__globals__.get(name, getattr(task, name, None))
             if getattr(helper, "__module__", None) == function.__module__:
-                yield from _texts_in(helper, seen)
+                yield from _texts_in(helper, task, seen)

@@ -103,9 +103,9 @@ def sweep(
         say(f"Sweep in {root}. Trials: {len(trials)}, of which already finished: {done}.")
         for key, value in scoring.items():
             say(f"Every trial has {key}={value}, so that their scores compare.")
+        if metric is not None and not plan_only:
+            refuse_unknown_metric(metric, trials, schedule)
         try:
-            if metric is not None and not plan_only:
-                refuse_unknown_metric(metric, trials, schedule)
             schedule.plan(trials)
             _raise_shared_input_error(trials)
             if plan_only or done < len(trials):

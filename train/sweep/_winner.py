@@ -1,5 +1,6 @@
 """How to train the best trial on. That happens in a copy, so that the sweep stays as it ranked."""
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -11,7 +12,7 @@ from typing import Any
 
 from train.common._console import say
 from train.common._files import partial_in
-from train.sweep._experiment import Experiment, recorded_digest
+from train.sweep._experiment import Experiment
 from train.sweep._objects import OBJECT_FLAGS, is_object
 from train.sweep._schedule import Schedule
 from train.sweep._trial import Trial
@@ -39,7 +40,8 @@ def continuation(
     if "error" in longer:
         say(f"{trial} is the best, but there is no command to train it on. {longer['error']}")
         return None
-    mark = hashlib.sha256(f"{step} {recorded_digest(trial, with_keys=True)}".encode()).hexdigest()
+    # The same trial gets another copy once the sweep has trained it further, or anew.
+    mark = hashlib.sha256(ascii(trial.summary()).encode()).hexdigest()
     workdir = trial.root / "winners" / f"{trial.name}-{mark[:6]}"
     arguments = {"overrides": overrides | longer["changes"], "workdir": str(workdir)}
     if longer["steps"] is None:
@@ -79,10 +81,9 @@ def _copy(source: Path, target: Path) -> None:
     def copy_file(old: str, new: str) -> None:
         # A checkpoint's files never change, so they need no room of their own.
         if Path(old).relative_to(source).parts[0] in ("checkpoints", "best"):
-            try:
-                return os.link(old, new)
-            except OSError:
-                pass
+            with contextlib.suppress(OSError):
+                os.link(old, new)
+                return
         shutil.copy2(old, new)
 
     if not target.exists():

@@ -95,6 +95,7 @@ def test_repeating_keeps_finished_trials_and_adds_the_rest(bench, capsys):
     assert list(bench.column("rank")) == ["001", "002"]
     assert bench.run("--grid=learning_rate=0.25", "--metric=acuracy") == 2
     assert "Did you mean 'accuracy'?" in capsys.readouterr().err
+    assert bench.ranked() == ["001", "002"]
     assert bench.run("--grid=learning_rate=0.25", "--config.seed=1") == 2
     assert bench.run("--grid=learning_rate=0.25", "--steps=20") == 0
     assert bench.column("steps") == {"001": "20"}
@@ -201,7 +202,7 @@ def test_an_unknown_metric_is_refused_before_any_training_and_the_other_plans(be
     assert bench.run("--grid=seed=0,1", "--grid=learning_rate=1,2", "--metric=acuracy") == 2
     assert "no metric 'acuracy'. Did you mean 'accuracy'?" in capsys.readouterr().err
     assert bench.story() == ["question 001"]
-    assert list(bench.column("status").values()) == ["planned", *["pending"] * 3]
+    assert [event["trial"] for event in bench.events("survey")] == ["001"]
 
 
 def test_a_metric_that_only_some_settings_have_is_accepted(bench):
