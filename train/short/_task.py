@@ -70,10 +70,10 @@ class Parts:
     def opened(self, splits: Mapping[str, Any], batch_size: int) -> Data:
         opened = {name: GivenExamples(name, split) for name, split in splits.items()}
         train = opened.get("train", ())
-        if not (filled := [each for each in (train, *opened.values()) if len(each)]):
+        if not (first := train or next(filter(len, opened.values()), None)):
             raise InputError("The data holds no examples. Give it at least one.")
         augment = self._augmented if self.augment else None
-        example = augment(filled[0][0], np.random.default_rng(0)) if augment else filled[0][0]
+        example = augment(first[0], np.random.default_rng(0)) if augment else first[0]
         return Data(
             train=train,
             validation=opened.get("validation", ()),

@@ -32,12 +32,12 @@ def repeated(example: Any, size: int) -> Any:
 def find_shape(batch: Any, planned: Sequence[Any]) -> int | None:
     """The place among `planned` of the batch's structure and shapes."""
     for place, shapes in enumerate(planned):
-        leaves, structure = jax.tree.flatten(shapes)
         try:
-            if [np.shape(x) for x in structure.flatten_up_to(batch)] == [x.shape for x in leaves]:
-                return place
+            same = jax.tree.map(lambda wanted, x: np.shape(x) == wanted.shape, shapes, batch)
         except ValueError:
-            continue
+            continue  # It has another structure.
+        if jax.tree.all(same):
+            return place
     return None
 
 

@@ -24,14 +24,18 @@ from train.task._validation import VAL_LOSS, Validation
 Batch = Any
 """A pytree of arrays whose first axis is the examples, or of their `jax.ShapeDtypeStruct`s."""
 
-Run = Callable[[str, Batch], Any]
-"""Runs the `Program` of that name on a batch of its shape, and returns NumPy arrays."""
-
 Vocabulary = Mapping[str, Any]
 """JSON values that give the weights their meaning, such as the list of classes or of words."""
 
 Rows = Sequence[Mapping[str, str | Path]]
 """A table. Each row maps a column's title to text or an image file."""
+
+
+class Run(Protocol):
+    """What an evaluation or a prediction is given, to call its planned programs."""
+
+    def __call__(self, name: str, batch: Batch, /) -> Any:
+        """Runs the `Program` of that name on a batch of its shape, and returns NumPy arrays."""
 
 
 @dataclass(frozen=True)

@@ -147,10 +147,9 @@ class Callbacks:
 
 
 def _checked(callbacks: Any) -> list[Callback]:
-    listed = list(callbacks) if isinstance(callbacks, Sequence) else [None]
-    if not all(isinstance(callback, Callback) for callback in listed):
+    if not (isinstance(callbacks, Sequence) and all(isinstance(c, Callback) for c in callbacks)):
         raise InputError(
             "callbacks must be a list of instances of train.Callback, such as "
             "[train.EarlyStopping(patience=3)]."
         )
-    return listed
+    return list(callbacks)

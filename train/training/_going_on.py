@@ -1,6 +1,5 @@
 """What a command that names only a workdir takes from the run there."""
 
-import contextlib
 import dataclasses
 import shlex
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ from train.common._errors import InputError
 from train.task._binding import Bound
 from train.task._config import Config, as_stored
 from train.task._config_files import is_file, lasting_source, load_config
-from train.workdir._fingerprint import differ, fingerprint
+from train.workdir._fingerprint import find_data
 from train.workdir._origin import UNRECORDED, Flags
 from train.workdir._workdir import Workdir
 
@@ -26,12 +25,8 @@ class Command(NamedTuple):
     fingerprint: str | None = None
 
     def opened(self, bind: Callable[[Any], Bound]) -> tuple[Any, Bound]:
-        """The first place that still holds what the run was trained on, or else the last."""
-        for place in self.data_places[:-1]:
-            with contextlib.suppress(InputError):
-                if not differ(self.fingerprint, fingerprint((bound := bind(place)).data)):
-                    return place, bound
-        return self.data_places[-1], bind(self.data_places[-1])
+        """The data's place, and what `bind` found there."""
+        return find_data(self.data_places, self.fingerprint, bind, lambda bound: bound.data)
 
 
 def command_for(
@@ -70,6 +65,6 @@ def command_for(
         as_stored(load_config(origin.source), origin.config, origin.config_version),
         origin.source,
         dataclasses.replace(origin.flags, **given),
-        [data] if data is not None else origin.data_places(folder.path) or [None],
+        [data] if data is not None else origin.data_places(folder.path),
         origin.fingerprint,
     )

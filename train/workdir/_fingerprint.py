@@ -1,15 +1,19 @@
 """Data is known by its content: digests of whole splits, and of the examples that a run learnt."""
 
 import base64
+import contextlib
 import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from train.common._errors import InputError
 from train.task._task import Data, Examples
+
+T = TypeVar("T")
 
 _SAMPLED = 100
 _REMEMBERED = 2**16
@@ -42,6 +46,21 @@ def differ(before: str | None, now: str | None) -> bool:
 
 def agree(before: str | None, now: str | None) -> bool:
     return before is not None and before == now
+
+
+def find_data(
+    places: Sequence[Any],
+    trained: str | None,
+    open_at: Callable[[Any], T],
+    data_of: Callable[[T], Data],
+) -> tuple[Any, T]:
+    """Opens the first place that still has the `trained` fingerprint, or else the last."""
+    *earlier, last = places or [None]
+    for place in earlier:
+        with contextlib.suppress(InputError):
+            if not differ(trained, fingerprint(data_of(opened := open_at(place)))):
+                return place, opened
+    return last, open_at(last)
 
 
 @dataclass(frozen=True)
