@@ -52,7 +52,7 @@ def unpacked(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _load(v) if isinstance(v, Packed) else v for key, v in arguments.items()}
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):
     """Classes of `__main__` travel by value, and cloudpickle leaves their fields unusable."""
 
     def __init__(self, file: typing.BinaryIO) -> None:

@@ -119,14 +119,11 @@ def _curves(results: Results) -> Figure:
             for points in repeats if len(repeats) > 1 and index == 1 else ():
                 _draw(axes, points, lw=0.6, alpha=0.35, markersize=3, **style)
             _draw(axes, _mean(repeats), lw=1.6, label=text, **style)
-        if (
-            all(len(np.asarray(line.get_xdata())) == 1 for line in axes.lines)
-            and log == EVALUATIONS
-        ):
+        if log == EVALUATIONS and len(_history(best[0].rows[0].trial, name, log)) == 1:
             axes.set_title("One evaluation so far. A lower eval_every gives curves.", fontsize=9)
-    title = "Means over seeds. Thin lines are single seeds." if results.has_repeats else None
+    note = "Means over seeds. Thin lines are single seeds." if results.has_repeats else None
     figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, title=title
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, title=note
     )
     return figure
 

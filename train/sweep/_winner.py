@@ -67,7 +67,8 @@ def _workdir_knows(trial: Trial, given: Mapping[str, Any]) -> bool:
     origin = trial.origin()
     if origin is None or _has_objects(given) or is_file(given["config"]):
         return False
-    same_data = lasting_path(given.get("data")) in (origin.data_places(trial.workdir) or [None])
+    data = lasting_path(given.get("data"))
+    same_data = data == origin.data or data in origin.data_places(trial.workdir)
     return same_data and origin.source == given["config"]
 
 
