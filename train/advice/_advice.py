@@ -144,7 +144,7 @@ class _Search:
         scaled = {int(size.value * 2.0**power) for power in range(-8, 8) if power}
         between = [n for n in self._jobs.choices(size.key) if n in scaled and n < top]
         between = [n for n in between if 2 * n >= min(size.value, top // 2)]
-        for value in between[:: -max(1, len(between) // _OTHER_SIZES)][:_OTHER_SIZES]:
+        for value in between[::-1][:: 1 + len(between) // (_OTHER_SIZES + 2)][:_OTHER_SIZES]:
             larger = [job.batch_size for job in self.advice.jobs if (job.size or 0) >= value]
             self._note_job(self._jobs.largest("batch_size", {size.key: value}, max(larger)))
 

@@ -64,7 +64,7 @@ class Jobs:
         """The largest value of `key` that is estimated to fit, if that is well `above` another."""
 
         def needed(value: int) -> float:
-            if (found := self._estimates(_frozen(values, key, value))) is None:
+            if (found := self._estimates(tuple({**values, key: value}.items()))) is None:
                 self._avoid(key, value)
                 return math.inf
             saving_bytes, steps = found
@@ -182,8 +182,9 @@ class Jobs:
             return None
         step = next(p for p in outcome.programs if p.name == planning.functions.largest.name)
         self._error = _error_of(step)
-        at_bound = key if values[key] == self.choices(key)[-1] else None
-        return self._job(values, outcome.peak_bytes, step, at_bound)
+        last = values[key] == self.choices(key)[-1]
+        at_bound = last and _allows(self._config, {key: 2 * values[key]})
+        return self._job(values, outcome.peak_bytes, step, key if at_bound else None)
 
     def _job(
         self, values: Values, peak_bytes: int, step: ProgramReport, at_bound: str | None = None
@@ -192,10 +193,6 @@ class Jobs:
         size = self._size and values.get(self._size.key, self._size.value)
         batch_size = values.get("batch_size", self._config.batch_size)
         return Job(batch_size, size, dict(values), peak_bytes, step.report.slowdown, at_bound)
-
-
-def _frozen(values: Values, key: str, value: int) -> tuple[tuple[str, Any], ...]:
-    return tuple({**values, key: value}.items())
 
 
 def _allows(config: Config, values: Values) -> bool:

@@ -1,5 +1,6 @@
 """What a report was asked about, and the commands that train it."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -89,6 +90,6 @@ def _relative(text: str) -> str | None:
     """None for an absolute path outside the project, which is the current folder."""
     if not is_absolute(text):
         return text
-    path, here = Path(text).expanduser(), Path.cwd()
-    in_project = path.is_relative_to(here) and here not in Path("~").expanduser().parents
+    path, here = Path(os.path.expanduser(text)), Path.cwd()
+    in_project = path.is_relative_to(here) and here not in Path(os.path.expanduser("~")).parents
     return str(path.relative_to(here)) if in_project else None

@@ -89,13 +89,13 @@ def _allowed(saving: Saving, advice: Advice) -> str:
     without = f", up from {before}" if (before := advice.largest.get(key)) else ""
     if job := saving.job:
         return f"{key} {_value(job, key)}{without}"
-    return f"{key} {saving.estimated}{without} (estimated)" if saving.estimated else "no more"
+    more = f"{key} {saving.estimated}{without}" if saving.estimated else f"no larger {key}"
+    return f"{more} (estimated)"
 
 
 def _value(job: Job, key: str) -> str:
-    return str(job.batch_size if key == "batch_size" else job.size) + " or more" * (
-        job.at_bound == key
-    )
+    value = job.batch_size if key == "batch_size" else job.size
+    return f"{value} or more" if job.at_bound == key else str(value)
 
 
 def _bar(share: float) -> str:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _LEVERS = {
     "chunk": "compute in chunks",
+    "bands": "compute in bands",
     "recompute": "recompute",
     "scan": "shorten scans",
     "offload": "offload",

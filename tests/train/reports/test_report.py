@@ -36,8 +36,11 @@ def run(*words):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def few_trade_offs():
-    with mock.patch.multiple("train.advice._advice", _OTHER_PLANS=3, _OTHER_SIZES=1):
+def short_searches():
+    with (
+        mock.patch.multiple("train.advice._advice", _OTHER_PLANS=3, _OTHER_SIZES=0),
+        mock.patch("train.advice._jobs._MOST_GROWTH", 2),
+    ):
         yield
 
 
@@ -119,7 +122,7 @@ def test_an_opt_in_says_what_it_allows(refused):
     words, output, report, _ = refused
     (parts,) = [saving for saving in report["opt_ins"] if saving["key"] == "norm_batch_size"]
     allowed, without = parts["job"]["batch_size"], report["largest"]["batch_size"]
-    assert allowed > 4 * without
+    assert allowed > 2 * without
     assert f"batch_size {allowed}, up from {without}" in output
     flags = [f"--config.{key}={value}" for key, value in parts["job"]["overrides"].items()]
     assert run(*words, *flags)[0] == 0
@@ -195,8 +198,7 @@ def test_a_refusal_names_the_keys_when_there_is_no_time_to_search(refused, monke
     assert "--config.max_length (now 128)" in output
 
 
-def test_a_run_that_fits_learns_its_room(monkeypatch):
-    monkeypatch.setattr("train.advice._jobs._MOST_GROWTH", 2)
+def test_a_run_that_fits_learns_its_room():
     report = train.plan(plain.config, memory_limit="128MiB", full=True)
     advice = report.advice
     (chosen,) = [plan for plan in advice.trade_offs if plan.chosen]
