@@ -77,7 +77,7 @@ def predict(
     *,
     skip_bad: bool,
 ) -> None:
-    model = Runner(trained, trained.config, limit, devices)
+    model = Runner(trained, trained.config, limit, devices, alone=True)
     results = OutputFolder(output, _inputs(source, output))
     with _rereadable(source) as readable, results.staging() as folder:
         with naming_sizes(trained.config), reading(Request(model.limit_bytes)):

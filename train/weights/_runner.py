@@ -39,8 +39,16 @@ class _Group(NamedTuple):
 
 class Runner:
     def __init__(
-        self, trained: Trained, config: Config, limit: str | int | None, devices: Devices
+        self,
+        trained: Trained,
+        config: Config,
+        limit: str | int | None,
+        devices: Devices,
+        *,
+        alone: bool = False,
     ) -> None:
+        """`alone`, it has the process to itself, and may clear JAX's caches."""
+        self._alone = alone
         self._planning = Planning(config, devices, limit, trained.weights.vocabulary())
         self.config, self.limit_bytes = config, self._planning.limit_bytes
         self.task, self._model = self._planning.programs.task, self._planning.programs.model
@@ -96,7 +104,7 @@ class Runner:
         for start in range(at_once, len(new), at_once):
             report = self._plan(new[start : start + at_once], reader_bytes).report
             largest = max(largest, report, key=lambda each: each.peak_bytes)
-            _free()
+            self._free()
         return largest
 
     def _runner(self, programs: Sequence[Program], reader_bytes: int) -> Run:
@@ -131,7 +139,7 @@ class Runner:
         groups = self._groups
         while groups and len(programs) + sum(len(g.host_bytes) for g in groups) > MOST_PROGRAMS:
             del groups[0]
-            _free()
+            self._free()
         groups.append(self._plan(programs, reader_bytes))
         return groups[-1]
 
@@ -143,6 +151,13 @@ class Runner:
         # The library's reports hold the executables, which must go when the group does.
         figures = tuple(dataclasses.replace(each, report=None) for each in report.programs)
         return _Group(dataclasses.replace(report, programs=figures), executables, allowed)
+
+    def _free(self) -> None:
+        """A plan's objects refer to each other, so its executables go only with a collection."""
+        if self._alone:
+            jax.clear_caches()  # They keep traces for each shape.
+        gc.collect()
+        release_memory()
 
     def _placed(self, places: Mapping[str, Place]) -> Variables:
         """The weights are read once. If a later plan lays them out anew, they move one by one."""
@@ -162,9 +177,3 @@ def _key(program: Program) -> Hashable:
 
 def _host_bytes(program: Program, reader_bytes: int) -> int:
     return max(reader_bytes, READER_BYTES) + program.caller_bytes
-
-
-def _free() -> None:
-    """A plan's objects refer to each other, so its executables go only with a collection."""
-    gc.collect()
-    release_memory()
