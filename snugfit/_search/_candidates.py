@@ -19,7 +19,7 @@ from snugfit._graph._state import overwritten
 from snugfit._passes._band_forms import for_bands
 from snugfit._passes._barriers import add_barriers
 from snugfit._passes._chunking._choice import Possible
-from snugfit._passes._chunking._halos import picture_bytes
+from snugfit._passes._chunking._halos import example_bytes
 from snugfit._passes._common import merge_common
 from snugfit._passes._contract import contract
 from snugfit._passes._fences import add_fences
@@ -125,8 +125,8 @@ class Candidates:
         return movable_state(graph, pairs, [i for i in pairs if levels[i] == Level.OPTIMIZER])
 
     def picture_bytes(self, spread: int) -> int:
-        """Of the largest array that a convolution or a pooling passes over."""
-        return max(map(picture_bytes, self._planned_graph(spread).walk()), default=0)
+        """Of the largest single example that a convolution or a pooling passes over."""
+        return max(map(example_bytes, self._planned_graph(spread).walk()), default=0)
 
     def _spread(self, level: int) -> Spread | None:
         spreader = self._spreader

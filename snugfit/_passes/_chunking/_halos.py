@@ -55,6 +55,15 @@ def picture_bytes(op: Op) -> int:
     return max(op.inputs[0].nbytes, other.nbytes)
 
 
+def example_bytes(op: Op) -> int:
+    """The same for one example, which is as far as chunks of the batch can go."""
+    if op.name == "conv_general_dilated":
+        batch = op.inputs[0].shape[op.params["dimension_numbers"].lhs_spec[0]]
+    else:
+        batch = op.inputs[0].shape[0] if _pools_examples(op) else 1
+    return picture_bytes(op) // max(1, batch)
+
+
 def without_halo(op: Op, split: Split) -> Halo | None:
     """An ordinary split in the same terms. None if rows beyond the ends would change its result."""
     adds = split.reduction == "scatter" and op.name == "scatter-add"
@@ -195,6 +204,11 @@ def _unpooled(
 def _spans(op: Op, axis: int) -> bool:
     sizes = op.params["window_dimensions"][axis], op.params["window_strides"][axis]
     return max(sizes) > 1 or any(op.params["padding"][axis])
+
+
+def _pools_examples(op: Op) -> bool:
+    """Whether it is a pooling whose first axis is a batch."""
+    return op.name in WINDOWED and len(op.inputs[0].shape) > 1 and not _spans(op, 0)
 
 
 def _unselected(op: Op) -> Any:

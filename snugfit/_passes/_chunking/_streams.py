@@ -125,10 +125,6 @@ def _halos_by_split(op: Op) -> dict[Split, Halo]:
     longest: dict[int | None, tuple[Split, Halo]] = {}
     for halo in sorted(halos(op), key=lambda halo: halo.units):
         axes = tuple(band.axis if band else None for band in halo.operands)
-        split = (
-            Split(axes, halo.result.axis, "", True)
-            if halo.result
-            else Split(axes, None, "sum", True)
-        )
-        longest[axes[0]] = split, halo
+        split = Split(axes, halo.result.axis) if halo.result else Split(axes, None, "sum")
+        longest[axes[0]] = split._replace(has_halo=True), halo
     return dict(longest.values())

@@ -265,6 +265,16 @@ def test_a_lookup_of_other_rows_is_not_taken_for_an_enlargement():
     assert_agree(jax.jit(lambda *args: evaluate(graph, args))(*args), lookups(*args))
 
 
+def test_rows_beyond_the_ends_reach_no_result():
+    """They are zeros, of which this makes infinities and NaNs, and then adds up over the rows."""
+
+    def apply(kernels, x):
+        return conv(jnp.log(jnp.abs(conv(1 / x, kernels[0]))), kernels[1])
+
+    args = [normal(3, 3, 1, 4), normal(3, 3, 4, 1)], 3 + jnp.tanh(normal(1, 37, 12, 1))
+    assert band_levers(forced(BANDED, training(apply), *args, tolerance=1e-3).levers)
+
+
 def test_bands_nest_where_one_row_is_too_large():
     apply, *args = network(["residual"], 19, 23)
     levers = band_levers(forced(dataclasses.replace(BANDED, room_bytes=4096), apply, *args).levers)
