@@ -10,7 +10,7 @@ from snugfit._graph._ir import Graph
 
 @dataclass(frozen=True)
 class Lever:
-    kind: Literal["contract", "chunk", "recompute", "scan", "reorder", "shard", "offload"]
+    kind: Literal["contract", "chunk", "bands", "recompute", "scan", "reorder", "shard", "offload"]
     source: str
     shape: str
     detail: str

@@ -79,14 +79,21 @@ class Search:
     def _in_bands(self, tier: Tier) -> Iterator[Recipe]:
         """Halos are computed twice and planned slowly, so whatever may fit without comes first."""
         room_bytes = self.limit_bytes - self.fixed_bytes(tier)
-        if room_bytes > 0 and self._has_pictures(tier, room_bytes):
-            for recipe in self._tightest(tier):
-                if self.candidates.get(recipe).temporary_bytes <= _NEAR_MISS * room_bytes:
-                    yield recipe
-            families = list(map(_with_bands, self._families(tier, room_bytes, shifts=(1, 2, 4))))
-            # The more is streamed the slower it runs, so the smaller thresholds can wait.
-            for first in range(0, len(families), _BANDED_AT_ONCE):
-                yield from self._fastest(families[first : first + _BANDED_AT_ONCE], tier)
+        if room_bytes <= 0 or not self._has_pictures(tier, room_bytes):
+            return
+        for recipe in self._tightest(tier):
+            if self.candidates.get(recipe).temporary_bytes <= _NEAR_MISS * room_bytes:
+                yield recipe
+        families = list(map(_with_bands, self._families(tier, room_bytes, shifts=(1, 2, 4))))
+        # Smaller thresholds give slower plans. They wait, and are given up once they stop helping.
+        before = math.inf
+        for first in range(0, len(families), _BANDED_AT_ONCE):
+            some = families[first : first + _BANDED_AT_ONCE]
+            yield from self._fastest(some, tier)
+            offers = (self._offer(family, room_bytes * _FIRST_MARGIN) for family in some)
+            if (least := min(offer.temporary_bytes for offer in offers)) > before:
+                return
+            before = least
 
     def _has_pictures(self, tier: Tier, temporary_bytes: int) -> bool:
         """Whether any is large enough for its bands to matter beside so many temporaries."""
@@ -115,16 +122,15 @@ class Search:
 
     def _fastest(self, families: list[Recipe], tier: Tier) -> Iterator[Recipe]:
         """Each time the fastest of those that are estimated to fit, with enough recomputation."""
-        candidates, fixed_bytes = self.candidates, self.fixed_bytes(tier)
+        fixed_bytes = self.fixed_bytes(tier)
         room_bytes = self.limit_bytes - fixed_bytes
         # How much more than its estimate each family has been seen to need.
         errors = dict.fromkeys(families, 1 / _FIRST_MARGIN)
         for _ in range(_MOST_TRIES):
             offers = {}
             for family, error in errors.items():
-                budget_bytes = _on_grid(room_bytes / error)
-                offer = candidates.get(dataclasses.replace(family, budget_bytes=budget_bytes))
-                if offer.temporary_bytes <= budget_bytes:
+                offer = self._offer(family, room_bytes / error)
+                if offer.temporary_bytes <= offer.recipe.budget_bytes:
                     offers[family] = offer
             if not offers:
                 return
@@ -138,6 +144,9 @@ class Search:
                     best.seconds,
                 )
                 errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
+
+    def _offer(self, family: Recipe, budget_bytes: float) -> Candidate:
+        return self.candidates.get(dataclasses.replace(family, budget_bytes=_on_grid(budget_bytes)))
 
     def _families(self, tier: Tier, room_bytes: int, shifts: Sequence[int]) -> list[Recipe]:
         """Recipes that differ in their loops. Limits share them, as sizes are powers of two."""

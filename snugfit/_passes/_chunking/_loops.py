@@ -39,12 +39,14 @@ def build_loop(region: Region, size: int, finish: Callable[[Graph], Graph]) -> L
         starts.append(_totals.start(builder, sink, how))
     carry = [scalar(0, np.int32), *itertools.chain(*starts)]
     count, rest = divmod(region.units, size)
-    detail = f"{count + bool(rest)} chunks along axis {split.axis}"
+    where = largest.origin.line, str(largest.outputs[0])
+    lever: Lever | None
     if region.windows:
         count, rest = count + bool(rest), 0
         axis = split.operands[0] if split.axis is None else split.axis
-        detail = f"{count} bands with halos along axis {axis}"
-    lever: Lever | None = Lever("chunk", largest.origin.line, str(largest.outputs[0]), detail)
+        lever = Lever("bands", *where, f"{count} bands with halos along axis {axis}")
+    else:
+        lever = Lever("chunk", *where, f"{count + bool(rest)} chunks along axis {split.axis}")
     for length, units in ((count, size), (1, rest)):
         if units:
             body, constants = _body(region, starts, size, units)

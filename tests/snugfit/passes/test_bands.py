@@ -208,7 +208,7 @@ def training(apply):
 
 
 def band_levers(levers):
-    return [lever for lever in levers if "bands with halos" in lever.detail]
+    return [lever for lever in levers if lever.kind == "bands"]
 
 
 @pytest.mark.parametrize("seed", SEEDS[:-2])
