@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from train.task._task import Data, Task
 from train.weights._weight_files import WeightFile
 from train.weights._weights import Load, SavedStep, Weights
 from train.workdir._code import Code
-from train.workdir._fingerprint import differ, fingerprint
+from train.workdir._fingerprint import find_data
 from train.workdir._workdir import Workdir
 
 Source = Config | str | Path
@@ -45,14 +46,8 @@ class Trained:
 
     def own_data(self, task: Task, *, skip_bad: bool) -> Data:
         """From the first place that still holds what it was trained on, or else from the last."""
-        for place in self.data_places[:-1]:
-            with contextlib.suppress(InputError):
-                data = open_data(task, place, skip_bad=skip_bad)
-                if not differ(self.fingerprint, fingerprint(data)):
-                    return data
-        return open_data(
-            task, self.data_places[-1] if self.data_places else None, skip_bad=skip_bad
-        )
+        opening = functools.partial(open_data, task, skip_bad=skip_bad)
+        return find_data(self.data_places, self.fingerprint, opening, lambda data: data)[1]
 
     def loader(self, task: Task, shapes: Variables) -> Load:
         """Keys may switch a whole network off, such as a discriminator, but never a part of one."""
