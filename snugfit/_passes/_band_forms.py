@@ -74,7 +74,7 @@ def _as_repeats(
 
     if updates:
         return builder.trace(summed, small, large)
-    return [builder.reshape(*builder.trace(repeated, small), large.shape)]
+    return [builder.reshape(builder.trace(repeated, small)[0], large.shape)]
 
 
 def _known(value: Value, producers: Mapping[Value, Op], depth: int = 0) -> Any:

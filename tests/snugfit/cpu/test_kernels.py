@@ -66,6 +66,16 @@ def check(found, tolerance=1e-5):
     return len(cases)
 
 
+def test_a_negative_edge_at_the_start_crops_the_images():
+    """XLA's own convolution reads outside its images here, so the oracle crops them itself."""
+    (equation, avals), *_ = faces(NHWC, 2, (6, 42), (3, 2), 8, 4, padding=((0, 0), (-2, 2)))
+    x, w = (np.random.default_rng(0).standard_normal(a.shape, np.float32) for a in avals)
+    (found,) = jax.jit(tuned("conv_general_dilated", equation.params, avals))(x, w)
+    moved = np.pad(x[:, :, 2:], [(0, 0), (0, 0), (0, 2), (0, 0)])
+    patches = np.lib.stride_tricks.sliding_window_view(moved, (3, 2), (1, 2))
+    np.testing.assert_allclose(found, np.einsum("nhwirc,rcio->nhwo", patches, w), atol=1e-4)
+
+
 @st.composite
 def convolutions(draw):
     layout = draw(st.sampled_from([NHWC, NCHW, NWC, NCW, ("NHWC", "HWOI", "NCHW")]))
