@@ -6,6 +6,7 @@ import re
 import jax
 
 from snugfit._cpu._packing import packing_bytes
+from snugfit._cpu._reductions import reduction_bytes
 from snugfit._xla._platform import allowance_bytes
 from snugfit._xla._pool import spare_bytes
 
@@ -18,7 +19,8 @@ def workspace_bytes(
     `largest_array_bytes` is that of the arguments and the results.
     """
     if platform == "cpu":
-        return packing_bytes(compiled.as_text() or "")
+        program = compiled.as_text() or ""
+        return max(packing_bytes(program), reduction_bytes(program))
     if platform != "gpu":
         return 0
     pool_bytes = max(0, spare_bytes(largest_array_bytes) - allowance_bytes(platform))

@@ -1,0 +1,28 @@
+"""The scratch that YNNPACK takes for a long reduction, which XLA's analysis leaves out.
+
+It cuts a last axis of over 32,768 elements into blocks of that length. Where elementwise operations
+feed the reduction, as in a softmax over a vocabulary, it holds one block of every row at once.
+"""
+
+import math
+import re
+
+_BLOCK = 2**15
+_ARRAY = re.compile(r"(%[\w.-]+) = [a-z]+(\d+)\[([\d,]*)\]\S* ([\w-]+)\(")
+_REDUCTION = re.compile(r" reduce\((%[\w.-]+),.* dimensions=\{([\d,]+)\}")
+
+
+def reduction_bytes(program: str) -> int:
+    """The most that one of the reductions in a compiled program's text takes."""
+    called, largest = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program)), 0
+    for body in (body for body in program.split("\n\n") if body.partition(" ")[0] in called):
+        arrays = {name: facts for name, *facts in _ARRAY.findall(body)}
+        for operand, axes in _REDUCTION.findall(body):
+            if operand not in arrays or arrays[operand][2] == "parameter":
+                continue
+            bits, shape, _ = arrays[operand]
+            sizes, reduced = list(map(int, shape.split(","))), set(map(int, axes.split(",")))
+            length = math.prod(sizes[axis] for axis in reduced)
+            if length > _BLOCK and len(sizes) - 1 in reduced:
+                largest = max(largest, math.prod(sizes) // length * _BLOCK * int(bits) // 8)
+    return largest
