@@ -1,11 +1,13 @@
 """The manual's example runs, and its table of keys is whole."""
 
+import inspect
 import json
 import re
 
 import pytest
 
 import snugfit.machine
+import snugfit.reports
 import train
 import train.data
 from tests.support import ROOT, read_lines, run_command
@@ -37,9 +39,10 @@ def test_every_config_key_is_described(name):
     assert [key for key in config_values(load_config(name)) if f"`{key}`" not in manual] == []
 
 
-@pytest.mark.parametrize("module", [snugfit, snugfit.machine, train, train.data])
+@pytest.mark.parametrize("module", [snugfit, snugfit.machine, snugfit.reports, train, train.data])
 def test_every_public_name_has_a_docstring_for_the_api_reference(module):
-    texts = {name: getattr(module, name).__doc__ for name in module.__all__}
+    named = {name: getattr(module, name) for name in module.__all__}
+    texts = {n: x.__doc__ for n, x in named.items() if inspect.isclass(x) or inspect.isroutine(x)}
     own = {name: text for name, text in texts.items() if text and not text.startswith(f"{name}(")}
     assert [name for name in texts if name not in own] == []
 

@@ -54,6 +54,8 @@ class SplitKeys:
 
 @dataclass(frozen=True, kw_only=True)
 class LabelKeys(SplitKeys):
+    """The config keys that say how `open_labelled` reads images or sounds and their classes."""
+
     validation_examples: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 5,000."""
     label_folder: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -79,6 +81,8 @@ class LabelKeys(SplitKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionKeys(SplitKeys):
+    """The config keys that say how `open_captions` reads images and their captions."""
+
     validation_images: _Count | None = None
     """How many to hold out where there is no validation split. None: a tenth, up to 1,000."""
     image_column: Column = None
@@ -111,6 +115,8 @@ class ImagePairKeys(SplitKeys):
 
 @dataclass(frozen=True, kw_only=True)
 class SentenceKeys(SplitKeys):
+    """The config keys that say how `open_sentence_pairs` reads a corpus."""
+
     source_lang: str = "en"
     target_lang: str = "fr"
     validation_pairs: _Count = 1000
