@@ -18,8 +18,8 @@ from train.task._config import Config, with_values
 Values = Mapping[str, Any]
 """Changes to the config."""
 
-_MOST_GROWTH = 64
-"""A key is searched up to this many times the config's value."""
+_MOST_GROWTH, _LEAST_BOUND = 64, 1024
+"""A key is searched up to so many times the config's value, or to the bound if that is more."""
 _ROUND_SIZES = sorted({digits << zeros for digits in range(1, 32) for zeros in range(24)})
 _TOLERANCE = 0.1
 """A job is not compiled unless it would be this much larger than the last that fitted."""
@@ -147,7 +147,7 @@ class Jobs:
             self._multiples[key] = max(self._multiples[key], multiple)
 
     def _allowed_values(self, key: str) -> list[int]:
-        most = _MOST_GROWTH * self._keys[key].value
+        most = max(_MOST_GROWTH * self._keys[key].value, _LEAST_BOUND)
         return [n for n in _ROUND_SIZES if n <= most and _allows(self._config, {key: n})]
 
     def _new_planning(self, items: tuple[tuple[str, Any], ...]) -> Planning | None:

@@ -28,7 +28,7 @@ def plan(
     *,
     overrides: Mapping[str, Any] | None = None,
     memory_limit: str | int | None = None,
-    data: str | Path | None = None,
+    data: Any = None,
     measure: bool = False,
     devices: int | None = None,
     target: str | None = None,

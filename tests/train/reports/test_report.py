@@ -39,7 +39,7 @@ def run(*words):
 def short_searches():
     with (
         mock.patch.multiple("train.advice._advice", _OTHER_PLANS=3, _OTHER_SIZES=0),
-        mock.patch("train.advice._jobs._MOST_GROWTH", 2),
+        mock.patch.multiple("train.advice._jobs", _MOST_GROWTH=2, _LEAST_BOUND=0),
     ):
         yield
 
