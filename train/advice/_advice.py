@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -118,9 +119,11 @@ class _Search:
     def _note(self, **found: Any) -> None:
         self.advice = dataclasses.replace(self.advice, **found)
 
-    def _note_job(self, job: Job | None) -> None:
-        if job:
-            self._note(jobs=(*self.advice.jobs, job))
+    def _note_job(self, job: Job) -> None:
+        self._note(jobs=(*self.advice.jobs, job))
+
+    def _note_largest(self, key: str, value: int | None) -> None:
+        self._note(largest={**self.advice.largest, key: value})
 
     def _note_saving(self, key: str, value: Any, **found: Any) -> None:
         savings = {saving.key: saving for saving in self.advice.savings}
@@ -128,25 +131,30 @@ class _Search:
         self._note(savings=tuple(savings.values()))
 
     def _grow_alone(self, size: Size) -> None:
+        def note(job: Job) -> None:
+            self._note_largest(size.key, job.overrides.get(size.key, size.value))
+            if size not in self._sizes[1:]:
+                self._note_job(job)
+
         own = self._jobs.own
-        job = self._jobs.largest(size.key, {}, size.value if own else 0) or own
-        value = job.overrides.get(size.key, size.value) if job else None
-        self._note(largest={**self.advice.largest, size.key: value})
-        if size not in self._sizes[1:]:
-            self._note_job(job)
+        self._jobs.grow(size.key, {}, size.value if own else 0, note)
+        if size.key not in self.advice.largest:
+            self._note_largest(size.key, None)
+            if own:
+                note(own)
 
     def _other_sizes(self, size: Size) -> None:
         """The largest size of all, and then the batch at some doubles and halves of the size."""
         known = self.advice.largest[size.key] or 0
         if (least := min(self._jobs.choices("batch_size"))) < self._jobs.batch.value:
-            self._note_job(self._jobs.largest(size.key, {"batch_size": least}, known))
+            self._jobs.grow(size.key, {"batch_size": least}, known, self._note_job)
         top = max((job.size or 0 for job in self.advice.jobs), default=0)
         scaled = {int(size.value * 2.0**power) for power in range(-8, 8) if power}
         between = [n for n in self._jobs.choices(size.key) if n in scaled and n < top]
         between = [n for n in between if 2 * n >= min(size.value, top // 2)]
         for value in between[::-1][:: 1 + len(between) // (_OTHER_SIZES + 2)][:_OTHER_SIZES]:
             larger = [job.batch_size for job in self.advice.jobs if (job.size or 0) >= value]
-            self._note_job(self._jobs.largest("batch_size", {size.key: value}, max(larger)))
+            self._jobs.grow("batch_size", {size.key: value}, max(larger), self._note_job)
 
     def _pass_the_estimates(self, size: Size) -> None:
         """They leave out bands, which serve the largest size most and take long to plan."""
@@ -154,7 +162,7 @@ class _Search:
         while job := job and self._jobs.larger(size.key, job):
             self._note_job(job)
             if job.batch_size == self._jobs.batch.value:
-                self._note(largest={**self.advice.largest, size.key: job.size})
+                self._note_largest(size.key, job.size)
 
     def _opt_ins(self) -> Iterator[tuple[str, Any]]:
         config, programs = self._planning.config, self._planning.programs
@@ -175,12 +183,13 @@ class _Search:
         self._note_saving(key, value, grown_key=grown, estimated=estimated or 0)
 
     def _compile_opt_in(self, saving: Saving) -> None:
-        if saving.grown_key and saving.estimated:
-            without = self.advice.largest[saving.grown_key] or 0
-            job = self._jobs.largest(saving.grown_key, {saving.key: saving.value}, without)
-            self._note_saving(
-                saving.key, saving.value, job=job, estimated=saving.estimated if job else 0
-            )
+        if not (saving.grown_key and saving.estimated):
+            return
+        note = functools.partial(self._note_saving, saving.key, saving.value)
+        without, values = self.advice.largest[saving.grown_key] or 0, {saving.key: saving.value}
+        self._jobs.grow(saving.grown_key, values, without, lambda job: note(job=job))
+        if not any(each.job for each in self.advice.savings if each.key == saving.key):
+            note(estimated=0)
 
     def _smallest_limits(self) -> None:
         self._show("the smallest limit")

@@ -77,15 +77,17 @@ class Jobs:
                 return value
         return None
 
-    def largest(self, key: str, values: Values, above: int = 0) -> Job | None:
-        """The job with the largest `key` found that fits, if that is `above` a known one."""
-        found: dict[int, Job] = {}
+    def grow(self, key: str, values: Values, above: int, note: Callable[[Job], None]) -> None:
+        """Notes ever larger jobs with `key` `above` a known value, each at once: time may end."""
+        found: list[int] = []
 
         def needed(value: int) -> float:
             if (job := self._compiled({**values, key: value}, key)) is None:
                 return math.inf
             if job.peak_bytes <= self._limit_bytes:
-                self._last = found[value] = job
+                self._last = job
+                found.append(value)
+                note(job)
             return job.peak_bytes
 
         # Each compilation corrects the estimate, which may then promise more.
@@ -97,7 +99,6 @@ class Jobs:
         if peaks:
             tolerance = _SPARE_TOLERANCE if len(peaks) == len(found) else _TOLERANCE
             self._search(needed, peaks, key, self._choices_above(key, above), tolerance)
-        return found[max(found)] if found else None
 
     def larger(self, key: str, job: Job) -> Job | None:
         """`job` with the next value of `key`, whatever the estimates say, if that fits."""
@@ -208,4 +209,5 @@ def _error_of(step: ProgramReport) -> float:
     if step.report is None or not step.uses_levers:
         return _USUAL_ERROR
     compiled, estimated = step.report.parts["temporaries"], max(step.report.live_bytes, default=0)
-    return (compiled + MIB) / (estimated + MIB)
+    # Hoping for less risks a job that does not fit, which is the slowest kind to plan.
+    return max(1, (compiled + MIB) / (estimated + MIB))

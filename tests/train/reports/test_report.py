@@ -17,9 +17,11 @@ from hypothesis import strategies as st
 
 import train
 from snugfit._sources import short_path
+from snugfit._time_limit import _OutOfTime
 from snugfit.machine import Devices
 from tests.support import ROOT, planning_for
 from tests.tasks import plain
+from train.advice._jobs import Jobs
 from train.advice._largest import largest_that_fits
 from train.advice._sizes import example_sizes
 from train.cli import main
@@ -116,6 +118,23 @@ def test_each_job_of_the_frontier_trains_by_its_printed_command(refused, tmp_pat
         assert (trained.max_length, trained.batch_size) == (job["size"], job["batch_size"])
         assert trained.opaque
     assert len(list(tmp_path.iterdir())) == len(jobs)
+
+
+def test_a_job_that_fits_is_kept_when_time_runs_out_right_after(refused, monkeypatch):
+    words, _, whole, page = refused
+    estimated = Jobs.estimated
+
+    def until_one_fits(jobs, key, values, above=0):
+        if above:
+            raise _OutOfTime
+        return estimated(jobs, key, values)
+
+    monkeypatch.setattr(Jobs, "estimated", until_one_fits)
+    monkeypatch.setattr(Devices, "with_count", lambda self, count: {1: self}.get(count))
+    _, output = run(*words, f"--json={page.with_name('cut.json')}")
+    report = json.loads(page.with_name("cut.json").read_text())
+    assert [job["batch_size"] for job in report["frontier"]] == [whole["largest"]["batch_size"]]
+    assert "ran out of time" in output
 
 
 def test_an_opt_in_says_what_it_allows(refused):
