@@ -124,7 +124,7 @@ class Page:
 
         Args:
             points: Each is its x, its y and its label.
-            marked: One more, in another colour.
+            marked: One more, in another colour. Its label goes in the legend.
             titles: Those of the x axis and the y axis.
             filled: Whether to shade all that lies below and to the left of a point.
         """
@@ -138,6 +138,7 @@ class Page:
         self.heading(f"Live memory: {report.name}")
         self.paragraphs(
             "The temporaries from the first operation to the last, estimated from shapes. "
+            f"Compiled, the plan's take {format_size(report.parts['temporaries'])}. "
             f"Another {format_size(report.fixed_bytes)} is held throughout."
         )
         self._blocks.append(plots.areas([before, after], room_bytes))

@@ -83,15 +83,20 @@ def scatter(points: Sequence[Point], marked: Point, titles: tuple[str, str], fil
         for right, height in sorted((x.percent(at), y.percent(up)) for at, up, _ in points):
             outline += [(left, height), (left := right, height)]
         shapes += _area([*outline, (left, 0)], BLUE)
+    labelled: list[tuple[float, float]] = []
     for (at, up, label), colour in [*((point, BLUE) for point in points), (marked, ORANGE)]:
         left, top = x.percent(at), 100 - y.percent(up)
         shapes += f'<circle cx="{left:.1f}%" cy="{top:.1f}%" r="5" fill="{colour}"/>'
-        anchor = "start" if colour == BLUE and left < 75 else "middle"
-        place = f'x="{left:.1f}%" y="{top:.1f}%" dy="{-9 if colour == BLUE else 19}"'
-        shapes += f'<text {place} text-anchor="{anchor}">{escape(label)}</text>'
+        crowded = any(abs(left - a) < 25 and abs(top - b) < 6 for a, b in labelled)
+        if colour == BLUE and not crowded:
+            labelled.append((left, top))
+            anchor = "start" if left < 75 else "middle"
+            place = f'x="{left:.1f}%" y="{top:.1f}%" dy="-9" text-anchor="{anchor}"'
+            shapes += f"<text {place}>{escape(label)}</text>"
     across, upwards = map(escape, titles)
+    keys = _legend([f"<span>{upwards}</span>", _key(marked[2], ORANGE)])
     plot = _frame(shapes, x, y, f"{upwards} against {across}")
-    return f'<div class="keys">{upwards}</div>{plot}<div class="across">{across}</div>'
+    return f'{keys}{plot}<div class="across">{across}</div>'
 
 
 def _frame(shapes: str, x: _Axis | None, y: _Axis, title: str) -> str:

@@ -1,9 +1,10 @@
 """A report in words and tables."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from snugfit._report_figures import Figures
+from snugfit._search._obstacles import Obstacle
 from snugfit._sizes import format_size
 from snugfit._xla._buffers import Buffer
 from snugfit._xla._cards import caveat
@@ -12,6 +13,7 @@ _ROWS = 8
 """How many arguments, buffers or obstacles are listed."""
 _LEVER_ROWS = 20
 _NOTABLE_SHARE = 0.01
+_Sized = TypeVar("_Sized", Buffer, Obstacle)
 
 
 class Table(NamedTuple):
@@ -66,9 +68,9 @@ def _tables(report: Figures) -> list[Table]:
     return [table for table in found if table.rows]
 
 
-def notable(buffers: Sequence[Buffer]) -> list[Buffer]:
+def notable(values: Sequence[_Sized]) -> list[_Sized]:
     """Without those that are tiny beside the first, which is the largest."""
-    return [each for each in buffers if each.size_bytes >= _NOTABLE_SHARE * buffers[0].size_bytes]
+    return [each for each in values if each.size_bytes >= _NOTABLE_SHARE * values[0].size_bytes]
 
 
 def refusal(report: Figures) -> str:
@@ -112,7 +114,7 @@ def arguments(report: Figures) -> Table:
 def obstacles(report: Figures) -> Table:
     rows = [
         (format_size(each.size_bytes), each.shape, each.source, each.reason)
-        for each in report.obstacles[:_ROWS]
+        for each in notable(report.obstacles)[:_ROWS]
     ]
     return Table("What could not be split", rows, ("size", "shape", "source", "reason"))
 

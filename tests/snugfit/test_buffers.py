@@ -139,10 +139,11 @@ def test_gradients_are_told_from_activations_of_the_same_size():
 
 
 def test_a_scalar_is_no_gradient_because_the_state_has_a_counter():
-    def slope(x):
-        return jax.grad(lambda x: jnp.exp(jnp.sin(x @ x).sum()))(x)
+    def slope(x, wide):
+        rate = jax.grad(lambda scale: jnp.sin(scale * x).sum())(x[0, 0])
+        return jnp.tanh(jnp.tanh((rate * x) @ wide) @ wide.T) * rate
 
-    buffers = peak_buffers(compile_from_shapes(slope, shaped(64, 64)), [(), (1,)])
+    buffers = peak_buffers(compile_from_shapes(slope, shaped(8, 8), shaped(8, 500)), [()])
     assert {buffer.kind for buffer in buffers if buffer.shape == "f32[]"} == {"activation"}
 
 

@@ -51,7 +51,7 @@ class Jobs:
         self._allowed = functools.cache(self._allowed_values)
         step = next(p for p in report.programs if p.name == planning.functions.largest.name)
         self._floor_bytes = step.state_bytes + step.allowance_bytes
-        self._error = _error_of(step)
+        self._error = _error_of(step, 1)
         self._last = self._job({}, report.peak_bytes, step)
         self.own = self._last if report.fits else None
         """The config as it is, if that fits."""
@@ -182,7 +182,7 @@ class Jobs:
         except InputError:
             return None
         step = next(p for p in outcome.programs if p.name == planning.functions.largest.name)
-        self._error = _error_of(step)
+        self._error = _error_of(step, min(1, self._error))
         last = values[key] == self.choices(key)[-1]
         at_bound = last and _allows(self._config, {key: 2 * values[key]})
         return self._job(values, outcome.peak_bytes, step, key if at_bound else None)
@@ -204,10 +204,13 @@ def _allows(config: Config, values: Values) -> bool:
     return True
 
 
-def _error_of(step: ProgramReport) -> float:
-    """How many times their estimate the temporaries of a tight plan can be expected to take."""
+def _error_of(step: ProgramReport, least: float) -> float:
+    """How many times their estimate the temporaries of the smallest plan can be expected to take.
+
+    A step that does not fit shows that very plan. Any other counts as at `least` so much, because
+    too much hope leads to a job that does not fit, which is the slowest kind to plan.
+    """
     if step.report is None or not step.uses_levers:
         return _USUAL_ERROR
     compiled, estimated = step.report.parts["temporaries"], max(step.report.live_bytes, default=0)
-    # Hoping for less risks a job that does not fit, which is the slowest kind to plan.
-    return max(1, (compiled + MIB) / (estimated + MIB))
+    return max(least * step.report.fits, (compiled + MIB) / (estimated + MIB))

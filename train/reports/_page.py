@@ -113,7 +113,7 @@ def _panels(curves: Curves) -> list[Curves]:
     for name, points in curves.items():
         twin = "learning_rate" if name.startswith("learning_rate/") else name.removeprefix("val_")
         panels.setdefault(twin if twin in curves else name, {})[name] = points
-    return list(panels.values())
+    return sorted(panels.values(), key=lambda panel: "loss" not in panel)
 
 
 def _plot(panels: Sequence[Curves]) -> str:
@@ -141,6 +141,6 @@ def _plot(panels: Sequence[Curves]) -> str:
         axes.tick_params(labelsize=8)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter("{x:.4g}")
-        axes.locator_params("y", nbins=4)
+        axes.locator_params("y", nbins=5)
         axes.spines[["top", "right"]].set_visible(False)
     return svg(figure)

@@ -142,7 +142,7 @@ def test_an_opt_in_says_what_it_allows(refused):
     (parts,) = [saving for saving in report["opt_ins"] if saving["key"] == "norm_batch_size"]
     allowed, without = parts["job"]["batch_size"], report["largest"]["batch_size"]
     assert allowed > 2 * without
-    assert f"batch_size {allowed}, up from {without}" in output
+    assert f"batch_size {allowed} or more, up from {without}" in output
     flags = [f"--config.{key}={value}" for key, value in parts["job"]["overrides"].items()]
     assert run(*words, *flags)[0] == 0
 
