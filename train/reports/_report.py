@@ -124,7 +124,7 @@ class Report:
 
     @property
     def unplanned_peak_bytes(self) -> int:
-        """The peak with no lever. Reading it compiles each program that uses one again."""
+        """The peak with no lever, though a stream still runs in chunks. Reading it may compile."""
         return max(program.unplanned_peak_bytes for program in self.programs)
 
     @property

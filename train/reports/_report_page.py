@@ -44,9 +44,8 @@ def report_page(report: Report) -> Page:
     page.items(words.describe_plan(report))
     page.table(tables.programs(report))
     compiled = {program.name: program.report for program in report.programs if program.report}
-    if advice or peak:
-        page.live_memory(compiled[advice.step if advice else peak.program])
     if peak:
+        page.live_memory(compiled[advice.step if advice else peak.program])
         page.heading("The peak")
         page.paragraphs(words.peak_title(report))
         page.bar(tables.parts(peak), report.limit_bytes)
