@@ -23,6 +23,8 @@ _CGROUP_FILES = {
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
 _ROOMY_BYTES = 64 * MIB
 _PYTHONS_OWN_FROZEN = 1000
+_is_frozen = False
+"""Whether objects are hidden already, by an outer call or by the caller, and must stay so."""
 
 
 def tune_allocator(spare_bytes: int = 0) -> None:
@@ -49,14 +51,18 @@ def trim() -> None:
 @contextlib.contextmanager
 def collecting_new_objects() -> Iterator[None]:
     """Hides what exists from the garbage collector, whose passes would take a fifth of tracing."""
-    if gc.get_freeze_count() > _PYTHONS_OWN_FROZEN:  # The caller's must stay hidden afterwards.
+    global _is_frozen
+    # Counting walks every frozen object, so a caller that has frozen some is asked only once.
+    if _is_frozen := _is_frozen or gc.get_freeze_count() > _PYTHONS_OWN_FROZEN:
         yield
         return
     gc.freeze()
+    _is_frozen = True
     try:
         yield
     finally:
         gc.unfreeze()
+        _is_frozen = False
 
 
 def resident_bytes() -> int:

@@ -62,7 +62,7 @@ def test_it_learns_and_leaves_a_gallery(workdir):
     assert (summary["steps"], summary["examples"]) == (120, 10)
     assert summary["val_l1"] < 0.35  # A constant grey scores 0.5.
     page = (workdir / "index.html").read_text()
-    pictures = re.findall(r'src="([^"]+)"', page)
+    pictures = set(re.findall(r'src="([^"]+)"', page))
     assert len(pictures) == 1 + 2 * 3
     assert all((workdir / name).is_file() for name in pictures)
     assert "&lt;b&gt;x.png" in page
