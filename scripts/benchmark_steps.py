@@ -97,9 +97,9 @@ def main() -> None:
         for other in (row for row in found if row["contender"] in ratios):
             ratios[other["contender"]].append(ours["ratio"] / other["ratio"])
     print(f"\nDevice: {rows[0]['device']}. At each step's first limit, snugfit's time is:")
-    for other, values in ratios.items():
+    for name, values in ratios.items():
         if values:
-            print(f"- {statistics.geometric_mean(values):.2f} times {other}, as a geometric mean")
+            print(f"- {statistics.geometric_mean(values):.2f} times {name}, as a geometric mean")
 
 
 if __name__ == "__main__":

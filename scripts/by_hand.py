@@ -63,7 +63,7 @@ def routing(weights: Array, state: Any, batch: Any) -> Any:
 
     def loss(w: Array, examples: Any) -> Array:
         votes = jnp.einsum("icdk,bik->bcid", w, squashed(examples[0]))
-        agreement, outputs = 0.0, squashed(votes.sum(2) / votes.shape[1])
+        agreement, outputs = jnp.zeros(()), squashed(votes.sum(2) / votes.shape[1])
         for _ in range(2):
             agreement += jnp.einsum("bcid,bcd->bci", votes, outputs)
             outputs = squashed(jnp.einsum("bci,bcid->bcd", jax.nn.softmax(agreement, 1), votes))
@@ -151,7 +151,8 @@ def recurrent(weights: Any, state: Any, batch: Array) -> Any:
 
 
 def _language_loss(weights: Any, examples: Any, *, dropout: float, queries: int) -> Array:
-    (tokens,), (keys,), w = *examples, weights.to_pure_dict()
+    (tokens,), (keys,) = examples
+    w = weights.to_pure_dict()
     table = w["embed"]["embedding"]
     x = table[tokens[:-1]]
     for number, block in w["blocks"].items():
