@@ -75,7 +75,9 @@ def test_the_least_memory_is_estimated_without_compiling(compilations):
     report = snugfit.jit(pairwise, memory_limit="1 bytes").report(shape(2048, 5))
     guess = report.fixed_bytes + report.least_live_bytes
     assert compilations == []
-    assert guess == pytest.approx(report.min_bytes, abs=MIB)
+    # It counts two chunks of 2 MiB, one of which newer versions of XLA fuse away.
+    assert -MIB / 4 < guess - report.min_bytes < 2.25 * MIB
+    assert guess < report.unplanned_peak_bytes - 8 * MIB
 
 
 def test_planning_stops_while_there_is_no_time_for_its_longest_stretch(monkeypatch, compilations):
