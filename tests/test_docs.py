@@ -47,6 +47,12 @@ def test_every_public_name_has_a_docstring_for_the_api_reference(module):
     assert [name for name in texts if name not in own] == []
 
 
+@pytest.mark.parametrize("module", [snugfit, train])
+def test_the_reference_pages_that_order_their_names_list_them_all(module):
+    page = (ROOT / f"docs/api/{module.__name__}.md").read_text()
+    assert set(module.__all__) <= set(re.findall(r"\w+", page))
+
+
 def test_every_link_into_the_manual_leads_to_a_page_and_a_heading():
     """MkDocs checks the links within the manual."""
 
