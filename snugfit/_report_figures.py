@@ -10,7 +10,7 @@ from snugfit._plan import FunctionPlan, Plan
 from snugfit._planner import Planner
 from snugfit._search._obstacles import Obstacle
 from snugfit._search._recipe import PLAIN, UNPLANNED, Offload, Tier
-from snugfit._search._search import Effort, Search
+from snugfit._search._search import Search
 from snugfit._xla._buffers import Buffer
 
 
@@ -197,13 +197,7 @@ class Figures:
         planner, compiler = self._planner, self._planner.compiler
         if (least_bytes := _cache.read_json(key := compiler.key("least", planner.tier))) is None:
             with compiler.settings():
-                search = Search(
-                    compiler.candidates,
-                    1,
-                    lambda tier: 0,
-                    planner.peak_bytes,
-                    effort=Effort.FAST_LEVERS,
-                )
+                search = Search(compiler.candidates, 1, lambda tier: 0, planner.peak_bytes)
                 least_bytes = search.least_bytes(planner.tier)
             _cache.write_json(key, least_bytes)
         return least_bytes

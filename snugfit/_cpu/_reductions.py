@@ -12,10 +12,16 @@ _ARRAY = re.compile(r"(%[\w.-]+) = [a-z]+(\d+)\[([\d,]*)\]\S* ([\w-]+)\(")
 _REDUCTION = re.compile(r" reduce\((%[\w.-]+),.* dimensions=\{([\d,]+)\}")
 
 
+def ynn_fusions(program: str) -> list[str]:
+    """The computations in a compiled program's text that YNNPACK runs."""
+    called = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program))
+    return [body for body in program.split("\n\n") if body.partition(" ")[0] in called]
+
+
 def reduction_bytes(program: str) -> int:
     """The most that one of the reductions in a compiled program's text takes."""
-    called, largest = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program)), 0
-    for body in (body for body in program.split("\n\n") if body.partition(" ")[0] in called):
+    largest = 0
+    for body in ynn_fusions(program):
         arrays = {name: facts for name, *facts in _ARRAY.findall(body)}
         for operand, axes in _REDUCTION.findall(body):
             if operand not in arrays or arrays[operand][2] == "parameter":

@@ -56,9 +56,8 @@ class Search:
         return min(self._last_resorts(tiers), key=self.measure, default=NOT_FOUND)
 
     def least_bytes(self, tier: Tier) -> int:
-        """An estimate of the temporaries with every lever, for which nothing is compiled."""
-        recipes = (*self._tightest(tier), *self._tightest_in_bands(tier))
-        return min(self.candidates.get(recipe).temporary_bytes for recipe in recipes)
+        """An estimate of the temporaries with every lever but bands. Nothing is compiled."""
+        return min(self.candidates.get(recipe).temporary_bytes for recipe in self._tightest(tier))
 
     def _recipes(self, tiers: Sequence[Tier]) -> Iterator[Recipe]:
         """Each is asked for only if the last did not fit."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
+from snugfit._cpu._reductions import ynn_fusions
 from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
 
 
@@ -67,11 +68,7 @@ def _hides_buffers(program: str) -> bool:
 
     YNNPACK then allocates their results itself, and the analysis does not count them.
     """
-    called = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program))
-    return any(
-        body.partition(" ")[0] in called and re.search(r" (convolution|dot)\(", body)
-        for body in program.split("\n\n")
-    )
+    return any(re.search(r" (convolution|dot)\(", body) for body in ynn_fusions(program))
 
 
 def size_bytes(arrays: Any) -> int:

@@ -13,6 +13,7 @@ from train.common._console import say
 from train.common._errors import InputError, local_path
 from train.common._outputs import OutputFolder, OwnFolder, is_writable
 from train.data._request import Request, reading
+from train.data._splits import SPLITS
 from train.planning._size_keys import naming_sizes
 from train.runtime._devices import start_devices
 from train.task._config import Config
@@ -20,8 +21,6 @@ from train.weights import _export, _inference
 from train.weights._judging import with_best_weights
 from train.weights._runner import Runner
 from train.weights._trained import Trained, in_file, in_workdir
-
-_SPLITS = ("train", "validation", "test")
 
 
 class TrainedModel:
@@ -157,8 +156,8 @@ def evaluate(
         DoesNotFitError: No plan fits the limit.
     """
     path = local_path(path)
-    if split not in (None, *_SPLITS):
-        raise InputError(f"There is no split {split!r}. Choose from: {', '.join(_SPLITS)}.")
+    if split not in (None, *SPLITS):
+        raise InputError(f"There is no split {split!r}. Choose from: {', '.join(SPLITS)}.")
     if _is_weight_file(path) and data is None:
         raise InputError("A file of weights does not say what to score. Add --data.")
     gallery = _gallery(path) if output is None else OutputFolder(local_path(output))

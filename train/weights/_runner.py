@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -156,7 +155,6 @@ class Runner:
         """A plan's objects refer to each other, so its executables go only with a collection."""
         if self._alone:
             jax.clear_caches()  # They keep traces for each shape.
-        gc.collect()
         release_memory()
 
     def _placed(self, places: Mapping[str, Place]) -> Variables:
