@@ -1,9 +1,11 @@
 """Compiling a program's candidates, or recalling them from the cache."""
 
+import contextlib
 import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from snugfit._search._candidates import Candidate, Candidates
 from snugfit._search._recipe import Offload, Recipe, Tier
 from snugfit._sources import source_line
 from snugfit._time_limit import check_time
+from snugfit._trace_digest import trace_digest
 from snugfit._xla._analysis import Footprint, analyse, compile_lowered, size_bytes
 from snugfit._xla._buffers import Buffer, peak_buffers
 from snugfit._xla._machine import compiler_identity
@@ -37,13 +40,11 @@ class RewriteError(RuntimeError):
 
 
 class _Plain(NamedTuple):
-    """What is read from the function's lowering, before any pass."""
+    """What is known of the function as it was written."""
 
     digest: str
     calls_python: bool
     """Its executables then point to objects of this process, and cannot be stored."""
-    has_batched_matmul: bool
-    """That is usually attention, whose gradient hides buffers on CPU."""
 
 
 class Compiler:
@@ -53,6 +54,8 @@ class Compiler:
         self._options = compiler_options(self._platform, count) | program.keywords.compiler_options
         self._footprints: dict[Recipe, Footprint] = {}
         self._executables: dict[Recipe, jax.stages.Compiled] = {}
+        self._compiling: dict[Recipe, Future[jax.stages.Compiled]] = {}
+        self._loading: dict[Recipe, Future[jax.stages.Compiled | None]] = {}
         self._layouts: dict[Tier, Layout] = {}
         self._levels: dict[int, Level] = {}
 
@@ -153,19 +156,33 @@ class Compiler:
     def executable(self, recipe: Recipe) -> jax.stages.Compiled:
         """Afterwards, `footprint` is that of this very executable."""
         if recipe not in self._executables:
-            content = _cache.read(self._executable_key(recipe))
-            devices = list(self._placement.devices)
-            with self.settings():
-                loaded = content and deserialize(content.partition(b"\n")[2], devices)
-            if loaded:
+            if loaded := _result(self._loading.pop(recipe, None)) or self._loaded(recipe):
                 self._remember(recipe, loaded, self._footprints.get(recipe))
             else:
                 self._compile(recipe)
         return self._executables[recipe]
 
+    def roomy(self, tier: Tier) -> Recipe | None:
+        """What needed no lever under one limit is the first choice under any that it fits."""
+        stored = _cache.read_json(self.key("roomy", tier))
+        return Recipe(**stored) if stored else None
+
+    def start_loading(self, workers: Executor) -> None:
+        """Another thread loads the likeliest executable, while this one traces the next."""
+        recipe = None if self._placement.mesh or self._executables else self.roomy(Tier())
+        if recipe:
+            self._loading[recipe] = workers.submit(self._loaded, recipe)
+
+    def _loaded(self, recipe: Recipe) -> jax.stages.Compiled | None:
+        if not (content := _cache.read(self._executable_key(recipe))):
+            return None
+        with self.settings():
+            return deserialize(content.partition(b"\n")[2], list(self._placement.devices))
+
     def keep_only(self, recipe: Recipe | None) -> None:
         """Frees the executables of the other candidates."""
         self._executables = {r: kept for r, kept in self._executables.items() if r == recipe}
+        self._loading = {r: kept for r, kept in self._loading.items() if r == recipe}
 
     def buffers(self, recipe: Recipe) -> list[Buffer]:
         """The temporaries at the peak. A cached executable may name lines that have since moved."""
@@ -211,12 +228,27 @@ class Compiler:
         with self.settings():
             return jitted.lower(*shapes)
 
+    def start_compiling(self, recipe: Recipe, workers: Executor) -> None:
+        """Other threads compile it, while this one goes on to the next function."""
+        if recipe not in self._compiling and not _cache.read_json(self.key("footprint", recipe)):
+            # Whatever goes wrong is met again by the search, which knows what to say.
+            with contextlib.suppress(Exception):
+                self._compiling[recipe] = workers.submit(
+                    self._compile_lowered, self.lower(recipe), recipe, {}
+                )
+
     def _compiled(self, recipe: Recipe, more_options: dict[str, Any]) -> jax.stages.Compiled:
+        started = None if more_options else self._compiling.pop(recipe, None)
+        return _result(started) or self._compile_lowered(self.lower(recipe), recipe, more_options)
+
+    def _compile_lowered(
+        self, lowered: jax.stages.Lowered, recipe: Recipe, more_options: dict[str, Any]
+    ) -> jax.stages.Compiled:
         untuned = UNTUNED if self._platform == "gpu" and not recipe.tuned else {}
         options = untuned | self._options | more_options
+        draft_first = not recipe.rewritten and _has_batched_matmul(self.program.jaxpr)
         with self.settings():
-            draft_first = self._plain.has_batched_matmul and not recipe.rewritten
-            return compile_lowered(self.lower(recipe), self._platform, options, draft_first)
+            return compile_lowered(lowered, self._platform, options, draft_first)
 
     def _compile(self, recipe: Recipe) -> None:
         check_time()
@@ -252,7 +284,7 @@ class Compiler:
             if known
             else workspace_bytes(compiled, self._platform, largest_bytes, absent=absent)
         )
-        host_bytes = analyse(compiled, "host_").device_bytes
+        host_bytes = 0 if self._platform == "cpu" else analyse(compiled, "host_").device_bytes
         footprint = footprint._replace(workspace_bytes=workspace, host_bytes=host_bytes)
         self._footprints[recipe], self._executables[recipe] = footprint, compiled
 
@@ -277,6 +309,10 @@ class Compiler:
     @functools.cached_property
     def _plain(self) -> _Plain:
         program, placement = self.program, self._placement
+        if not (placement.mesh or placement.card) and (traced := trace_digest(program.jaxpr)):
+            shardings = (*program.in_shardings, *program.out_shardings)
+            given = traced, program.donated, [each and each.memory_kind for each in shardings]
+            return _Plain(digest(repr(given)), calls_python=False)
         inputs, outputs = program.in_shardings, program.out_shardings
         if placement.card or (placement.chooses and is_own_mesh(placement.mesh)):
             # The graph is the same before and after the library has placed the arguments.
@@ -287,8 +323,18 @@ class Compiler:
             # From jax 0.12 on, the text leaves out the values of constants.
             digest(body + content_digest(self._embedded)),
             calls_python=bool(re.search(r"custom_call @\w*callback", body)),
-            has_batched_matmul=", batching_dims = " in body,
         )
+
+
+def _result(future: Future[Any] | None) -> Any:
+    return None if future is None or future.cancelled() else future.result()
+
+
+def _has_batched_matmul(closed: Any) -> bool:
+    """That is usually attention, whose gradient hides buffers on CPU."""
+    equations = (eqn for jaxpr in nested_jaxprs(closed) for eqn in jaxpr.eqns)
+    matmuls = (eqn for eqn in equations if eqn.primitive.name == "dot_general")
+    return any(eqn.params["dimension_numbers"][1][0] for eqn in matmuls)
 
 
 def _on_each_device(run: Callable[..., Any], mesh: Any, specs: Specs) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from snugfit._limit import Size, check_limit, resolve_limit
 from snugfit._placement import check_devices, is_on_host, lies_in
 from snugfit._plan import Plan, check_earlier
 from snugfit._planner import Planner
+from snugfit._process import release_freed_memory
 from snugfit._program import trace
 from snugfit._pytrees import Boundary
 from snugfit._report import Report
@@ -45,7 +46,9 @@ class _Entry:
 
     @functools.cached_property
     def executable(self) -> Executable:
-        return Executable(self.planner, self.report)
+        executable = Executable(self.planner, self.report)
+        release_freed_memory()
+        return executable
 
 
 def _placed(call: Call) -> dict[int, Any]:

@@ -89,7 +89,7 @@ def earlier_recipe(earlier: Plan, name: str, graph: str) -> Recipe | None:
     found = next((function.recipe for _, function in entries if function.graph == graph), None)
     # A version of snugfit with other passes wrote a recipe that cannot be replayed.
     known = {setting.name for setting in dataclasses.fields(Recipe)}
-    return Recipe(**found) if found is not None and set(found) == known else None
+    return Recipe(**found) if found is not None and set(found) <= known else None
 
 
 def _read(graph: Any, recipe: Any, alternative: Any, levers: Any) -> FunctionPlan:

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import jax
 
-from snugfit import _cache, _hosts, _process
+from snugfit import _cache, _hosts
 from snugfit._compiler import Compiler, RewriteError
 from snugfit._layout import Layout
 from snugfit._limit import Limit
@@ -17,12 +18,14 @@ from snugfit._passes._sharding._spread import Level
 from snugfit._plan import Plan, earlier_recipe
 from snugfit._search._recipe import NOT_FOUND, PLAIN, UNPLANNED, Offload, Recipe, Tier
 from snugfit._search._search import Effort, Search
+from snugfit._sizes import GIB
 from snugfit._xla._margin import is_failed_tuning, margin_bytes, widen_margin
 from snugfit._xla._platform import allowance_bytes, scratch_bytes
 from snugfit._xla._profile import profile_of
 
 _SIMILAR_LIMIT = 1.25
 """A plan for the memory that was free is used again until that many times as much is free."""
+_COMPILERS_BYTES = GIB
 _NEVER_BYTES = 2**60
 
 
@@ -155,10 +158,23 @@ class Planner:
             compiled = self.compiler.executable(self.recipe)
             if self._fits(self.recipe):
                 self.compiler.forget_candidates()
-                _process.release_freed_memory()
                 return compiled
             self._recipe = None  # It had to be compiled again, and came out larger than before.
         return None
+
+    def start_compiling(self, workers: Executor) -> None:
+        """Has the unplanned program compiled meanwhile, if that is likely to be the choice.
+
+        Several compilers at once take more memory, so the limit must have room for them.
+        """
+        tier, compiler = self._tiers[0], self.compiler
+        if self._placement.mesh or self._earlier or self._runs_once:
+            return
+        room_bytes, recipe = self.limit.size_bytes - self._fixed_bytes(tier), UNPLANNED.at(tier)
+        if room_bytes < _COMPILERS_BYTES or _cache.read_json(self.outcome_key()):
+            return
+        if not compiler.roomy(tier) and compiler.candidate(recipe).temporary_bytes <= room_bytes:
+            compiler.start_compiling(recipe, workers)
 
     def replayed(self) -> Recipe | None:
         """The earlier plan's recipe, if it is for this graph and still fits."""
@@ -200,10 +216,8 @@ class Planner:
         return self.compiler.key("outcome", room, self._tiers, self.effort)
 
     def _recalled(self) -> Recipe | None:
-        # What needed no lever under one limit is the first choice under any that it fits.
-        roomy = _cache.read_json(self.compiler.key("roomy", self._tiers[0]))
-        if roomy and self._fits(Recipe(**roomy)):
-            return Recipe(**roomy)
+        if (roomy := self.compiler.roomy(self._tiers[0])) and self._fits(roomy):
+            return roomy
         stored = _cache.read_json(self.outcome_key())
         if stored is None:
             return None

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 from snugfit._alternatives import choose
@@ -15,10 +16,13 @@ from snugfit._passes._sharding._spread import Level
 from snugfit._placement import check_devices
 from snugfit._plan import Plan, check_earlier
 from snugfit._planner import Planner, tiers_of
+from snugfit._process import release_freed_memory
 from snugfit._report import Report
 from snugfit._search._recipe import Offload, Tier
 from snugfit._search._search import Effort
-from snugfit._xla._cards import find_card
+from snugfit._xla._cards import Card, find_card
+
+_WORKERS = 2
 
 
 class Planned:
@@ -54,7 +58,9 @@ class Planned:
         for report in self.reports.values():
             if not report.fits:
                 raise DoesNotFitError(report)
-        return {name: Executable(report._planner, report) for name, report in self.reports.items()}
+        loaded = {name: Executable(each._planner, each) for name, each in self.reports.items()}
+        release_freed_memory()
+        return loaded
 
 
 @collecting_new_objects()
@@ -98,8 +104,29 @@ def plan(
     reserved_bytes = checked_bytes(reserved_bytes)
     card = None if target is None else find_card(target)
     offered = _alternatives(functions)
-    firsts = {name: each[0]._trace(devices, card) for name, each in offered.items()}
-    everything = list(firsts.values())
+    # Much of XLA's compiling and loading keeps only one core busy, as does tracing.
+    workers = ThreadPoolExecutor(_WORKERS)
+    try:
+        return _plan(offered, memory_limit, reserved_bytes, state, devices, earlier, card, workers)
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+def _plan(
+    offered: Mapping[str, Sequence[Function]],
+    memory_limit: Size | None,
+    reserved_bytes: int,
+    state: Any,
+    devices: int | None,
+    earlier: Plan | None,
+    card: Card | None,
+    workers: Executor,
+) -> Planned:
+    everything = []
+    for first, *_ in offered.values():
+        everything.append(first._trace(devices, card))
+        if len(everything) < len(offered):
+            everything[-1].compiler.start_loading(workers)
     placement = everything[0].compiler.program.placement
     common = by_identity([one.lasting() for one in everything] if state is None else state)
     lasting = common | {key: x for one in everything for key, x in (one.state or {}).items()}
@@ -125,15 +152,16 @@ def plan(
             sizes |= {id(x): size for x, size in held if id(x) in idle}
         return reserved_bytes + one.reserved_bytes + sum(sizes.values())
 
+    def planner_of(
+        name: str, tiers: list[Tier], effort: Effort, room: Limit, index: int
+    ) -> Planner:
+        one = traced(name, index)
+        beside = functools.cache(functools.partial(beside_bytes, one))
+        return Planner(name, one.compiler, room, earlier, beside, tiers, effort, one.runs_once)
+
     def report(name: str, tiers: list[Tier], effort: Effort, room_bytes: int) -> Report:
         room = limit if room_bytes == limit.size_bytes else Limit(room_bytes, False)
-
-        @functools.cache
-        def planner(index: int) -> Planner:
-            one = traced(name, index)
-            beside = functools.cache(functools.partial(beside_bytes, one))
-            return Planner(name, one.compiler, room, earlier, beside, tiers, effort, one.runs_once)
-
+        planner = functools.cache(functools.partial(planner_of, name, tiers, effort, room))
         index = choose(planner, len(offered[name]), earlier)
         return Report(
             planner(index), index, planner(0), limit.size_bytes if room != limit else None
@@ -147,6 +175,8 @@ def plan(
         beside = functools.partial(beside_bytes, everything[0])
         return Planner("", everything[0].compiler, limit, None, beside, group).is_hopeless
 
+    for name in offered if len(offered) > 1 else ():
+        planner_of(name, groups[0], _effort(groups[0], tiers), limit, 0).start_compiling(workers)
     # A layout whose state alone is too large is looked at last, and only for its smallest limit.
     for group in _hopeless_last(groups, is_hopeless):
         effort, room_bytes, reports = _effort(group, tiers), limit.size_bytes, {}

@@ -43,10 +43,15 @@ def is_installed(file: str) -> bool:
 
 def short_path(file: Path) -> Path:
     """Reports are passed on, so this names no folder above the project's, nor the user's own."""
+    return _short_path(file, os.getcwd(), os.path.expanduser("~"))
+
+
+@functools.cache
+def _short_path(file: Path, folder: str, home: str) -> Path:
     if installed := _in_packages(file):
         return installed
-    here = Path.cwd()
-    in_project = here.parent != here and here not in Path(os.path.expanduser("~")).parents
+    here = Path(folder)
+    in_project = here.parent != here and here not in Path(home).parents
     roots = [here] * in_project + [HOME]
     return next((file.relative_to(r) for r in roots if file.is_relative_to(r)), Path(file.name))
 

@@ -101,7 +101,8 @@ class Encoder(nnx.Module):
 
         _, forward = run(self.forward, reverse=False)
         first, backward = run(self.backward, reverse=True)
-        return jnp.concatenate([forward, backward], axis=-1).swapaxes(0, 1), real, first
+        # Joined first, the annotations would be held in both orders of their axes.
+        return jnp.concatenate([x.swapaxes(0, 1) for x in (forward, backward)], -1), real, first
 
 
 class Attention(nnx.Module):

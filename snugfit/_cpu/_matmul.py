@@ -1,25 +1,58 @@
-"""Barriers that keep the operands of a matmul in the layout and the order that suit the CPU."""
+"""The order and the layout in which the CPU runs a matmul fastest.
+
+XLA gives a matmul to YNNPACK if the rows of its left operand lie whole in memory. That was measured
+at up to 2.5 times the speed of Eigen, which takes the others, such as every weight's gradient.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-_FEW_ROWS, _MUCH_LARGER, _LEAST_ELEMENTS = 160, 4, 2**17
+_WIDE, _MUCH_WIDER = 512, 4
+_MOST_DEPTH, _MOST_COPIED = 8192, 2**22
+"""YNNPACK is no faster for a longer sum, and a larger copy would cost more memory than time."""
 
 
-def prefers_exchange(rows: int, columns: int, depth: int) -> bool:
-    """Whether `a @ b.T` is faster as `(b @ a.T).T`, as where a step of a recurrence meets weights.
+class Product(NamedTuple):
+    """The sizes of a batch of matmuls, and how their operands lie."""
 
-    Eigen packs a transposed right operand slowly, and few rows do not make up for that. The
-    exchanged form was measured at 1.5 to 6 times the speed, for 16 to 80 rows.
-    """
-    few = 1 < rows <= _FEW_ROWS and columns >= _MUCH_LARGER * rows
-    return few and columns * depth >= _LEAST_ELEMENTS
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    depth_first: tuple[bool, bool]
+
+    @property
+    def exchanges(self) -> bool:
+        """Whether `a.T @ b` is faster as `(b.T @ a).T`, as where `b` is narrow."""
+        narrow = self.rows >= _MUCH_WIDER * self.columns and self.depth >= 2 * self.columns
+        return self.depth_first[0] and narrow and self.columns > 1
+
+    @property
+    def exchanged(self) -> "Product":
+        return Product(self.batch, self.columns, self.depth, self.rows, self.depth_first[::-1])
+
+    @property
+    def turns_left(self) -> bool:
+        """Whether a transposed copy of the left operand, for YNNPACK, is worth making."""
+        small = self.depth <= _MOST_DEPTH and self.rows * self.depth <= _MOST_COPIED
+        wide = self.columns >= max(_WIDE, self.rows) and self.rows > 1
+        return self.depth_first[0] and self.batch == 1 and small and wide
+
+    @property
+    def copied_size(self) -> int:
+        """The elements of the copies that these two forms make."""
+        if self.exchanges:
+            turned = self.exchanged.turns_left * self.columns * self.depth
+            return self.batch * self.rows * self.columns + turned
+        return self.turns_left * self.rows * self.depth
 
 
-def transposed(matrix: Float[Array, "m n"]) -> Float[Array, "n m"]:
+def transposed(matrices: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
     """A real transposed copy. Folded into the matmul, it would make that stride over memory."""
-    return lax.optimization_barrier(lax.optimization_barrier(matrix).T)
+    return lax.optimization_barrier(lax.optimization_barrier(matrices).mT)
 
 
 def together(a: Array, b: Array) -> tuple[Array, Array, Array]:

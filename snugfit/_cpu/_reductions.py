@@ -15,7 +15,7 @@ _REDUCTION = re.compile(r" reduce\((%[\w.-]+),.* dimensions=\{([\d,]+)\}")
 def ynn_fusions(program: str) -> list[str]:
     """The computations in a compiled program's text that YNNPACK runs."""
     called = set(re.findall(r"calls=(%[\w.-]+).*__ynn_fusion", program))
-    return [body for body in program.split("\n\n") if body.partition(" ")[0] in called]
+    return [body for body in re.split(r"\n\n+", program) if body.partition(" ")[0] in called]
 
 
 def reduction_bytes(program: str) -> int:

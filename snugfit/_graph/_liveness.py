@@ -16,7 +16,9 @@ def lives(graph: Graph) -> dict[Value, Life]:
     """Of the temporaries. The graph's inputs and outputs have buffers of their own."""
     born = {value: place for place, op in enumerate(graph.ops) for value in op.outputs}
     last = {value: place for place, op in enumerate(graph.ops) for value in op.inputs}
-    for value in graph.outputs:
+    # An update's loop works in the buffers of the state, even if a shorter one follows it.
+    updates = (op for op in graph.ops if op.params.get("updates"))
+    for value in (*graph.outputs, *(value for op in updates for value in op.outputs)):
         born.pop(value, None)
     return {value: Life(place, last.get(value, place)) for value, place in born.items()}
 

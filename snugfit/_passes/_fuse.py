@@ -10,7 +10,7 @@ from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Op, Value, free_inputs
 from snugfit._graph._liveness import peak_bytes
 from snugfit._graph._scan import body_of, is_scan, operands, results
-from snugfit._passes._matmuls import layout
+from snugfit._passes._matmuls import layout, product_of
 
 _FUSING = _kinds.FUSIBLE | _kinds.UPDATES
 _WRITING = _kinds.UPDATES | _kinds.SCATTERS
@@ -72,6 +72,7 @@ def _fusion(ops: list[Op], machine: Machine) -> Op:
         "scratch_bytes": scratch,
         "overwrites": _overwrites(ops, inputs, makers),
         "fills": bool(fills),
+        "updates": root.params.get("updates", False),
     }
     body = Graph(inputs, ops, root.outputs)
     flags = root.effectful, root.repeatable, root.pinned, root.stretch
@@ -135,6 +136,8 @@ def _scratch_bytes(root: Op, makers: dict[Value, Op], machine: Machine) -> int:
     elif root.name == "dot_general":
         sides = zip(root.inputs, (layout(root, 0), layout(root, 1)), strict=True)
         copied |= {value for value, lies in sides if lies is None}
+        if machine.platform == "cpu":
+            own = product_of(root).copied_size * root.outputs[0].dtype.itemsize
     elif root.name == "conv_general_dilated" and machine.platform == "cpu":
         own = scratch_bytes(root.name, root.params, root.inputs)
     elif root.name in ("while", "cond"):

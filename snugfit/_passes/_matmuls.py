@@ -1,12 +1,14 @@
 """Matmuls take their operands as they lie, so that no transposed copy is made."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax.numpy as jnp
 from jax import lax
 
-from snugfit._cpu._matmul import prefers_exchange, transposed
+from snugfit._cpu._matmul import Product, transposed
 from snugfit._graph._builder import Builder, merge_pairs, rewrite
 from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value
@@ -31,64 +33,63 @@ def layout(op: Op, side: int) -> Literal["depth first", "depth last"] | None:
     return "depth first" if in_order(batched + contracted + free) else None
 
 
-def cpu_form(op: Op) -> Callable[..., Any]:
-    """A matmul as XLA's CPU back end runs it fastest, with a barrier after it.
-
-    Without the barrier, a reduction draws the matmul into a library call with hidden buffers.
-    """
-    multiply = _as_matrices(op) or (lambda *operands: call(op, list(operands))[0])
-    return lambda left, right: lax.optimization_barrier(multiply(left, right))
-
-
-def _as_matrices(op: Op) -> Callable[..., Any] | None:
-    """A form with one axis of each kind. With more, XLA's CPU back end transposes a copy."""
-    layouts = layout(op, 0), layout(op, 1)
-    contracted, batched = op.params["dimension_numbers"]
-    if op.params.get("out_sharding") or not all(x.size for x in op.inputs):
-        return None
+def product_of(op: Op) -> Product:
+    (contracted, _), (batched, _) = op.params["dimension_numbers"]
     batch, depth = (
-        math.prod(op.inputs[0].shape[a] for a in axes[0]) for axes in (batched, contracted)
+        math.prod(op.inputs[0].shape[a] for a in axes) for axes in (batched, contracted)
     )
-    sides = [x.size // (batch * depth) for x in op.inputs]
-    precision = op.params["precision"]
-    plain = batch == 1 and layouts[1] == "depth last" and isinstance(precision, tuple | None)
-    exchanged = (
-        plain and layouts[0] != "depth first" and prefers_exchange(sides[0], sides[1], depth)
-    )
-    if "depth first" not in layouts and not exchanged:
-        return None
+    rows, columns = (x.size // max(1, batch * depth) for x in op.inputs)
+    left, right = (layout(op, side) == "depth first" for side in (0, 1))
+    return Product(batch, rows, depth, columns, (left, right))
 
-    def matrices(array: Any, side: int) -> Any:
-        if layouts[side] is None:
+
+def cpu_form(op: Op) -> Callable[..., Any]:
+    """A matmul as XLA's CPU back end runs it fastest, between barriers.
+
+    Without them, a reduction draws the matmul into a library call with hidden buffers.
+    """
+    plain = isinstance(op.params["precision"], tuple | None) and not op.params.get("out_sharding")
+    if plain and all(x.size for x in op.inputs):
+        return functools.partial(_as_matrices, op)
+    return lambda *operands: _between_barriers(op, *operands)
+
+
+def _as_matrices(op: Op, *operands: Any) -> Any:
+    """A form with one axis of each kind. With more, XLA's CPU back end transposes a copy."""
+    product, precision = product_of(op), op.params["precision"]
+    contracted, batched = op.params["dimension_numbers"]
+    leading = (0,) * (product.batch > 1)
+
+    def matrices(array: Any, side: int, length: int) -> Any:
+        if layout(op, side) is None:
             used = (*batched[side], *contracted[side])
             free = [axis for axis in range(array.ndim) if axis not in used]
             array = lax.transpose(array, [*batched[side], *free, *contracted[side]])
-        shape = (depth, sides[side]) if layouts[side] == "depth first" else (sides[side], depth)
-        return lax.reshape(array, (batch,) * (batch > 1) + shape)
+        shape = (product.depth, length) if product.depth_first[side] else (length, product.depth)
+        return lax.reshape(array, (product.batch,) * len(leading) + shape)
 
-    def product(left: Any, right: Any, axes: Any, **changes: Any) -> Any:
-        leading = (0,) * (batch > 1)
-        numbers = tuple((len(leading) + axis,) for axis in axes), (leading, leading)
-        flat = op.replace(params={**op.params, "dimension_numbers": numbers, **changes})
-        return call(flat, [left, right])[0]
+    left, right = map(matrices, operands, (0, 1), (product.rows, product.columns))
+    if exchanges := product.exchanges:
+        left, right, product = right, left, product.exchanged
+        precision = precision and precision[::-1]
+    if product.turns_left:
+        left = transposed(left)
+        product = product._replace(depth_first=(False, product.depth_first[1]))
+    numbers = tuple((len(leading) + (not first),) for first in product.depth_first), (leading,) * 2
+    flat = op.replace(params={**op.params, "dimension_numbers": numbers, "precision": precision})
+    result = _between_barriers(flat, left, right)
+    return lax.reshape(transposed(result) if exchanges else result, op.outputs[0].shape)
 
-    def multiply(left: Any, right: Any) -> Any:
-        left, right = matrices(left, 0), matrices(right, 1)
-        if exchanged:
-            turned = precision and precision[::-1]
-            result = transposed(product(right, transposed(left), (1, 0), precision=turned))
-        else:
-            result = product(left, right, [int(lies != "depth first") for lies in layouts])
-        return lax.reshape(result, op.outputs[0].shape)
 
-    return multiply
+def _between_barriers(op: Op, *operands: Any) -> Any:
+    return lax.optimization_barrier(call(op, list(lax.optimization_barrier(operands)))[0])
 
 
 def _folded(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value] | None:
-    if op.name == "transpose":
-        return _undone(op, producers.get(op.inputs[0]))
     if op.name != "dot_general":
         return None
+    if _is_outer_product(op):
+        return builder.trace(functools.partial(_outer_product, op), *op.inputs)
     inputs = list(op.inputs)
     contracted, batched = map(list, op.params["dimension_numbers"])
     for side, value in enumerate(op.inputs):
@@ -106,11 +107,22 @@ def _folded(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value]
     return builder.add(op.replace(inputs=inputs, outputs=[op.outputs[0].like()], params=params))
 
 
-def _undone(op: Op, maker: Op | None) -> list[Value] | None:
-    if maker is None or maker.name != "transpose":
-        return None
-    order = [maker.params["permutation"][axis] for axis in op.params["permutation"]]
-    return list(maker.inputs) if order == sorted(order) else None
+def _is_outer_product(op: Op) -> bool:
+    dtypes = {value.dtype for value in (*op.inputs, *op.outputs)}
+    real = len(dtypes) == 1 and jnp.issubdtype(dtypes.pop(), jnp.floating)
+    return real and product_of(op).depth == 1 and not op.params.get("out_sharding")
+
+
+def _outer_product(op: Op, *operands: Any) -> Any:
+    """It sums nothing, so as a product of broadcasts it fuses into what reads it."""
+    contracted, batched = op.params["dimension_numbers"]
+    shape, first, factors = op.outputs[0].shape, len(batched[0]), []
+    for side, array in enumerate(operands):
+        free = [a for a in range(array.ndim) if a not in (*batched[side], *contracted[side])]
+        array = lax.transpose(array, [*batched[side], *free, *contracted[side]])
+        axes = [*range(len(batched[0])), *range(first, first := first + len(free))]
+        factors.append(lax.broadcast_in_dim(array.reshape(array.shape[: len(axes)]), shape, axes))
+    return lax.mul(*factors)
 
 
 def _exchanged(maker: Op, op: Op) -> Op | None:

@@ -1,13 +1,14 @@
 """The passes in their order, for a whole function and for the body of a loop."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from snugfit._graph._costs import Machine
 from snugfit._graph._ir import Graph, Value
 from snugfit._graph._liveness import peak_bytes
 from snugfit._graph._scan import body_of, is_scan
+from snugfit._graph._state import cotangents_of
 from snugfit._passes._barriers import add_barriers
 from snugfit._passes._chunking._choice import Possible
 from snugfit._passes._chunking._chunk import Chunking
@@ -45,15 +46,23 @@ class Pipeline:
     bands: bool
 
     def with_loops(
-        self, graph: Graph, large_bytes: int, overwritten: Mapping[int, Value], depth: int = 0
+        self, graph: Graph, large_bytes: int, kept_bytes: int, overwritten: Mapping[int, Value]
     ) -> Graph:
         """The fused graph, in which no value above `large_bytes` exists that loops can avoid."""
-        graph = update_in_scans(shorten_scans(graph, large_bytes), overwritten, large_bytes)
+        graph = shorten_scans(graph, large_bytes, kept_bytes, self.machine)
+        graph = update_in_scans(graph, overwritten, large_bytes)
         if overwritten:
             graph = place_updates(merge_scatters(graph), overwritten, self.machine.slice_bytes)
+        return self._chunked(graph, large_bytes, 0, ())
+
+    def _chunked(
+        self, graph: Graph, large_bytes: int, depth: int, cotangents: Collection[int]
+    ) -> Graph:
         graph = sink_constants(graph, large_bytes)
         bodies = [
-            op.replace(body=self._body(body_of(op), large_bytes, depth)) if is_scan(op) else op
+            op.replace(body=self._body(body_of(op), large_bytes, depth, cotangents_of(op)))
+            if is_scan(op)
+            else op
             for op in graph.ops
         ]
         graph = graph.with_ops(bodies)
@@ -65,14 +74,17 @@ class Pipeline:
                 self.slowdown,
                 self.possible,
                 self.bands,
-                lambda body: self._body(body, inner_bytes, depth + 1),
+                lambda body: self._body(body, inner_bytes, depth + 1, ()),
+                cotangents,
             ).apply(graph, large_bytes)
         return fuse(merge_scatters(graph), self.machine)
 
-    def _body(self, body: Graph, large_bytes: int, depth: int) -> Graph:
+    def _body(
+        self, body: Graph, large_bytes: int, depth: int, cotangents: Collection[int]
+    ) -> Graph:
         fused = as_written(merge_scatters(body), self.machine)
         if peak_bytes(fused) > self.room_bytes:
-            fused = recompute(
-                reorder(self.with_loops(body, large_bytes, {}, depth), {}), self.room_bytes
-            )
+            body = shorten_scans(body, large_bytes, 0, self.machine)
+            fused = reorder(self._chunked(body, large_bytes, depth, cotangents), {})
+            fused = recompute(fused, self.room_bytes, cotangents)
         return add_barriers(fused, math.inf)

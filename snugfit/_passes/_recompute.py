@@ -8,7 +8,7 @@ in a GAN or a second derivative, it is treated in the same way.
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,14 +33,14 @@ class _Schedule(NamedTuple):
     """Between the first value that is dropped and the last that is made again."""
 
 
-def recompute(graph: Graph, budget_bytes: int) -> Graph:
+def recompute(graph: Graph, budget_bytes: int, cotangents: Collection[int] = ()) -> Graph:
     """Brings a fused graph's temporaries within the budget, or as near as is worth the time."""
     most_seconds = _MOST_SLOWDOWN * _seconds(graph)
     for _ in range(_MOST_ROUNDS):
         levels = live_bytes(graph)
         if levels.max(initial=0) <= budget_bytes:
             break
-        better = _Peak(graph, int(levels.argmax())).lowered(budget_bytes)
+        better = _Peak(graph, int(levels.argmax()), cotangents).lowered(budget_bytes)
         enough = max(budget_bytes, (1 - _LEAST_GAIN) * levels.max())
         if better is None or better.peak_bytes > enough or _seconds(better.graph) > most_seconds:
             break
@@ -53,11 +53,11 @@ def _seconds(graph: Graph) -> float:
 
 
 class _Peak:
-    def __init__(self, graph: Graph, place: int) -> None:
+    def __init__(self, graph: Graph, place: int, cotangents: Collection[int]) -> None:
         self._graph, self._place, self._lives = graph, place, lives(graph)
         before = graph.ops[: place + 1]
         self._last_before = {value: i for i, op in enumerate(before) for value in op.inputs}
-        fixed = state_values(graph) | set(graph.outputs)
+        fixed = state_values(graph, cotangents) | set(graph.outputs)
         self._repeatable = {
             value
             for op in before[:-1]

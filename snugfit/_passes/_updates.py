@@ -45,7 +45,10 @@ class _Update:
         return [*self.written, *(op.outputs[0] for op in self.totals)]
 
 
-def place_updates(graph: Graph, overwritten: Mapping[int, Value], slice_bytes: int) -> Graph:
+def place_updates(
+    graph: Graph, overwritten: Mapping[int, Value], slice_bytes: int, whole_bytes: int = 0
+) -> Graph:
+    """Arrays up to `whole_bytes` are not cut into slices."""
     finder = _Finder(graph, overwritten)
     after: dict[int, list[_Update]] = {}
     for update in finder.updates():
@@ -58,7 +61,9 @@ def place_updates(graph: Graph, overwritten: Mapping[int, Value], slice_bytes: i
         for update in after.get(place, ()):
             ops |= dict.fromkeys(finder.scalar_work(free_inputs(update.ops)))
             builder, largest = Builder(update.ops[-1]), max(x.nbytes for x in update.written)
-            if (slices := math.ceil(largest / slice_bytes)) > _LEAST_SLICES:
+            if (
+                slices := math.ceil(largest / slice_bytes)
+            ) > _LEAST_SLICES and largest > whole_bytes:
                 results = _in_slices(builder, update, slices)
             else:
                 inputs = free_inputs(update.ops)

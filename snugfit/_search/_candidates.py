@@ -27,6 +27,7 @@ from snugfit._passes._kernels import use_cpu_kernels
 from snugfit._passes._lever import Lever, levers_of
 from snugfit._passes._matmuls import fold_transposes
 from snugfit._passes._offload import movable_state, offload_state, offload_waiting
+from snugfit._passes._one_hots import expand_one_hots
 from snugfit._passes._order import reorder
 from snugfit._passes._pipeline import Pipeline, as_written
 from snugfit._passes._random import expand_random_bits
@@ -37,6 +38,7 @@ from snugfit._passes._sharding._placed import UnsupportedError
 from snugfit._passes._sharding._spread import Level, Request, Spread, Spreader, levels_of
 from snugfit._passes._ties import protect_ties
 from snugfit._passes._transposes import store_spread_transposes
+from snugfit._passes._turning import turn_elementwise
 from snugfit._passes._updates import place_updates
 from snugfit._search._obstacles import Obstacle, obstacles
 from snugfit._search._recipe import Offload, Recipe
@@ -94,7 +96,7 @@ class Candidates:
         self._request, self._traced = request, prune(graph_of(jaxpr))
         self._made: dict[Recipe, Candidate] = {}
         self._possible: Possible = {}
-        self._looped: dict[tuple[int, ...], Graph] = {}
+        self._looped: dict[Recipe, Graph] = {}
         self.spread = functools.cache(self._spread)
         self._planned_graph = functools.cache(self._graph_to_plan)
         self._banded_graph = functools.cache(for_bands)
@@ -172,18 +174,20 @@ class Candidates:
             if self.machine.platform == "cpu":  # Only a CPU has a faster form for the random bits.
                 graph = expand_random_bits(graph)
             if state := overwritten(graph, self._donated):
-                graph = place_updates(merge_scatters(graph), state, self.machine.slice_bytes)
+                # Loops are slow to compile, and beside the largest array these would save little.
+                whole_bytes = max(value.nbytes for value in state.values()) // 8
+                slice_bytes = self.machine.slice_bytes
+                graph = place_updates(merge_scatters(graph), state, slice_bytes, whole_bytes)
             return as_written(graph, self.machine)
-        key = recipe.spread, recipe.large_bytes, recipe.room_bytes, recipe.slowdown, recipe.bands
+        key = dataclasses.replace(recipe, budget_bytes=0, offload=0)
         if key not in self._looped:
             pipeline = Pipeline(
                 self.machine, recipe.room_bytes, recipe.slowdown, self._possible, recipe.bands
             )
             graph = self._planned_graph(recipe.spread)
             graph = self._banded_graph(graph, recipe.large_bytes) if recipe.bands else graph
-            graph = pipeline.with_loops(
-                graph, recipe.large_bytes, overwritten(graph, self._donated)
-            )
+            state = overwritten(graph, self._donated)
+            graph = pipeline.with_loops(graph, recipe.large_bytes, recipe.kept_bytes, state)
             self._looped[key] = reorder(graph, overwritten(graph, self._donated))
         graph = recompute(self._looped[key], recipe.budget_bytes)
         if recipe.offload >= Offload.OPTIMIZER:
@@ -194,7 +198,7 @@ class Candidates:
 
 
 def _contracted(graph: Graph) -> Graph:
-    return merge_common(fold_transposes(contract(graph)))
+    return merge_common(fold_transposes(turn_elementwise(expand_one_hots(contract(graph)))))
 
 
 def _protected(graph: Graph) -> Graph:

@@ -32,6 +32,8 @@ class Recipe:
     """What the temporaries of a loop's body should fit in."""
     budget_bytes: int = 0
     """Values are recomputed until all temporaries are estimated to fit in this."""
+    kept_bytes: int = 0
+    """Scans that compute their steps again may keep so much of their matmuls' results."""
     slowdown: int = 4
     """How many times longer a group of operations may take once it is in loops."""
     bands: bool = False

@@ -21,6 +21,9 @@ _MOST_PICTURES = 32
 """Bands are not tried where the temporaries hold so many of the largest picture."""
 _BANDED_AT_ONCE = 6
 _LEAST_GAIN = 0.9
+_CLOSE = 1.05
+_KEPT_SHARES = (3, 2, 1.4, 1, 0.7)
+"""Of the spare room. What a scan keeps may be gone before the peak, so more than all is tried."""
 NEGLIGIBLE_BYTES = 2**18
 """Temporaries that are smaller are not worth compiling another program for."""
 
@@ -134,15 +137,33 @@ class Search:
             if not offers:
                 return
             best = min(offers.values(), key=_rank)
+            close = (x for x in offers.values() if x.seconds <= _CLOSE * best.seconds)
+            roomiest = min(close, key=lambda offer: (offer.temporary_bytes, _rank(offer)))
+            plain, best = min(
+                ((x, self._keeping(x)) for x in (best, roomiest)), key=lambda p: _rank(p[1])
+            )
             yield best.recipe
             measured_bytes = self.measure(best.recipe) - fixed_bytes
             error = measured_bytes / max(1, best.temporary_bytes) / _LATER_MARGIN
             for other, offer in offers.items():
                 alike = (offer.temporary_bytes, offer.seconds) == (
-                    best.temporary_bytes,
-                    best.seconds,
+                    plain.temporary_bytes,
+                    plain.seconds,
                 )
                 errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
+
+    def _keeping(self, offer: Candidate) -> Candidate:
+        """With the room that it leaves given to its scans, which then repeat fewer matmuls."""
+        recipe = offer.recipe
+        spare_bytes = recipe.budget_bytes - offer.temporary_bytes
+        if not spare_bytes or all(lever.kind != "scan" for lever in offer.levers):
+            return offer
+        for share in _KEPT_SHARES:
+            kept_bytes = _on_grid(share * spare_bytes)
+            other = self.candidates.get(dataclasses.replace(recipe, kept_bytes=kept_bytes))
+            if other.temporary_bytes <= recipe.budget_bytes and other.seconds <= offer.seconds:
+                return other if other.seconds < offer.seconds else offer
+        return offer
 
     def _offer(self, family: Recipe, budget_bytes: float) -> Candidate:
         return self.candidates.get(dataclasses.replace(family, budget_bytes=_on_grid(budget_bytes)))

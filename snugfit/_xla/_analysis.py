@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 
 from snugfit._cpu._reductions import ynn_fusions
-from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
+from snugfit._xla._platform import LEVEL_OPTION, YNN_MATMULS, YNN_OPTION, compiler_options
 
 
 class Footprint(NamedTuple):
@@ -45,12 +45,12 @@ def compile_lowered(
     out from unoptimised code, which is quicker to make. The result is the same either way.
     """
     chosen = dict(compiler_options(platform) if options is None else options)
-    if platform != "cpu" or chosen.get(YNN_OPTION) == "":
+    if platform != "cpu" or chosen.get(YNN_OPTION) in ("", YNN_MATMULS):
         return lowered.compile(chosen)
     draft: dict[str, Any] = {LEVEL_OPTION: 0} if draft_first and chosen.get(LEVEL_OPTION) else {}
     compiled = lowered.compile(chosen | draft)
     if _hides_buffers(compiled.as_text() or ""):
-        return lowered.compile(chosen | {YNN_OPTION: ""})
+        return lowered.compile(chosen | {YNN_OPTION: YNN_MATMULS})
     return lowered.compile(chosen) if draft else compiled
 
 
@@ -64,11 +64,12 @@ def analyse(compiled: jax.stages.Compiled, space: Literal["", "host_"] = "") -> 
 
 
 def _hides_buffers(program: str) -> bool:
-    """Whether a YNNPACK reduction has drawn in the convolution or matmul that feeds it.
+    """Whether a YNNPACK reduction has drawn in a convolution or a matmul beside it.
 
     YNNPACK then allocates their results itself, and the analysis does not count them.
     """
-    return any(re.search(r" (convolution|dot)\(", body) for body in ynn_fusions(program))
+    fusions = (set(re.findall(r" ([a-z-]+)\(%", body)) for body in ynn_fusions(program))
+    return any(names & {"convolution", "dot"} and names != {"dot"} for names in fusions)
 
 
 def size_bytes(arrays: Any) -> int:

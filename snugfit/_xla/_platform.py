@@ -12,6 +12,7 @@ import jax
 from snugfit._sizes import MIB
 
 YNN_OPTION = "xla_cpu_experimental_ynn_fusion_type"
+YNN_MATMULS = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
 LEVEL_OPTION = "xla_backend_optimization_level"
 UNTUNED = {"xla_gpu_autotune_level": 0}
 """Timing a GPU's kernels allocates their operands, which a candidate may have no room for."""
@@ -56,8 +57,8 @@ def _options(platform: str, devices: int) -> dict[str, Any]:
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
         # Without this, every weight and moment is copied before it is updated in place.
         "xla_cpu_copy_insertion_use_region_analysis": True,
-        # YNNPACK's convolutions and matmuls take hundreds of MiB that no analysis shows.
-        YNN_OPTION: "LIBRARY_FUSION_TYPE_REDUCE",
+        # YNNPACK's convolutions take hundreds of MiB that no analysis shows, so Eigen does those.
+        YNN_OPTION: f"{YNN_MATMULS},LIBRARY_FUSION_TYPE_REDUCE",
         # Higher levels compile up to six times longer, for a step that is no faster.
         LEVEL_OPTION: 1,
     }

@@ -88,12 +88,13 @@ def test_it_traces_once_for_each_signature():
 
 
 def test_the_signature_follows_jaxs_contexts():
-    f, x = snugfit.jit(lambda x: x @ x), np.ones((2, 2))
+    f, x = snugfit.jit(lambda x: x @ x), np.ones((8, 8))
     assert f(x).dtype == jnp.float32
     with jax.enable_x64(True):
         assert f(x).dtype == jnp.float64
         report = f.report(x)
-    assert report.unplanned_peak_bytes == report.peak_bytes  # It is compiled after the block.
+    # It is compiled after the block. A barrier takes a few bytes.
+    assert report.unplanned_peak_bytes == pytest.approx(report.peak_bytes, abs=64)
     assert "HIGHEST" not in f.lower(x).as_text()
     with jax.default_matmul_precision("highest"):
         assert "HIGHEST" in f.lower(x).as_text()

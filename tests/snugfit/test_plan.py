@@ -1,6 +1,7 @@
 """`snugfit.plan`, and plans that are stored and replayed."""
 
 import json
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import snugfit
-from snugfit import Function, Plan
+from snugfit import Function, Plan, _compiler
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
 
 
@@ -109,3 +110,34 @@ def test_a_text_that_is_no_plan_is_refused(text, message):
 def test_a_wrong_argument_is_named(given, keywords, message):
     with pytest.raises(ValueError, match=message):
         snugfit.plan(given, **keywords)
+
+
+def test_what_other_threads_compile_or_load_is_used(compilations, monkeypatch):
+    threads, compile_lowered = [], _compiler.compile_lowered
+
+    def noted(*args):
+        threads.append(threading.current_thread())
+        return compile_lowered(*args)
+
+    monkeypatch.setattr(_compiler, "compile_lowered", noted)
+    for _ in ("cold", "cached"):
+        offered = functions() | {"evaluate": Function(lambda w: w[::2].sum(), (shape(MIB),))}
+        executables = snugfit.plan(offered, memory_limit="2GiB").executables
+        weights, _ = executables["train"](jnp.ones(MIB), jnp.ones(MIB), rate=0.5)
+        assert executables["evaluate"](weights) == MIB / 4
+        assert len(threads) == 2
+    assert threading.current_thread() not in threads
+
+
+def test_a_scan_is_given_the_room_that_its_plan_leaves():
+    def loss(weights, x):
+        def layer(x, w):
+            return x + jnp.sin(jnp.tanh(jnp.sin(x @ w[0]) @ w[1].T)), None
+
+        return jax.lax.scan(layer, x, weights)[0].sum()
+
+    args = shape(16, 2, 256, 2048), shape(1024, 256)
+    whole = snugfit.jit(jax.grad(loss)).report(*args)
+    report = snugfit.jit(jax.grad(loss), memory_limit=whole.fixed_bytes + 128 * MIB).report(*args)
+    assert report.fits
+    assert any("the results of 1 matmul" in lever.detail for lever in report.levers)

@@ -15,7 +15,7 @@ import snugfit
 from snugfit import _compiler
 from snugfit._search._recipe import PLAIN
 from snugfit._xla import _analysis
-from snugfit._xla._platform import LEVEL_OPTION, YNN_OPTION, compiler_options
+from snugfit._xla._platform import LEVEL_OPTION, YNN_MATMULS, YNN_OPTION, compiler_options
 from snugfit.reports import time_limit
 from tests.snugfit.functions import MIB, assert_close, pairwise, points, shape
 
@@ -163,7 +163,7 @@ def test_a_draft_changes_nothing_in_the_compiled_program(hides, monkeypatch):
     for draft_first in (False, True):
         lowered = SimpleNamespace(compile=lambda chosen: SimpleNamespace(as_text=str, with_=chosen))
         compiled = _analysis.compile_lowered(lowered, "cpu", options, draft_first)
-        assert compiled.with_ == (options | {YNN_OPTION: ""} if hides else options)
+        assert compiled.with_ == (options | {YNN_OPTION: YNN_MATMULS} if hides else options)
 
 
 def test_a_rewrite_that_fails_to_compile_is_not_called_a_misfit(cache, monkeypatch):

@@ -30,6 +30,8 @@ class Chunking:
     """Whether the splits that have halos are used too."""
     finish: Callable[[Graph], Graph]
     """Plans the body of a loop, which may put further loops in it."""
+    cotangents: Collection[int]
+    """In a backward scan's body, the places of the outputs that are activations and not state."""
 
     def apply(self, graph: Graph, large_bytes: int) -> Graph:
         """Streams the values above `large_bytes`.
@@ -52,7 +54,7 @@ class Chunking:
         self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()
     ) -> tuple[list[Region], int]:
         """The loops, and the size of the smallest value that could not be streamed, if any."""
-        streams = Streams(graph, large_bytes, whole, bands=self.bands)
+        streams = Streams(graph, large_bytes, whole, bands=self.bands, cotangents=self.cotangents)
         refused: list[int] = []
         chooser = Chooser(streams, self.machine, self.room_bytes, self.slowdown, self.possible)
         for sinks in streams.components():

@@ -16,7 +16,7 @@ from snugfit._passes._chunking._windows import Windows
 
 _TOLERATED_OVERHEAD = 0.05
 """Chunks are made smaller than they need be, to suit the cache, while it costs less than this."""
-_NESTING_COST = 1.3
+_NESTING_COST = 1.1
 _REPACKING_COST = 6
 """A convolution rearranges its kernel in every chunk, which costs so many plain reads."""
 _SHORTEST_RUN = 256

@@ -26,6 +26,7 @@ class Streams:
         *,
         bands: bool = False,
         sinks: Collection[Op] = (),
+        cotangents: Collection[int] = (),
     ) -> None:
         """`bands` adds the splits that have halos. `sinks` are such even if nothing is streamed."""
         self.graph, self.producers, self.bands = graph, graph.producers(), bands
@@ -42,7 +43,7 @@ class Streams:
         """A bit for each sink, in the graph's order."""
         self.needs: dict[Value, int] = {}
         """The bits of the sinks that must finish before the value can be computed."""
-        self._find_streamed(large_bytes, {*whole, *graph.outputs, *state_values(graph)})
+        self._find_streamed(large_bytes, {*whole, *graph.outputs, *state_values(graph, cotangents)})
         self._find_sinks(sinks)
 
     def split_along(self, op: Op, axis: int) -> Split | None:
