@@ -59,7 +59,7 @@ def _worth_keeping(graph: Graph, large_bytes: int, kept_bytes: int, machine: Mac
             (result,) = op.outputs
             # It is copied into the stack, and out of it again.
             seconds = machine.compute_seconds(op) - 4 * result.nbytes / machine.memory_bandwidth
-            if seconds > 0 and 0 < result.nbytes <= large_bytes:
+            if seconds > 0 and result.nbytes:
                 offers.append((seconds / result.nbytes, result, pair.steps))
     kept = set()
     for _, result, steps in sorted(offers, key=lambda offer: offer[0])[::-1]:

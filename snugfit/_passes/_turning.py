@@ -82,7 +82,7 @@ def _is_member(op: Op, shape: Sequence[int]) -> bool:
 
 
 def _reading(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value] | None:
-    """The form of a reader that takes a transposed array as it lies. Matmuls have their own pass."""
+    """A reader that takes a transposed array as it lies. Matmuls have their own pass."""
     maker = producers.get(op.inputs[0]) if op.inputs else None
     if maker is None or maker.name != "transpose":
         return None

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import enum
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from snugfit._search._candidates import Candidate, Candidates
 from snugfit._search._recipe import NOT_FOUND, PLAIN, UNPLANNED, Recipe, Tier
@@ -21,8 +21,8 @@ _MOST_PICTURES = 32
 """Bands are not tried where the temporaries hold so many of the largest picture."""
 _BANDED_AT_ONCE = 6
 _LEAST_GAIN = 0.9
-_CLOSE = 1.05
-_KEPT_SHARES = (3, 2, 1.4, 1, 0.7)
+_CONTENDERS, _CLOSE = 3, 1.05
+_KEPT_SHARES = (2, 1.4, 1, 0.7)
 """Of the spare room. What a scan keeps may be gone before the peak, so more than all is tried."""
 NEGLIGIBLE_BYTES = 2**18
 """Temporaries that are smaller are not worth compiling another program for."""
@@ -136,20 +136,14 @@ class Search:
                     offers[family] = offer
             if not offers:
                 return
-            best = min(offers.values(), key=_rank)
-            close = (x for x in offers.values() if x.seconds <= _CLOSE * best.seconds)
-            roomiest = min(close, key=lambda offer: (offer.temporary_bytes, _rank(offer)))
-            plain, best = min(
-                ((x, self._keeping(x)) for x in (best, roomiest)), key=lambda p: _rank(p[1])
-            )
+            kept = {offer: self._keeping(offer) for offer in _contenders(offers.values())}
+            plain = min(kept, key=lambda offer: _rank(kept[offer]))
+            best = kept[plain]
             yield best.recipe
             measured_bytes = self.measure(best.recipe) - fixed_bytes
             error = measured_bytes / max(1, best.temporary_bytes) / _LATER_MARGIN
             for other, offer in offers.items():
-                alike = (offer.temporary_bytes, offer.seconds) == (
-                    plain.temporary_bytes,
-                    plain.seconds,
-                )
+                alike = _estimates(offer) == _estimates(plain)
                 errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
 
     def _keeping(self, offer: Candidate) -> Candidate:
@@ -223,6 +217,19 @@ class Search:
         for threshold in (max(threshold, least) for threshold in thresholds):
             classes.setdefault(bisect.bisect_right(sizes, threshold), threshold)
         return list(classes.values())
+
+
+def _contenders(offers: Iterable[Candidate]) -> list[Candidate]:
+    """The few that may be fastest once their scans have been given the spare room."""
+    distinct: dict[tuple[int, float], Candidate] = {}
+    for offer in sorted(offers, key=_rank):
+        distinct.setdefault(_estimates(offer), offer)
+    ranked = list(distinct.values())[:_CONTENDERS]
+    return [offer for offer in ranked if offer.seconds <= _CLOSE * ranked[0].seconds]
+
+
+def _estimates(candidate: Candidate) -> tuple[int, float]:
+    return candidate.temporary_bytes, candidate.seconds
 
 
 def _with_bands(recipe: Recipe) -> Recipe:
