@@ -5,7 +5,8 @@
 
 Each name is a function in the file that returns `(step, make_arguments)`. The step maps
 `(params, state, batch)` to `(loss, params, state)`. A function of the same name in `--by_hand` is
-its tuned form, which is compiled with snugfit's compiler options.
+its tuned form, which is compiled with snugfit's compiler options. snugfit is then also timed in the
+limit that this form needs. Where a limit is too small, it is timed in the smallest that fits.
 
 Each contender is a process of its own, with an empty cache, and they take turns. They use a GPU if
 there is one. Run it on an idle Linux machine.
@@ -13,6 +14,7 @@ there is one. Run it on an idle Linux machine.
 
 import argparse
 import contextlib
+import math
 import os
 import runpy
 import statistics
@@ -24,7 +26,7 @@ from typing import Any
 from contenders import Contender, timed_turns
 from rows import MIB, save
 
-_PLAIN, _BY_HAND = "jax.jit", "by hand"
+_PLAIN, _BY_HAND, _MATCHED = "jax.jit", "by hand", "snugfit at that peak"
 _COLUMNS = "step", "contender", "step (ms)", "ratio", "planned MiB", "observed MiB", "planning (s)"
 _LOSS_TOLERANCE = 2e-3
 """It leaves room for another dropout mask and for TF32. `check_steps.py results` is exact."""
@@ -39,6 +41,7 @@ def timed(call: str, limits: list[str], flags: argparse.Namespace) -> list[dict[
         entries[_PLAIN] = plain, _PLAIN, None
     if name in runpy.run_path(str(flags.by_hand)):
         entries[_BY_HAND] = call, _BY_HAND, None
+        entries[_MATCHED] = call, "snugfit", None
     for limit in limits:
         unlimited = limit.lower() == "none"
         title = "snugfit" if unlimited else f"snugfit in {limit}"
@@ -48,6 +51,8 @@ def timed(call: str, limits: list[str], flags: argparse.Namespace) -> list[dict[
     with contextlib.ExitStack() as stack:
         for title, (form, how, size) in entries.items():
             os.environ["SNUGFIT_CACHE"] = stack.enter_context(tempfile.TemporaryDirectory())
+            if title == _MATCHED:
+                size = f"{math.ceil(contenders[_BY_HAND]('facts')['needed_bytes'] / MIB)}MiB"
             given: dict[str, Any] = files | {"call": form, "how": how, "limit": size}
             contenders[title] = Contender(sys.executable, "step", **given)
             stack.callback(contenders[title].close)
@@ -60,12 +65,13 @@ def timed(call: str, limits: list[str], flags: argparse.Namespace) -> list[dict[
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
+    planned = row.get("planned_bytes") or row.get("needed_bytes")
     return [
         f"`{row['subject']}`",
         row["contender"],
         f"{1000 * row['seconds']:,.1f}",
         f"{row['ratio']:.2f}",
-        f"{row['planned_bytes'] / MIB:,.0f}" if "planned_bytes" in row else "",
+        f"{planned / MIB:,.0f}" if planned else "",
         f"{row['observed_bytes'] / MIB:,.0f}",
         f"{row['planning_seconds']:.0f}",
     ]
@@ -93,13 +99,17 @@ def main() -> None:
         found = timed(call, limits.split(","), flags)
         print(*(f"| {' | '.join(_cells(row))} |" for row in found), sep="\n", flush=True)
         save(rows := rows + found, flags.json, flags.plot)
-        ours = next(row for row in found if "planned_bytes" in row)
-        for other in (row for row in found if row["contender"] in ratios):
-            ratios[other["contender"]].append(ours["ratio"] / other["ratio"])
-    print(f"\nDevice: {rows[0]['device']}. At each step's first limit, snugfit's time is:")
+        by_name = {row["contender"]: row["ratio"] for row in found}
+        if _PLAIN in by_name:
+            ours = (ratio for name, ratio in by_name.items() if name not in (*ratios, _MATCHED))
+            ratios[_PLAIN].append(next(ours))
+        if _BY_HAND in by_name:
+            ratios[_BY_HAND].append(by_name[_MATCHED] / by_name[_BY_HAND])
+    print(f"\nDevice: {rows[0]['device']}. As a geometric mean, snugfit's time is:")
+    words = {_PLAIN: "jax.jit's, in each step's first limit", _BY_HAND: "that by hand, at its peak"}
     for name, values in ratios.items():
         if values:
-            print(f"- {statistics.geometric_mean(values):.2f} times {name}, as a geometric mean")
+            print(f"- {statistics.geometric_mean(values):.2f} times {words[name]}")
 
 
 if __name__ == "__main__":

@@ -31,10 +31,25 @@ class Step:
             step, options = runpy.run_path(by_hand)[call.split("(")[0]], devices.compiler_options()
             jitted = jax.jit(step, donate_argnums=_DONATED, compiler_options=options)
         started = time.perf_counter()
-        self._step = jitted.lower(*shapes).compile()
+        try:
+            self._step = jitted.lower(*shapes).compile()
+        except snugfit.DoesNotFitError as error:  # Its row then shows a peak above the limit.
+            least_bytes = error.report.min_bytes
+            jitted = snugfit.jit(step, memory_limit=least_bytes, donate_argnums=_DONATED)
+            self._step = jitted.lower(*shapes).compile()
         self._facts = {"device": devices.name, "planning_seconds": time.perf_counter() - started}
         if how == "snugfit":
             self._facts["planned_bytes"] = self._step.report.peak_bytes
+        elif how == "by hand":
+            sizes = self._step.memory_analysis()
+            held = (
+                sizes.argument_size_in_bytes
+                + sizes.output_size_in_bytes
+                - sizes.alias_size_in_bytes
+            )
+            self._facts["needed_bytes"] = (
+                held + sizes.temp_size_in_bytes + devices.allowance_bytes()
+            )
         make_arguments = jax.jit(make_arguments).lower().compile()
         release_memory()
         Path("/proc/self/clear_refs").write_text("5")  # Compiling is no part of the peak.

@@ -26,7 +26,9 @@ class Product(NamedTuple):
 
     @property
     def exchanges(self) -> bool:
-        """Whether `a.T @ b` is faster as `(b.T @ a).T`, as where `b` is narrow."""
+        """Whether `a.T @ b` is faster as `(b.T @ a).T`, as where `b` is narrow or transposed too."""
+        if self.depth_first == (True, False):
+            return min(self.rows, self.columns) > 1
         narrow = self.rows >= _MUCH_WIDER * self.columns and self.depth >= 2 * self.columns
         return self.depth_first[0] and narrow and self.columns > 1
 

@@ -77,7 +77,9 @@ def _as_matrices(op: Op, *operands: Any) -> Any:
         product = product._replace(depth_first=(False, product.depth_first[1]))
     numbers = tuple((len(leading) + (not first),) for first in product.depth_first), (leading,) * 2
     flat = op.replace(params={**op.params, "dimension_numbers": numbers, "precision": precision})
-    result = _between_barriers(flat, left, right)
+    # YNNPACK takes no product with a vector, which XLA can then fuse with its neighbours.
+    by_vector = min(product.rows, product.columns) == 1
+    result = call(flat, [left, right])[0] if by_vector else _between_barriers(flat, left, right)
     return lax.reshape(transposed(result) if exchanges else result, op.outputs[0].shape)
 
 

@@ -90,8 +90,9 @@ class TestMatmuls:
         ("formula", "left", "right", "exchanges", "turns"),
         [
             ("km,kn->mn", (9, 3), (9, 512), False, True),
-            ("km,nk->mn", (9, 3), (512, 9), False, True),
+            ("km,nk->mn", (9, 3), (512, 9), True, False),
             ("km,kn->mn", (9, 512), (9, 3), True, False),
+            ("bkm,bkn->bmn", (2, 9, 16), (2, 9, 3), True, False),
             ("bkm,bnk->bmn", (2, 9, 16), (2, 3, 9), True, False),
             ("km,kn->mn", (9, 8), (9, 8), False, False),
         ],
