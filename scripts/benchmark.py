@@ -1,7 +1,6 @@
 """Times the paper configs beside their PyTorch baselines, or checks that both sides agree.
 
     python scripts/benchmark.py [CONFIG ...] --torch_python=PYTHON_WITH_TORCH [--check]
-    python scripts/benchmark.py [CONFIG ...] --release=CLONE_OF_AN_EARLIER_COMMIT
 
 Each contender is a process of its own, and they take turns. They use a GPU if snugfit finds one.
 Run it on an idle Linux machine. Even the ratios depend on the processor.
@@ -101,33 +100,6 @@ class Match:
             rate, work = (contenders[_BASELINE](what) for what in ("matmul_rate", "arithmetic"))
         return [{"subject": self.config, "flops": work, "matmul_rate": rate, **row} for row in rows]
 
-    def beside(self, release: Path, limit: str | None) -> float:
-        """Our step's time over that of an earlier release, which it also prints as a row."""
-        with contextlib.ExitStack() as stack:
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            given = {"values": self.values, "limit": limit, "folder": folder, "check": False}
-            sides = {}
-            for name, place in {"new": {}, "old": {"clone": release.resolve()}}.items():
-                options: dict[str, Any] = place | given
-                sides[name] = Contender(sys.executable, "snugfit", config=self.config, **options)
-                stack.callback(sides[name].close)
-                sides[name]("facts")
-            new, old = timed_turns(sides, "old", self.rounds, self.turn_seconds)
-        sizes = (f"{new[f'{kind}_bytes'] / MIB:.0f}" for kind in ("planned", "observed"))
-        times = (f"{side['seconds']:.3g} s" for side in (new, old))
-        cells = [f"`{self.config}`", limit or "none", *sizes, *times, f"{new['ratio']:.2f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
-        return new["ratio"]
-
-
-def _compare(matches: Sequence[Match], release: Path, limit: str | None) -> None:
-    print("| config | limit | planned MiB | observed MiB | step | the release's | ratio |")
-    print("|---|---|---|---|---|---|---|")
-    free = [each.beside(release, None) for each in matches]
-    held = [each.beside(release, limit or _LIMITS[each.config]) for each in matches]
-    means = [statistics.geometric_mean(ratios) for ratios in (free, held)]
-    print("\nThe geometric mean is {:.2f} with no limit, and {:.2f} in the limits.".format(*means))
-
 
 def table_row(row: dict[str, Any]) -> str:
     rate, ours = row["flops"] / row["seconds"], "planned_bytes" in row
@@ -149,7 +121,6 @@ def main(words: Sequence[str]) -> None:
     parser.add_argument("configs", nargs="*", metavar="CONFIG", help="default: all six")
     parser.add_argument("--torch_python", default=sys.executable)
     parser.add_argument("--check", action="store_true", help="compare losses and gradients instead")
-    parser.add_argument("--release", type=Path, help="compare with this clone, not with PyTorch")
     parser.add_argument("--image_size", type=int)
     parser.add_argument("--batch_size", type=int)
     parser.add_argument("--memory_limit", help="in place of each config's usual limit")
@@ -170,23 +141,23 @@ def main(words: Sequence[str]) -> None:
         return Match(config, values, flags.torch_python, forms, flags.rounds, flags.turn_seconds)
 
     matches = [match(config) for config in flags.configs or _LIMITS]
-    if flags.release:
-        return _compare(matches, flags.release, flags.memory_limit)
     if flags.check:
         differing = [each.config for each in matches if not each.agrees()]
         sys.exit(f"The two sides differ for {', '.join(differing)}." if differing else 0)
     print("| config | contender | step | ratio | GFLOP/s | planned MiB | observed MiB | planning |")
     print("|---|---|---|---|---|---|---|---|")
     rows: list[dict[str, Any]] = []
-    ratios = []
+    ratios, slowdowns = [], []
     for each in matches:
         found = each.timed(flags.memory_limit or _LIMITS[each.config])
         print(*map(table_row, found), sep="\n", flush=True)
         save(rows := rows + found, flags.json, flags.plot)
         fastest = min(row["ratio"] for row in found if row["contender"] in _FORMS.values())
         ratios.append(found[0]["ratio"] / fastest)
+        slowdowns.append(found[1]["ratio"] / found[0]["ratio"])
     mean = statistics.geometric_mean(ratios)
     print(f"\nWith no limit, the geometric mean over the fastest PyTorch is {mean:.2f}.")
+    print(f"In its limit, a step takes at most {max(slowdowns):.2f} times as long as with none.")
 
 
 if __name__ == "__main__":

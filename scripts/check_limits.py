@@ -33,9 +33,9 @@ _CASES = {
         Case("captioning", "2304MiB", {"batch_size": 64}),
         Case("pix2pix", "800MiB", {}),
         Case("pix2pix", "1.4GB", {"image_size": 512}),
-        Case("pix2pix", "2GiB", {"image_size": 1024}),
-        Case("rnnsearch", "1536MiB", {}),
-        Case("transformer", "1280MiB", {}),
+        Case("pix2pix", "1.4GB", {"image_size": 1024}),
+        Case("rnnsearch", "1440MiB", {}),
+        Case("transformer", "1232MiB", {}),
     ],
     4: [
         Case("capsnet", "134MiB", {}),

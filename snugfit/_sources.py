@@ -43,14 +43,13 @@ def is_installed(file: str) -> bool:
 
 def short_path(file: Path) -> Path:
     """Reports are passed on, so this names no folder above the project's, nor the user's own."""
-    return _short_path(file, os.getcwd(), os.path.expanduser("~"))
+    return _short_path(file, Path.cwd(), os.path.expanduser("~"))
 
 
 @functools.cache
-def _short_path(file: Path, folder: str, home: str) -> Path:
+def _short_path(file: Path, here: Path, home: str) -> Path:
     if installed := _in_packages(file):
         return installed
-    here = Path(folder)
     in_project = here.parent != here and here not in Path(home).parents
     roots = [here] * in_project + [HOME]
     return next((file.relative_to(r) for r in roots if file.is_relative_to(r)), Path(file.name))

@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from jax.extend.core import Literal
 
 from snugfit._compat import opened
@@ -51,7 +50,7 @@ def _digest(closed: Any, known: dict[int, str], text_of: Callable[[Any], str]) -
 
     def read(atom: Any) -> Any:
         if isinstance(atom, Literal):
-            return text_of(atom.aval), hashlib.sha256(np.asarray(atom.val).tobytes()).hexdigest()
+            return text_of(atom.aval), content_digest([atom.val])
         return numbers[atom]
 
     def setting(value: Any) -> Any:

@@ -15,17 +15,16 @@ _CLONE = Path(__file__).resolve().parents[2]
 class Contender:
     """`contenders.MODULE` in a process of its own. Calling it calls a method there."""
 
-    def __init__(self, python: str, module: str, clone: Path = _CLONE, **arguments: Any) -> None:
-        """In another `clone`, it is that release's own module, with that release's snugfit."""
+    def __init__(self, python: str, module: str, **arguments: Any) -> None:
         given = filter(None, [os.getenv("PYTHONPATH")])
-        paths = os.pathsep.join([str(clone / "scripts"), str(clone), *given])
+        paths = os.pathsep.join([str(_CLONE / "scripts"), str(_CLONE), *given])
         self._module = module
         self._process = subprocess.Popen(
             [python, "-m", f"contenders.{module}", json.dumps(arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            cwd=clone,
+            cwd=_CLONE,
             env=os.environ | {"PYTHONPATH": paths},
         )
 

@@ -26,7 +26,7 @@ class Product(NamedTuple):
 
     @property
     def exchanges(self) -> bool:
-        """Whether `a.T @ b` is faster as `(b.T @ a).T`, as where `b` is narrow or transposed too."""
+        """Whether `a.T @ b` is faster as `(b.T @ a).T`: if `b` is narrow, or transposed too."""
         if self.depth_first == (True, False):
             return min(self.rows, self.columns) > 1
         narrow = self.rows >= _MUCH_WIDER * self.columns and self.depth >= 2 * self.columns
@@ -41,7 +41,7 @@ class Product(NamedTuple):
         """Whether a transposed copy of the left operand, for YNNPACK, is worth making."""
         small = self.depth <= _MOST_DEPTH and self.rows * self.depth <= _MOST_COPIED
         wide = self.columns >= max(_WIDE, self.rows) and self.rows > 1
-        return self.depth_first[0] and self.batch == 1 and small and wide
+        return all(self.depth_first) and self.batch == 1 and small and wide
 
     @property
     def copied_size(self) -> int:

@@ -23,8 +23,11 @@ class Temporary:
 _Held = dict[Index, Temporary]
 """The temporaries behind a value, which may be a tuple."""
 
+_TIE = 1.001
+
 
 def live_at_peak(entry: Body) -> list[Temporary]:
+    """Of two peaks that all but tie, the first says more: it holds a value, not its gradient."""
     replay = _Replay()
     replay.run(entry, [])
     live: list[Temporary] = []
@@ -33,7 +36,7 @@ def live_at_peak(entry: Body) -> list[Temporary]:
         # A result that is written over its operand takes that operand's place.
         live = [old for old in live if old.end >= new.start and not _overlap(old.slot, new.slot)]
         live.append(new)
-        if (live_bytes := sum(temporary.slot.size_bytes for temporary in live)) > peak_bytes:
+        if (live_bytes := sum(temporary.slot.size_bytes for temporary in live)) > _TIE * peak_bytes:
             peak, peak_bytes = live, live_bytes
     return peak
 

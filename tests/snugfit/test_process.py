@@ -61,14 +61,14 @@ for device in (first, second):
 assert snugfit.jit(jnp.sin, device=second)(jax.device_put(1.0, first)).devices() == {second}
 """
 
-WIDE_MATMUL = """
+LONG_MATMUL = """
 import os, jax, jax.numpy as jnp, snugfit
 from snugfit._xla._monitor import PeakMonitor
 
 snugfit.configure_process()
-f, right = snugfit.jit(jnp.matmul), jnp.ones((256, 100_000))
-for rows, is_copied in ((256, True), (16, False)):
-    left = jnp.ones((rows, 256))
+f = snugfit.jit(jnp.matmul)
+for depth, columns, is_copied in ((400_000, 64, True), (256, 100_000, False)):
+    left, right = jnp.ones((16, depth)), jnp.ones((depth, columns))
     report, _ = f.report(left, right), f.lower(left, right)
     watch = PeakMonitor(jax.devices()[:1])
     f(left, right)
@@ -94,8 +94,8 @@ def test_a_configured_process_keeps_its_limit_on_whichever_device_it_is_given(tm
     run(CONFIGURED, tmp_path)
 
 
-def test_the_plan_counts_the_copy_that_a_wide_matmul_makes(tmp_path):
-    run(WIDE_MATMUL, tmp_path)
+def test_the_plan_counts_the_copy_that_a_long_matmul_makes(tmp_path):
+    run(LONG_MATMUL, tmp_path)
 
 
 def test_a_call_on_cpu_has_ended_when_it_returns():

@@ -41,6 +41,7 @@ def variants():
         lambda x: jnp.dot(x, x, precision="highest"),
         lambda x: x + jax.random.normal(jax.random.key(0)),
         lambda x: x + jax.random.normal(jax.random.key(1)),
+        *(lambda x, key=key: x + jax.random.normal(key) for key in map(jax.random.key, (0, 1))),
     ]
 
 
