@@ -50,11 +50,12 @@ class Step:
             self._facts["needed_bytes"] = (
                 held + sizes.temp_size_in_bytes + devices.allowance_bytes()
             )
-        make_arguments = jax.jit(make_arguments).lower().compile()
+        *self._state, self._batch = jax.block_until_ready(jax.jit(make_arguments)())
+        self._held_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes))
         release_memory()
-        Path("/proc/self/clear_refs").write_text("5")  # Compiling is no part of the peak.
+        # Compiling, and making the arguments, are no part of the peak.
+        Path("/proc/self/clear_refs").write_text("5")
         self._monitor = devices.monitor()
-        *self._state, self._batch = make_arguments()
 
     def step(self) -> dict[str, float]:
         started = time.perf_counter()
@@ -62,7 +63,7 @@ class Step:
         return {"seconds": time.perf_counter() - started, "loss": float(loss)}
 
     def facts(self) -> dict[str, Any]:
-        return self._facts | {"observed_bytes": self._monitor.peak_bytes()}
+        return self._facts | {"observed_bytes": self._held_bytes + self._monitor.peak_bytes()}
 
 
 if __name__ == "__main__":

@@ -1,15 +1,37 @@
-"""The scratch that YNNPACK takes for a long reduction, which XLA's analysis leaves out.
+"""Where YNNPACK's reductions need care: short ones are slow, and long ones hide scratch.
 
 It cuts a last axis of over 32,768 elements into blocks of that length. Where elementwise operations
 feed the reduction, as in a softmax over a vocabulary, it holds one block of every row at once.
+XLA's analysis leaves that out.
 """
 
 import math
 import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jax import Array, lax
 
 _BLOCK = 2**15
+_SHORT, _MANY = 32, 2**16
 _ARRAY = re.compile(r"(%[\w.-]+) = [a-z]+(\d+)\[([\d,]*)\]\S* ([\w-]+)\(")
 _REDUCTION = re.compile(r" reduce\((%[\w.-]+),.* dimensions=\{([\d,]+)\}")
+
+
+def is_short_sum(axes: Sequence[int], operand: Any) -> bool:
+    """Whether it has many short rows, which XLA's own loop sums 3 to 10 times as fast."""
+    by_rows = tuple(axes) == (len(operand.shape) - 1,) and 1 < operand.shape[-1] <= _SHORT
+    return by_rows and operand.dtype == np.float32 and math.prod(operand.shape) >= _MANY
+
+
+def short_sum(array: Array) -> Array:
+    """Rounding to float32 changes nothing, but YNNPACK takes only a plain addition."""
+
+    def add(total: Array, term: Array) -> Array:
+        return lax.reduce_precision(total + term, exponent_bits=8, mantissa_bits=23)
+
+    return lax.reduce(array, np.float32(0), add, (array.ndim - 1,))
 
 
 def ynn_fusions(program: str) -> list[str]:

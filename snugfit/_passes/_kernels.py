@@ -1,4 +1,4 @@
-"""On CPU, convolutions, matmuls and random bits run in forms that are faster than XLA's."""
+"""On CPU, convolutions, matmuls, random bits and more run in forms that are faster than XLA's."""
 
 import functools
 import math

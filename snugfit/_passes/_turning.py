@@ -47,8 +47,6 @@ def _orders(graph: Graph) -> dict[Op, _Order]:
     orders: dict[Op, _Order] = {}
     for op in (op for op in graph.ops if op.name == "transpose"):
         order, shape = tuple(op.params["permutation"]), op.outputs[0].shape
-        if not order or order[-1] == len(order) - 1:
-            continue
         stack = [user for user in users.get(op.outputs[0], ()) if _is_member(user, shape)]
         group, free = set[Op](), True
         while stack:

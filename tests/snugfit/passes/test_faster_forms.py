@@ -128,6 +128,14 @@ class TestMatmuls:
         assert not _hides_buffers(compiled(forced(UNPLANNED, wrap(attend), x), x).as_text())
 
 
+@pytest.mark.parametrize(("length", "is_short"), [(2, True), (32, True), (33, False)])
+def test_short_rows_are_summed_by_xlas_own_loop(length, is_short):
+    x = normal(2**16, length)
+    x[0, 0], x[1, 0] = np.inf, np.nan
+    candidate = forced(UNPLANNED, lambda x: (x * x).sum(-1), x)
+    assert ("reduce_precision" in str(jax.make_jaxpr(candidate.run)(x))) == is_short
+
+
 @pytest.mark.parametrize("length", [2, 12, 23])
 def test_a_scan_repeats_fewer_matmuls_the_more_it_may_keep(length):
     def loss(w, xs):
