@@ -29,6 +29,7 @@ nav:
       - memory.md
       - workdir.md
       - faults.md
+      - speed.md
       - results.md
       - architecture.md
   - API:
