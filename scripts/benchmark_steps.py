@@ -47,7 +47,8 @@ def timed(call: str, limits: list[str], flags: argparse.Namespace) -> list[dict[
         title = "snugfit" if unlimited else f"snugfit in {limit}"
         entries[title] = call, "snugfit", None if unlimited else limit
     files = {"file": str(flags.file.resolve()), "by_hand": str(flags.by_hand.resolve())}
-    contenders, losses = {}, {}
+    contenders: dict[str, Contender] = {}
+    losses = {}
     with contextlib.ExitStack() as stack:
         for title, (form, how, size) in entries.items():
             os.environ["SNUGFIT_CACHE"] = stack.enter_context(tempfile.TemporaryDirectory())
