@@ -38,6 +38,9 @@ SCATTERS = _names("scatter scatter-add scatter-max scatter-min scatter-mul scatt
 REDUCTIONS = _names(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reduce_xor"
 )
+TOTALS = REDUCTIONS - {"argmax", "argmin"}
+"""Their parts combine by the same operation, in any order."""
+
 PRODUCTS = _names("conv_general_dilated dot_general")
 COLLECTIVES = _names("all_gather all_to_all pmax pmin ppermute psum reduce_scatter")
 

@@ -19,9 +19,8 @@ def state_values(graph: Graph, cotangents: Collection[int] = ()) -> set[Value]:
     shapes = {value.shape for value in graph.inputs}
     state = {x for i, x in enumerate(graph.outputs) if x.shape in shapes and i not in cotangents}
     for op in reversed(graph.ops):
-        root = op.body.ops[-1] if op.body and op.name == "fusion" else op
         name = op.params["root"] if op.name == "fusion" else op.name
-        if root.params.get("updates"):  # This is the loop of an update in slices.
+        if op.params.get("updates"):  # This is the loop of an update in slices.
             state.update(value for value in op.inputs if value.shape)
         elif name in _kinds.COLLECTIVES and op.outputs[0] in state:
             state.update(op.inputs)

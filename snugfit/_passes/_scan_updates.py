@@ -20,8 +20,6 @@ from snugfit._graph._scan import body_of, is_scan, operands, results, scan_op
 from snugfit._passes._barriers import together
 from snugfit._passes._lever import Lever
 
-_TOTALS = _kinds.REDUCTIONS - {"argmax", "argmin"}
-
 
 class _Update(NamedTuple):
     gradient: Value
@@ -78,7 +76,7 @@ class _Finder:
         totals, waiting = [], [gradient]
         while waiting:
             for op in self._users.get(waiting.pop(), ()):
-                if op.name in _TOTALS and not op.outputs[0].shape:
+                if op.name in _kinds.TOTALS and not op.outputs[0].shape:
                     totals.append(op)
                 elif not _is_by_rows(op, gradient):
                     return set(), []
@@ -175,12 +173,12 @@ def _rewritten(graph: Graph, scan: Op, updates: list[_Update]) -> Graph:
 def _on_row(builder: Builder, op: Op, names: Mapping[Value, Value]) -> Value:
     """The same operation without the axis of the layers."""
     inputs = [names.get(value, value) for value in op.inputs]
-    rank = len((op.inputs if op.name in _TOTALS else op.outputs)[0].shape)
+    rank = len((op.inputs if op.name in _kinds.TOTALS else op.outputs)[0].shape)
     inputs = [builder.reshape(x, x.shape[1:]) if len(x.shape) == rank else x for x in inputs]
     result, params = Value(op.outputs[0].shape[1:], op.outputs[0].dtype), dict(op.params)
     if op.name == "broadcast_in_dim":
         params["shape"] = result.shape
-    elif op.name in _TOTALS:
+    elif op.name in _kinds.TOTALS:
         params["axes"] = tuple(range(rank - 1))
     return builder.add(op.replace(inputs=inputs, outputs=[result], params=params))[0]
 

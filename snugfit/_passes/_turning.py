@@ -16,7 +16,6 @@ from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._scan import body_of, is_scan
 
 _Order = tuple[int, ...]
-_TOTALS = _kinds.REDUCTIONS - {"argmax", "argmin"}
 _MADE_ANY_WAY = ("broadcast_in_dim", "iota")
 
 
@@ -48,6 +47,7 @@ def _orders(graph: Graph) -> dict[Op, _Order]:
     for op in (op for op in graph.ops if op.name == "transpose"):
         order, shape = tuple(op.params["permutation"]), op.outputs[0].shape
         stack = [user for user in users.get(op.outputs[0], ()) if _is_member(user, shape)]
+        either_way = _kinds.TOTALS | {"transpose"} | ({"dot_general"} if len(shape) == 2 else set())
         group, free = set[Op](), True
         while stack:
             if (member := stack.pop()) in group or not (free := free and member not in seen):
@@ -64,9 +64,7 @@ def _orders(graph: Graph) -> dict[Op, _Order]:
             stack += (user for user in readers if _is_member(user, shape))
             others = {user.name for user in readers if not _is_member(user, shape)}
             free &= member.outputs[0] not in outputs
-            free &= others <= _TOTALS | {"transpose"} | (
-                {"dot_general"} if len(shape) == 2 else set()
-            )
+            free &= others <= either_way
         seen |= group
         orders |= dict.fromkeys(group, order) if free else {}
     return orders
@@ -86,7 +84,7 @@ def _reading(builder: Builder, op: Op, producers: dict[Value, Op]) -> list[Value
         return None
     if op.name == "transpose":
         return [_transposed(builder, op.inputs[0], tuple(op.params["permutation"]), producers)]
-    if op.name not in _TOTALS or op.params.get("out_sharding"):
+    if op.name not in _kinds.TOTALS or op.params.get("out_sharding"):
         return None
     (source,), order = maker.inputs, maker.params["permutation"]
     axes = tuple(sorted(order[axis] for axis in op.params["axes"]))

@@ -61,9 +61,8 @@ def place_updates(
         for update in after.get(place, ()):
             ops |= dict.fromkeys(finder.scalar_work(free_inputs(update.ops)))
             builder, largest = Builder(update.ops[-1]), max(x.nbytes for x in update.written)
-            if (
-                slices := math.ceil(largest / slice_bytes)
-            ) > _LEAST_SLICES and largest > whole_bytes:
+            slices = math.ceil(largest / slice_bytes)
+            if slices > _LEAST_SLICES and largest > whole_bytes:
                 results = _in_slices(builder, update, slices)
             else:
                 inputs = free_inputs(update.ops)
@@ -133,7 +132,7 @@ class _Finder:
         awaited = set(ancestors(self._graph.ops, self._replaces))
         outputs, tail = set(self._graph.outputs), set()
         for op in reversed(self._graph.ops):
-            if op.name in _kinds.REDUCTIONS - {"argmax", "argmin"} and not op.outputs[0].shape:
+            if op.name in _kinds.TOTALS and not op.outputs[0].shape:
                 tail |= {op} if op not in awaited and op.inputs[0].shape else set()
             elif _is_elementwise(op) and (value := op.outputs[0]).shape and value.size:
                 inner = value not in outputs and tail.issuperset(self._users.get(value, ()))
