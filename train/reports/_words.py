@@ -182,8 +182,8 @@ def notes(report: Report) -> list[str]:
         sentences.append(f"A step takes {seconds:.2f} s, on random weights and batches.")
     if report.advice and not report.advice.complete:
         sentences.append(
-            "The search for what else would fit ran out of time. With --full or a larger "
-            "--search_seconds, it gets further, and compiles nothing twice."
+            "The search for what else would fit ran out of time. With a larger --search_seconds, "
+            "it gets further, and compiles nothing twice."
         )
     return sentences
 

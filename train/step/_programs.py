@@ -16,7 +16,6 @@ from train.step._bounds import TooLargeError, bounded_trace, check_arguments, ch
 from train.step._layers import naming_layers
 from train.step._model import AbstractModel, Variables, variables_of
 from train.step._opt_ins import OptIns
-from train.step._rates import rate_names
 from train.step._step import Clock, State, Step
 from train.task._batches import check_batch
 from train.task._chunks import leading_size, near_divisor
@@ -144,15 +143,8 @@ class Programs:
                 self.cannot_validate = error
         return steps
 
-    def metric_names(self) -> list[str] | None:
-        """What the evaluations and the steps may log, or None if the task does not say."""
-        if (evaluated := self.evaluation_names()) is None:
-            return None
-        groups = ([group.name for group in groups_of(stage)] for stage in self.stages)
-        rates = [name for names in groups for name in rate_names(names)]
-        return list(dict.fromkeys([*evaluated, *self._loss_names, "grad_norm", *rates]))
-
     def evaluation_names(self) -> Sequence[str] | None:
+        """What the evaluations may log, or None if the task does not say."""
         if type(self.task).evaluate is Task.evaluate:
             return [f"val_{name}" for name in self._loss_names]
         return self.task.metric_names()

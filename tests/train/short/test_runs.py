@@ -157,8 +157,7 @@ def test_only_terms_are_split_into_microbatches(scalar):
     step, validation = programs.training()
     assert (step.splits == [Split()]) == scalar
     assert validation.splits[-1] == Split(pieces=32)
-    terms = [] if scalar else ["size", "val_size"]
-    assert {*programs.metric_names()} == {"val_loss", "loss", "grad_norm", "learning_rate", *terms}
+    assert {*programs.evaluation_names()} == {"val_loss"} | (set() if scalar else {"val_size"})
 
 
 @pytest.mark.parametrize(
