@@ -21,7 +21,9 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
-_ROOMY_BYTES = 64 * MIB
+_ARENAS = 4
+"""Each keeps some scratch. With only one, the compiler's threads spend their time waiting for it."""
+_KEPT_BYTES, _ROOMY_KEPT_BYTES = 6 * MIB, 16 * MIB
 _PYTHONS_OWN_FROZEN = 1000
 _is_frozen = False
 """Whether objects are hidden already, by an outer call or by the caller, and must stay so."""
@@ -35,8 +37,9 @@ def tune_allocator(spare_bytes: int = 0) -> None:
     has bytes to spare, so does that of the largest matmuls.
     """
     if GLIBC is not None:
-        kept = 16 * MIB if spare_bytes >= _ROOMY_BYTES else 6 * MIB
-        GLIBC.mallopt(_M_ARENA_MAX, 1)
+        roomy = spare_bytes >= _ARENAS * 2 * _ROOMY_KEPT_BYTES
+        kept = _ROOMY_KEPT_BYTES if roomy else _KEPT_BYTES
+        GLIBC.mallopt(_M_ARENA_MAX, _ARENAS)
         GLIBC.mallopt(_M_MMAP_THRESHOLD, kept)
         GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * kept)
 
