@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
@@ -47,6 +48,32 @@ class _Plain(NamedTuple):
     """Its executables then point to objects of this process, and cannot be stored."""
 
 
+class _Built(NamedTuple):
+    compiled: jax.stages.Compiled
+    footprint: Footprint
+
+
+class _Stored(NamedTuple):
+    """An executable in the cache. Its footprint lies with it, since analysing it again is slow."""
+
+    lines_digest: str
+    footprint: Footprint
+    code: bytes
+
+    @staticmethod
+    def read(key: Any) -> "_Stored | None":
+        if (content := _cache.read(key)) is None:
+            return None
+        head, _, code = content.partition(b"\n")
+        lines_digest, footprint = json.loads(head)
+        return _Stored(lines_digest, Footprint(*footprint), code)
+
+    def write(self, key: Any) -> None:
+        _cache.write(
+            key, f"{json.dumps([self.lines_digest, self.footprint])}\n".encode() + self.code
+        )
+
+
 class Compiler:
     def __init__(self, program: Program) -> None:
         self.program, self._placement = program, program.placement
@@ -55,7 +82,7 @@ class Compiler:
         self._footprints: dict[Recipe, Footprint] = {}
         self._executables: dict[Recipe, jax.stages.Compiled] = {}
         self._compiling: dict[Recipe, Future[jax.stages.Compiled]] = {}
-        self._loading: dict[Recipe, Future[jax.stages.Compiled | None]] = {}
+        self._loading: dict[Recipe, Future[_Built | None]] = {}
         self._layouts: dict[Tier, Layout] = {}
         self._levels: dict[int, Level] = {}
 
@@ -157,7 +184,7 @@ class Compiler:
         """Afterwards, `footprint` is that of this very executable."""
         if recipe not in self._executables:
             if loaded := _result(self._loading.pop(recipe, None)) or self._loaded(recipe):
-                self._remember(recipe, loaded, self._footprints.get(recipe))
+                self._executables[recipe], self._footprints[recipe] = loaded
             else:
                 self._compile(recipe)
         return self._executables[recipe]
@@ -173,11 +200,12 @@ class Compiler:
         if recipe:
             self._loading[recipe] = workers.submit(self._loaded, recipe)
 
-    def _loaded(self, recipe: Recipe) -> jax.stages.Compiled | None:
-        if not (content := _cache.read(self._executable_key(recipe))):
+    def _loaded(self, recipe: Recipe) -> _Built | None:
+        if not (stored := _Stored.read(self._executable_key(recipe))):
             return None
         with self.settings():
-            return deserialize(content.partition(b"\n")[2], list(self._placement.devices))
+            compiled = deserialize(stored.code, list(self._placement.devices))
+        return _Built(compiled, stored.footprint) if compiled else None
 
     def keep_only(self, recipe: Recipe | None) -> None:
         """Frees the executables of the other candidates."""
@@ -186,8 +214,8 @@ class Compiler:
 
     def buffers(self, recipe: Recipe) -> list[Buffer]:
         """The temporaries at the peak. A cached executable may name lines that have since moved."""
-        content = _cache.read(self._executable_key(recipe))
-        if content and not content.startswith(self.lines_digest.encode()):
+        stored = _Stored.read(self._executable_key(recipe))
+        if stored and stored.lines_digest != self.lines_digest:
             self._compile(recipe)
         again = functools.partial(self._compiled, recipe)
         program, layout = self.program, self.layout(recipe.tier)
@@ -263,30 +291,23 @@ class Compiler:
                 f"snugfit rewrote {self.program.keywords.name} with {recipe}, and the result "
                 f"failed to compile. This is a fault in snugfit. The cause was: {error}"
             ) from error
-        self._remember(recipe, compiled)
-        _cache.write_json(self.key("footprint", recipe), self._footprints[recipe])
+        footprint = self._analysed(recipe, compiled)
+        self._executables[recipe], self._footprints[recipe] = compiled, footprint
+        _cache.write_json(self.key("footprint", recipe), footprint)
         storable = not self._plain.calls_python and not self._placement.card
-        if storable and (content := serialize(compiled)):
-            _cache.write(self._executable_key(recipe), f"{self.lines_digest}\n".encode() + content)
+        if storable and (code := serialize(compiled)):
+            _Stored(self.lines_digest, footprint, code).write(self._executable_key(recipe))
 
-    def _remember(
-        self, recipe: Recipe, compiled: jax.stages.Compiled, known: Footprint | None = None
-    ) -> None:
-        """What is `known` of a stored executable saves reading its text, which is slow."""
+    def _analysed(self, recipe: Recipe, compiled: jax.stages.Compiled) -> Footprint:
         footprint = analyse(compiled)
         if self._platform == "cpu" and not passes_constants(compiled):
             # Only a GPU's analysis counts the constants that are part of the code.
             constant_bytes = size_bytes([jax.typeof(array) for array in self._embedded])
             footprint = footprint._replace(code_bytes=footprint.code_bytes + constant_bytes)
         absent, largest_bytes = self._placement.card is not None, self._largest_bytes(recipe)
-        workspace = (
-            known.workspace_bytes
-            if known
-            else workspace_bytes(compiled, self._platform, largest_bytes, absent=absent)
-        )
+        workspace = workspace_bytes(compiled, self._platform, largest_bytes, absent=absent)
         host_bytes = 0 if self._platform == "cpu" else analyse(compiled, "host_").device_bytes
-        footprint = footprint._replace(workspace_bytes=workspace, host_bytes=host_bytes)
-        self._footprints[recipe], self._executables[recipe] = footprint, compiled
+        return footprint._replace(workspace_bytes=workspace, host_bytes=host_bytes)
 
     def _largest_bytes(self, recipe: Recipe) -> int:
         """Of the arguments and results, on one device."""

@@ -103,12 +103,13 @@ def plan(
         for name, each in _alternatives(functions).items()
     }
     # Much of XLA's compiling and loading keeps only one core busy, as does tracing.
-    workers = ThreadPoolExecutor(_WORKERS)
-    try:
-        joint = Joint(offered, memory_limit, reserved_bytes, state, earlier, workers)
-        return Planned(joint.reports())
-    finally:
-        workers.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(_WORKERS) as workers:
+        try:
+            joint = Joint(offered, memory_limit, reserved_bytes, state, earlier, workers)
+            return Planned(joint.reports())
+        except BaseException:
+            workers.shutdown(cancel_futures=True)
+            raise
 
 
 def _alternatives(functions: Any) -> dict[str, list[Function]]:

@@ -1,9 +1,10 @@
 """What a program around `snugfit.plan` needs to know of its machine, as the trainer does.
 
-Only `prepare_process` and `release_memory` change anything.
+Only `prepare_process` and `release_memory` leave anything changed.
 """
 
 from snugfit._cache_folder import cache_folder
+from snugfit._cpu._host import collecting_new_objects
 from snugfit._cpu._host import trim as release_memory
 from snugfit._devices import Devices, host_total_and_free_bytes, prepare_process
 from snugfit._hosts import gathered
@@ -18,6 +19,7 @@ __all__ = [
     "PeakMonitor",
     "cache_folder",
     "card_count",
+    "collecting_new_objects",
     "format_size",
     "gathered",
     "host_total_and_free_bytes",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import snugfit
-from snugfit.machine import Devices
+from snugfit.machine import Devices, collecting_new_objects
 from train.common._console import status
 from train.common._errors import InputError, OutOfMemoryError
 from train.common._sizes import MIB
@@ -66,17 +66,20 @@ class Planning:
         vars(other).pop("functions", None)
         return other
 
+    @collecting_new_objects()
     def report(self, earlier: snugfit.Plan | None = None) -> Report:
         """Of a training run under the limit, whether or not this machine has that much."""
         room = machine.room(self.devices, self.limit_bytes, together=False)
         started = time.perf_counter()
         return room.added_to(self._plan(self.functions, self.limit_bytes, earlier, started)[0])
 
+    @collecting_new_objects()
     def training(self, earlier: snugfit.Plan | None = None) -> tuple[Report, Executables | None]:
         """It is to run here, so it also keeps to what the machine has free."""
         started = time.perf_counter()
         return self._plan_to_run(self.functions, self.limit_bytes, earlier, started)
 
+    @collecting_new_objects()
     def inference(
         self, programs: Sequence[Program], reader_bytes: int
     ) -> tuple[Report, Executables]:
