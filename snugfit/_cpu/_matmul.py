@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 _WIDE, _MUCH_WIDER = 512, 4
 _MOST_DEPTH, _MOST_COPIED = 8192, 2**22
 """YNNPACK is no faster for a longer sum, and a larger copy would cost more memory than time."""
+_FEW_ROWS, _SHALLOW = 8, 32
 
 
 class Product(NamedTuple):
@@ -23,6 +24,12 @@ class Product(NamedTuple):
     depth: int
     columns: int
     depth_first: tuple[bool, bool]
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether repacking the right operands would take longer than plain sums of products."""
+        few = 1 < self.rows <= _FEW_ROWS and self.depth <= _SHALLOW
+        return few and self.batch > 1 and self.columns > 1 and not any(self.depth_first)
 
     @property
     def exchanges(self) -> bool:

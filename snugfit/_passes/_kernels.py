@@ -8,10 +8,11 @@ from typing import Any
 import jax
 
 from snugfit._cpu._kernels import tuned
+from snugfit._cpu._reductions import keeps_short_rows, sum_in_parts
 from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._evaluate import call, evaluate
-from snugfit._graph._ir import Graph, Op
+from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._jaxpr import graph_of
 from snugfit._graph._prune import prune
 from snugfit._passes._barriers import add_barriers
@@ -21,24 +22,44 @@ from snugfit._passes._pipeline import as_written
 
 def use_cpu_kernels(graph: Graph) -> Graph:
     """The last pass, since the others need to know what an operation is."""
+    # A sum may stand in another fusion than the product which XLA then draws into it.
+    producers = {value: op for op in graph.walk() for value in op.outputs if op.name != "fusion"}
 
     def swapped(op: Op) -> Op:
         if op.body is not None:
-            return op.replace(body=use_cpu_kernels(op.body))
-        form = _form(op)
+            return op.replace(body=op.body.with_ops([swapped(inner) for inner in op.body.ops]))
+        form = _form(op, producers)
         return op if form is None else op.replace(function=_without_params(form))
 
     return graph.with_ops([swapped(op) for op in graph.ops])
 
 
-def _form(op: Op) -> Callable[..., Any] | None:
+def _form(op: Op, producers: dict[Value, Op]) -> Callable[..., Any] | None:
     if op.name == "dot_general":
         return cpu_form(op)
     if op.name == "while" and op.repeatable:
         body = prune(graph_of(op.params["body_jaxpr"]))
         has_products = any(step.name in _kinds.PRODUCTS for step in body.walk())
         return functools.partial(_while, op, body) if has_products else None
+    if op.name == "reduce_sum" and _sums_weighted_rows(op, producers):
+        return lambda array: [sum_in_parts(array, op.params["axes"])]
     return tuned(op.name, op.params, op.inputs)
+
+
+def _sums_weighted_rows(op: Op, producers: dict[Value, Op]) -> bool:
+    """As in `(shares[..., None] * rows).sum(0)`, for short rows."""
+    maker = producers.get(op.inputs[0])
+    if not (maker and maker.name == "mul" and keeps_short_rows(op.params["axes"], *op.inputs)):
+        return False
+
+    def is_one_for_each_row(factor: Value) -> bool:
+        if (spread := producers.get(factor)) and spread.name == "broadcast_in_dim":
+            (source,), axes = spread.inputs, spread.params["broadcast_dimensions"]
+            long = [axis for axis, size in zip(axes, source.shape, strict=True) if size > 1]
+            return bool(long) and len(factor.shape) - 1 not in long
+        return factor.size > 1 and factor.shape[-1] == 1
+
+    return any(map(is_one_for_each_row, maker.inputs))
 
 
 def _while(op: Op, body: Graph, *operands: Any) -> list[Any]:

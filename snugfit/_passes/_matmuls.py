@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from snugfit._cpu._matmul import Product, transposed
+from snugfit._cpu._reductions import short_sum
 from snugfit._graph._builder import Builder, merge_pairs, rewrite
 from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value
@@ -69,6 +70,10 @@ def _as_matrices(op: Op, *operands: Any) -> Any:
         return lax.reshape(array, (product.batch,) * len(leading) + shape)
 
     left, right = map(matrices, operands, (0, 1), (product.rows, product.columns))
+    if product.is_slight and {x.dtype for x in (*op.inputs, *op.outputs)} == {jnp.dtype("float32")}:
+        left, right = lax.optimization_barrier((left, right))
+        result = lax.optimization_barrier(short_sum(left[:, :, None] * right[:, None]))
+        return lax.reshape(result, op.outputs[0].shape)
     if exchanges := product.exchanges:
         left, right, product = right, left, product.exchanged
         precision = precision and precision[::-1]

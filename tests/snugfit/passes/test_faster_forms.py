@@ -116,6 +116,27 @@ class TestMatmuls:
         candidate = forced(UNPLANNED, lambda a, b: lax.dot_general(a, b, numbers), *operands)
         assert not operations(candidate, "dot_general")
 
+    @pytest.mark.parametrize(
+        ("formula", "rows", "depth", "dtype", "is_slight"),
+        [
+            ("bmk,bnk->bmn", 8, 32, np.float32, True),
+            ("mbk,nkb->bmn", 2, 3, np.float32, True),
+            ("bmk,bkn->bmn", 2, 3, np.float32, False),
+            ("bmk,bnk->bmn", 9, 3, np.float32, False),
+            ("bmk,bnk->bmn", 2, 33, np.float32, False),
+            ("bmk,bnk->bmn", 2, 3, np.int32, False),
+        ],
+    )
+    def test_slight_ones_are_sums_of_products(self, formula, rows, depth, dtype, is_slight):
+        sizes = {"b": 64, "m": rows, "k": depth, "n": 50}
+        sides = formula.partition("-")[0].split(",")
+        args = [(4 * normal(*map(sizes.get, side))).astype(dtype) for side in sides]
+        numbers = tuple(tuple((side.index(axis),) for side in sides) for axis in "kb")
+        candidate = forced(UNPLANNED, lambda a, b: lax.dot_general(a, b, numbers), *args)
+        assert ("dot_general" not in str(jax.make_jaxpr(candidate.run)(*args))) == is_slight
+        products_bytes = 4 * np.prod([*sizes.values()])
+        assert compiled(candidate, *args).memory_analysis().temp_size_in_bytes < products_bytes
+
     @pytest.mark.parametrize("wrap", [lambda f: f, jax.vmap])
     def test_those_in_a_while_stay_out_of_its_reductions(self, wrap):
         def attend(x):
@@ -134,6 +155,26 @@ def test_short_rows_are_summed_by_xlas_own_loop(length, is_short):
     x[0, 0], x[1, 0] = np.inf, np.nan
     candidate = forced(UNPLANNED, lambda x: (x * x).sum(-1), x)
     assert ("reduce_precision" in str(jax.make_jaxpr(candidate.run)(x))) == is_short
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "axes", "in_parts"),
+    [
+        ((1024, 4, 16), (1024, 4, 1), 0, True),
+        ((3, 1029, 32), (1029, 1), (0, 1), True),
+        ((4099, 9, 2), (4099, 9, 1), 1, True),
+        ((4099, 7, 4), (4099, 7, 1), 1, False),
+        ((1024, 4, 33), (1024, 4, 1), 0, False),
+        ((1024, 4, 16), (16,), 0, False),
+        ((1024, 4, 16), (), 0, False),
+    ],
+)
+@pytest.mark.parametrize("spread", [lambda w, shape: w, jnp.broadcast_to])
+def test_weighted_short_rows_are_added_in_parts(shape, weights, axes, in_parts, spread):
+    x, w = normal(*shape), np.asarray(normal(*weights))
+    x[0, 0, 0], x[-1, -1, -1] = np.inf, np.nan
+    candidate = forced(UNPLANNED, lambda x, w: (spread(w, shape) * x).sum(axes), x, w)
+    assert ("split" in str(jax.make_jaxpr(candidate.run)(x, w))) == in_parts
 
 
 @pytest.mark.parametrize("length", [2, 12, 23])
