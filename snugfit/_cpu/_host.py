@@ -22,7 +22,7 @@ _CGROUP_FILES = {
 }
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
 _ARENAS = 4
-"""Each keeps some scratch. With only one, the compiler's threads spend their time waiting for it."""
+"""Each keeps some scratch. With only one, the compiler's threads would wait for one another."""
 _KEPT_BYTES, _ROOMY_KEPT_BYTES = 6 * MIB, 16 * MIB
 _PYTHONS_OWN_FROZEN = 1000
 _is_frozen = False

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from snugfit._cpu import _convolution_forms, _pooling, _reductions
+from snugfit._cpu import _convolution_forms, _pooling
 from snugfit._cpu._threefry import threefry
 
 
@@ -19,8 +19,6 @@ def tuned(
     """
     if name == "threefry2x32":
         return _random_bits
-    if name == "reduce_sum" and _reductions.is_short_sum(params["axes"], *operands):
-        return lambda array: [_reductions.short_sum(array)]
     if name in ("reduce_window_max", "select_and_scatter_add"):
         return _pooling.choose(name, params, operands)
     if name == "conv_general_dilated" and (form := _convolution_forms.choose(params, *operands)):

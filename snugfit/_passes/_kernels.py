@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from snugfit._cpu import _sums
 from snugfit._cpu._kernels import tuned
-from snugfit._cpu._reductions import keeps_short_rows, sum_in_parts
 from snugfit._graph import _kinds
 from snugfit._graph._costs import Machine
 from snugfit._graph._evaluate import call, evaluate
@@ -41,16 +41,14 @@ def _form(op: Op, producers: dict[Value, Op]) -> Callable[..., Any] | None:
         body = prune(graph_of(op.params["body_jaxpr"]))
         has_products = any(step.name in _kinds.PRODUCTS for step in body.walk())
         return functools.partial(_while, op, body) if has_products else None
-    if op.name == "reduce_sum" and _sums_weighted_rows(op, producers):
-        return lambda array: [sum_in_parts(array, op.params["axes"])]
+    if op.name == "reduce_sum":
+        (operand,) = op.inputs
+        return _sums.choose(op.params["axes"], operand, weighted=_is_weighted(operand, producers))
     return tuned(op.name, op.params, op.inputs)
 
 
-def _sums_weighted_rows(op: Op, producers: dict[Value, Op]) -> bool:
-    """As in `(shares[..., None] * rows).sum(0)`, for short rows."""
-    maker = producers.get(op.inputs[0])
-    if not (maker and maker.name == "mul" and keeps_short_rows(op.params["axes"], *op.inputs)):
-        return False
+def _is_weighted(value: Value, producers: dict[Value, Op]) -> bool:
+    """Whether it is made as `shares[..., None] * rows`."""
 
     def is_one_for_each_row(factor: Value) -> bool:
         if (spread := producers.get(factor)) and spread.name == "broadcast_in_dim":
@@ -59,7 +57,8 @@ def _sums_weighted_rows(op: Op, producers: dict[Value, Op]) -> bool:
             return bool(long) and len(factor.shape) - 1 not in long
         return factor.size > 1 and factor.shape[-1] == 1
 
-    return any(map(is_one_for_each_row, maker.inputs))
+    maker = producers.get(value)
+    return maker is not None and maker.name == "mul" and any(map(is_one_for_each_row, maker.inputs))
 
 
 def _while(op: Op, body: Graph, *operands: Any) -> list[Any]:

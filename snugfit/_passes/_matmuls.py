@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from snugfit._cpu._matmul import Product, transposed
-from snugfit._cpu._reductions import short_sum
+from snugfit._cpu._sums import short_sum
 from snugfit._graph._builder import Builder, merge_pairs, rewrite
 from snugfit._graph._evaluate import call
 from snugfit._graph._ir import Graph, Op, Value

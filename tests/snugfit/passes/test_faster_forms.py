@@ -163,7 +163,7 @@ def test_short_rows_are_summed_by_xlas_own_loop(length, is_short):
         ((1024, 4, 16), (1024, 4, 1), 0, True),
         ((3, 1029, 32), (1029, 1), (0, 1), True),
         ((4099, 9, 2), (4099, 9, 1), 1, True),
-        ((4099, 7, 4), (4099, 7, 1), 1, False),
+        ((5, 4099, 3, 4), (4099, 3, 1), (0, 2), True),
         ((1024, 4, 33), (1024, 4, 1), 0, False),
         ((1024, 4, 16), (16,), 0, False),
         ((1024, 4, 16), (), 0, False),
@@ -172,9 +172,21 @@ def test_short_rows_are_summed_by_xlas_own_loop(length, is_short):
 @pytest.mark.parametrize("spread", [lambda w, shape: w, jnp.broadcast_to])
 def test_weighted_short_rows_are_added_in_parts(shape, weights, axes, in_parts, spread):
     x, w = normal(*shape), np.asarray(normal(*weights))
-    x[0, 0, 0], x[-1, -1, -1] = np.inf, np.nan
+    x.flat[0], x.flat[-1] = np.inf, np.nan
     candidate = forced(UNPLANNED, lambda x, w: (spread(w, shape) * x).sum(axes), x, w)
     assert ("split" in str(jax.make_jaxpr(candidate.run)(x, w))) == in_parts
+
+
+@settings(max_examples=25)
+@given(st.permutations([1, 1, 2, 3, 16, 1025]), st.sets(st.integers(0, 5), max_size=3))
+def test_no_sum_is_left_in_a_form_that_ynnpack_is_slow_at(shape, axes):
+    x = normal(*shape)
+    candidate = forced(UNPLANNED, lambda x, y: (x * y).sum(tuple(axes)), x, x + 1)
+    for step in jax.make_jaxpr(candidate.run)(x, x).eqns:
+        if step.primitive.name == "reduce_sum" and axes:
+            (operand,), (total,) = step.invars, step.outvars
+            assert 1 not in total.aval.shape
+            assert 5 in axes or operand.aval.size > 8 * total.aval.size
 
 
 @pytest.mark.parametrize("length", [2, 12, 23])
