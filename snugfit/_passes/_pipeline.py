@@ -17,7 +17,7 @@ from snugfit._passes._order import reorder
 from snugfit._passes._recompute import recompute
 from snugfit._passes._scan_updates import update_in_scans
 from snugfit._passes._scans import shorten_scans
-from snugfit._passes._scatters import merge_scatters
+from snugfit._passes._scatters import merge_scatters, merged_rows
 from snugfit._passes._sink import sink_constants
 from snugfit._passes._updates import place_updates
 
@@ -45,6 +45,10 @@ class Pipeline:
     possible: Possible
     bands: bool
 
+    @property
+    def _small_bytes(self) -> int:
+        return max(1, self.room_bytes // 8)
+
     def with_loops(
         self, graph: Graph, large_bytes: int, kept_bytes: int, overwritten: Mapping[int, Value]
     ) -> Graph:
@@ -52,7 +56,10 @@ class Pipeline:
         graph = shorten_scans(graph, large_bytes, kept_bytes, self.machine)
         graph = update_in_scans(graph, overwritten, large_bytes)
         if overwritten:
-            graph = place_updates(merge_scatters(graph), overwritten, self.machine.slice_bytes)
+            # A tied embedding's rows would wait for the loop that sums its other gradient, and a
+            # second loop would make them again. So a small table stays apart, and few rows whole.
+            graph = merge_scatters(graph, self._small_bytes)
+            graph = place_updates(graph, overwritten, self.machine.slice_bytes)
         return self._chunked(graph, large_bytes, 0, ())
 
     def _chunked(
@@ -67,16 +74,16 @@ class Pipeline:
         ]
         graph = graph.with_ops(bodies)
         if depth < _MOST_DEPTH:
-            inner_bytes = max(1, self.room_bytes // 8)
+            whole = [rows for rows in merged_rows(graph) if rows.nbytes <= self._small_bytes]
             graph = Chunking(
                 self.machine,
                 self.room_bytes,
                 self.slowdown,
                 self.possible,
                 self.bands,
-                lambda body: self._body(body, inner_bytes, depth + 1, ()),
+                lambda body: self._body(body, self._small_bytes, depth + 1, ()),
                 cotangents,
-            ).apply(graph, large_bytes)
+            ).apply(graph, large_bytes, whole)
         return fuse(merge_scatters(graph), self.machine)
 
     def _body(

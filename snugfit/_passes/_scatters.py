@@ -11,7 +11,8 @@ from snugfit._graph._ir import Graph, Op, Value
 from snugfit._graph._prune import prune
 
 
-def merge_scatters(graph: Graph) -> Graph:
+def merge_scatters(graph: Graph, small_bytes: int = 0) -> Graph:
+    """Tables of up to `small_bytes` are left as they are."""
     producers, users = graph.producers(), graph.users()
 
     def inner(value: Value) -> Op | None:
@@ -36,7 +37,7 @@ def merge_scatters(graph: Graph) -> Graph:
 
     def merged(op: Op) -> list[Op]:
         parts = terms(op) if op.name == "add_any" and not inner(op.outputs[0]) else []
-        if not (lookups := list(filter(is_lookup, parts))):
+        if not (lookups := list(filter(is_lookup, parts))) or parts[0].nbytes <= small_bytes:
             return [op]
         builder = Builder(op)
         total, *others = [x for x in parts if x not in lookups] or [producers[lookups[0]].inputs[0]]
@@ -49,6 +50,13 @@ def merge_scatters(graph: Graph) -> Graph:
         return builder.ops
 
     return prune(graph.with_ops([step for op in graph.ops for step in merged(op)]))
+
+
+def merged_rows(graph: Graph) -> list[Value]:
+    """What is scattered into a sum of other terms, and so must wait until that is complete."""
+    producers = graph.producers()
+    scatters = (op for op in graph.ops if op.name == "scatter-add")
+    return [op.inputs[2] for op in scatters if not is_zeros(op.inputs[0], producers)]
 
 
 def is_zeros(value: Value, producers: dict[Value, Op]) -> bool:

@@ -33,14 +33,14 @@ class Chunking:
     cotangents: Collection[int]
     """In a backward scan's body, the places of the outputs that are activations and not state."""
 
-    def apply(self, graph: Graph, large_bytes: int) -> Graph:
-        """Streams the values above `large_bytes`.
+    def apply(self, graph: Graph, large_bytes: int, whole: Collection[Value]) -> Graph:
+        """Streams the values above `large_bytes`, except those that are to stay `whole`.
 
         Where all of those together cannot be streamed, the larger ones among them may be.
         """
         repeats = 0
         while any(value.nbytes > large_bytes for op in graph.ops for value in op.outputs):
-            regions, refused = self._regions(graph, large_bytes)
+            regions, refused = self._regions(graph, large_bytes, whole)
             graph = self._looped(graph, regions)
             if any(region.stored for region in regions) and repeats < _MOST_REPEATS:
                 repeats += 1  # What a loop needs whole can be written by another loop.
@@ -51,7 +51,7 @@ class Chunking:
         return self._looped(graph, self._lone_regions(graph)) if self.bands else graph
 
     def _regions(
-        self, graph: Graph, large_bytes: int, whole: Collection[Value] = ()
+        self, graph: Graph, large_bytes: int, whole: Collection[Value]
     ) -> tuple[list[Region], int]:
         """The loops, and the size of the smallest value that could not be streamed, if any."""
         streams = Streams(graph, large_bytes, whole, bands=self.bands, cotangents=self.cotangents)

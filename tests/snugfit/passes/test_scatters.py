@@ -1,5 +1,7 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,6 +9,9 @@ from snugfit._graph._evaluate import evaluate
 from snugfit._graph._jaxpr import graph_of
 from snugfit._graph._prune import prune
 from snugfit._passes._scatters import merge_scatters
+from snugfit._search._candidates import Candidates
+from snugfit._search._recipe import Recipe
+from tests.snugfit.passes.support import NEVER, assert_agree, kinds, normal, run
 from tests.support import assert_close
 
 
@@ -38,3 +43,24 @@ def test_no_two_tables_are_added():
         return sum(equation.primitive.name == "add_any" for equation in equations)
 
     assert (additions(gradient), additions(merged)) == (2, 0)
+
+
+@pytest.mark.parametrize(("words", "most"), [(16, 9), (4096, 12)])
+def test_a_tied_embedding_needs_no_second_loop(words, most):
+    """The step has nine matmuls. A loop over the whole of it again would make that 14 or more."""
+
+    def loss(weights, tokens):
+        table, matrix = weights
+        states = jnp.tanh(jnp.tanh(table[tokens] @ matrix) @ matrix.T)
+        return jax.nn.logsumexp(states @ table.T, 1).sum()
+
+    def step(weights, tokens):
+        return jax.tree.map(jnp.subtract, weights, jax.grad(loss)(weights, tokens))
+
+    args = (normal(words, 8) / 4, normal(8, 64) / 4), np.arange(512) % words
+    candidates = Candidates(jax.make_jaxpr(step)(*args), [True, True, False], "cpu")
+    looped = candidates.get(Recipe(large_bytes=2**13, room_bytes=2**17, budget_bytes=NEVER))
+    matmuls = [op for op in looped._fused.walk() if op.name == "dot_general"]
+    assert "chunk" in kinds(looped)
+    assert len(matmuls) <= most
+    assert_agree(run(looped, *args), jax.jit(step)(*args))
