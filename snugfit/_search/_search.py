@@ -13,7 +13,7 @@ _MAX_OVERSHOOT = 2.5
 """A program is not compiled if its temporaries are estimated at so many times the room."""
 _NEAR_MISS = 1.5
 """Within so many times the room, one program is worth compiling before slower ones are planned."""
-_MOST_TRIES = 4
+_MOST_TRIES = 5
 _FIRST_MARGIN, _LATER_MARGIN = 0.92, 0.95
 _STEPS_AN_OCTAVE = 8
 _PATIENT_SLOWDOWN = 16
@@ -128,7 +128,8 @@ class Search:
         room_bytes = self.limit_bytes - fixed_bytes
         # How much more than its estimate each family has been seen to need.
         errors = dict.fromkeys(families, 1 / _FIRST_MARGIN)
-        for _ in range(_MOST_TRIES):
+        seen: list[float] = []
+        while len(seen) < _MOST_TRIES:
             offers = {}
             for family, error in errors.items():
                 offer = self._offer(family, room_bytes / error)
@@ -141,10 +142,12 @@ class Search:
             best = kept[plain]
             yield best.recipe
             measured_bytes = self.measure(best.recipe) - fixed_bytes
-            error = measured_bytes / max(1, best.temporary_bytes) / _LATER_MARGIN
+            seen.append(error := measured_bytes / max(1, best.temporary_bytes) / _LATER_MARGIN)
+            # The last try expects the least error seen in every family. What follows is far slower.
+            common = min(seen) if len(seen) == _MOST_TRIES - 1 else min(math.sqrt(error), 1.3)
             for other, offer in offers.items():
                 alike = _estimates(offer) == _estimates(plain)
-                errors[other] = max(errors[other], error if alike else min(math.sqrt(error), 1.3))
+                errors[other] = max(errors[other], error if alike else common)
 
     def _keeping(self, offer: Candidate) -> Candidate:
         """With the room that it leaves given to its scans, which then repeat fewer matmuls."""
