@@ -42,7 +42,9 @@ def prepare_process(
     if unused and not has_started() and not jax.config.values["jax_platforms"]:
         jax.config.update("jax_platforms", "cpu")  # Or the plugin prints why it found no GPU.
     card = None if target else card_to_use(cards or range(devices or 1))
-    _process.configure(memory_limit, None if target else devices, card)
+    _process.configure(
+        memory_limit, None if target else devices, card, tight=memory_limit is not None
+    )
 
 
 @dataclass(frozen=True)

@@ -43,13 +43,16 @@ def configure_process(memory_limit: Size | None = None, devices: int | None = No
                 "Call snugfit.configure_process before any array is made.",
                 stacklevel=2,
             )
-    configure(memory_limit, devices, card)
+    configure(memory_limit, devices, card, tight=True)  # Any function may bring its own limit.
 
 
-def configure(memory_limit: Size | None, devices: int | None, card: CardMemory | None) -> None:
-    """What can still be set, for this card or else for the CPU."""
+def configure(
+    memory_limit: Size | None, devices: int | None, card: CardMemory | None, *, tight: bool
+) -> None:
+    """What can still be set, for this card or else for the CPU. `tight` counts every MiB there."""
     global _configured
     if card is None:  # Otherwise the limit is not on the host.
+        _host.limit_arenas(tight=tight)
         _host.tune_allocator()
         if devices is not None and not has_started():
             set_cpu_devices(devices)

@@ -21,12 +21,19 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 }
 """By controller, in versions 2 and 1: the limit, the usage, and the prefix in `memory.stat`."""
-_ARENAS = 4
-"""Each keeps some scratch. With only one, the compiler's threads would wait for one another."""
-_KEPT_BYTES, _ROOMY_KEPT_BYTES = 6 * MIB, 16 * MIB
+_ROOMY_BYTES, _MOST_ARENAS = 64 * MIB, 4
 _PYTHONS_OWN_FROZEN = 1000
 _is_frozen = False
 """Whether objects are hidden already, by an outer call or by the caller, and must stay so."""
+
+
+def limit_arenas(*, tight: bool) -> None:
+    """In one heap the compiler's threads wait for one another, but each further heap keeps scratch.
+
+    glibc settles the number when the next thread starts, and ignores it after that.
+    """
+    if GLIBC is not None:
+        GLIBC.mallopt(_M_ARENA_MAX, 1 if tight else _MOST_ARENAS)
 
 
 def tune_allocator(spare_bytes: int = 0) -> None:
@@ -37,9 +44,7 @@ def tune_allocator(spare_bytes: int = 0) -> None:
     has bytes to spare, so does that of the largest matmuls.
     """
     if GLIBC is not None:
-        roomy = spare_bytes >= _ARENAS * 2 * _ROOMY_KEPT_BYTES
-        kept = _ROOMY_KEPT_BYTES if roomy else _KEPT_BYTES
-        GLIBC.mallopt(_M_ARENA_MAX, _ARENAS)
+        kept = 16 * MIB if spare_bytes >= _ROOMY_BYTES else 6 * MIB
         GLIBC.mallopt(_M_MMAP_THRESHOLD, kept)
         GLIBC.mallopt(_M_TRIM_THRESHOLD, 2 * kept)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 import snugfit
+from snugfit._cpu._host import GLIBC
 
 ROOT = Path(__file__).parents[2]
 
@@ -77,6 +78,18 @@ for depth, columns, is_copied in ((400_000, 64, True), (256, 100_000, False)):
 """
 
 
+ARENAS = """
+import ctypes, jax, snugfit, snugfit.machine
+
+{configure}
+snugfit.jit(lambda x: x @ x)(jax.numpy.ones((256, 256)))
+libc = ctypes.CDLL(None)
+libc.fopen.restype = ctypes.c_void_p
+file = ctypes.c_void_p(libc.fopen(b"heaps.xml", b"w"))
+libc.malloc_info(0, file), libc.fclose(file)
+"""
+
+
 def run(script, folder):
     (folder / "train.py").write_text(script)
     variables = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"}
@@ -96,6 +109,20 @@ def test_a_configured_process_keeps_its_limit_on_whichever_device_it_is_given(tm
 
 def test_the_plan_counts_the_copy_that_a_long_matmul_makes(tmp_path):
     run(LONG_MATMUL, tmp_path)
+
+
+@pytest.mark.skipif(GLIBC is None, reason="Only glibc is tuned.")
+@pytest.mark.parametrize(
+    ("configure", "arenas"),
+    [
+        ("snugfit.configure_process()", 1),
+        ("snugfit.machine.prepare_process('1GiB')", 1),
+        ("snugfit.machine.prepare_process()", 4),
+    ],
+)
+def test_only_a_command_with_no_limit_gets_several_arenas(tmp_path, configure, arenas):
+    run(ARENAS.format(configure=configure), tmp_path)
+    assert (tmp_path / "heaps.xml").read_text().count("<heap nr=") == arenas
 
 
 def test_a_call_on_cpu_has_ended_when_it_returns():
